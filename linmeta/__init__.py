@@ -1,0 +1,1 @@
+"""Meta-learning with shared subspaces, and checks of its theory by experiment."""
