@@ -1,0 +1,276 @@
+"""Validated task data: the three input forms, reduced to rows and offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array = NDArray[Any]
+Form = Literal["stack", "list", "rows", "single"]
+
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """The rows of all tasks, with the offsets at which each task starts.
+
+    Attributes
+    ----------
+    X : ndarray of shape (rows, d)
+        Read-only, C-ordered, float32 or float64, in the user's row order. A view where the input allows.
+    y : ndarray of shape (rows,) or None
+        Read-only float64 targets in task order: task ``i`` has ``y[offsets[i]:offsets[i + 1]]``.
+    offsets : ndarray of shape (t + 1,)
+    order : ndarray of shape (rows,) or None
+        Row ``j`` in task order is ``X[order[j]]``. None when the two orders agree.
+    labels : pandas.Index or None
+        Each task's label, if the user gave any.
+    columns : pandas.Index or None
+        The feature names, if the input had any.
+    form : {"stack", "list", "rows", "single"}
+        How the data came, so that per-row results go back the same way.
+    """
+
+    X: Array
+    y: Array | None
+    offsets: Array
+    order: Array | None
+    labels: pd.Index | None
+    columns: pd.Index | None
+    form: Form
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The number of rows in each task."""
+        return np.diff(self.offsets)
+
+    @property
+    def n_features(self) -> int:
+        return int(self.X.shape[1])
+
+    @property
+    def targets(self) -> Array:
+        """``y``, for code that cannot do without it."""
+        if self.y is None:
+            raise ValueError("y is missing: give one target for each row of X.")
+        return self.y
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Rows ``start:stop`` of X in task order."""
+        return self.X[start:stop] if self.order is None else self.X[self.order[start:stop]]
+
+    def like_input(self, values: Array) -> Any:
+        """Arrange per-row values, given in task order, as the user's rows were."""
+        if self.order is not None:
+            arranged = np.empty_like(values)
+            arranged[self.order] = values
+            return arranged
+        if self.form == "stack":
+            return values.reshape(len(self), int(self.sizes[0]), *values.shape[1:])
+        return np.split(values, self.offsets[1:-1]) if self.form == "list" else values
+
+    def check_finite(self) -> None:
+        """Raise a ValueError that names the first NaN or infinity in X, if there is one."""
+        step = 1 + 2**18 // self.n_features
+        for start in range(0, len(self.X), step):
+            finite = np.isfinite(self.rows(start, start + step))
+            if not finite.all():
+                row, column = np.argwhere(~finite)[0].tolist()
+                name = column if self.columns is None else self.columns.tolist()[column]
+                raise ValueError(f"X has NaN or infinity in column {name!r} of {self._locate(start + row)}.")
+
+    def check_features(self, n_features: int, columns: Sequence[Any] | Array | None) -> None:
+        """Raise a ValueError unless these tasks have the features that an estimator was fitted on."""
+        if columns is not None and self.columns is not None:
+            _check_columns(list(columns), self.columns.tolist(), "X's columns differ from those seen in fit")
+        if self.n_features != n_features:
+            raise ValueError(f"X has {self.n_features} features, but the fit had {n_features}.")
+
+    def positions_in(self, known: pd.Index) -> Array:
+        """Each task's position among the labels of a fit: -1 where the label is unknown."""
+        if self.labels is not None:
+            return known.get_indexer(self.labels)
+        if len(self) != len(known):
+            raise ValueError(
+                f"X holds {len(self)} task(s), but the fit has {len(known)}. "
+                "Say which they are with tasks=, or use adapt for new tasks."
+            )
+        return np.arange(len(self))
+
+    def _locate(self, row: int) -> str:
+        task = int(np.searchsorted(self.offsets, row, side="right")) - 1
+        label = task if self.labels is None else self.labels[[task]].tolist()[0]
+        if self.form == "rows":
+            return f"task {label!r} (row {row if self.order is None else self.order[row]} of the input)"
+        return f"task {label!r} (its row {row - self.offsets[task]})"
+
+
+def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True) -> Tasks:
+    """Validate task data in any of its forms.
+
+    Parameters
+    ----------
+    X : array of shape (t, m, d), sequence of t arrays of shape (m_i, d), or array of shape (rows, d)
+        DataFrames count as arrays. A 2-D ``X`` without ``tasks`` is a single task.
+    y : array of shape (t, m), sequence of t arrays of shape (m_i,), or array of shape (rows,), optional
+    tasks : array-like, optional
+        A label for each row of a 2-D ``X`` (tasks are then in sorted order), otherwise for each task.
+    check_X : bool
+        Whether to read X for NaN and infinity. Callers that read it anyway call `Tasks.check_finite`.
+    """
+    if isinstance(X, np.ndarray) and X.dtype == object and X.size and np.ndim(X.flat[0]) == 2:
+        X, y = list(X.flat), list(y.flat) if isinstance(y, np.ndarray) and y.size == X.size else y
+    if isinstance(X, list | tuple | pd.Series) and len(X) and np.ndim(next(iter(X))) == 2:
+        data = _from_list(list(X), y, tasks)
+    else:
+        columns = X.columns if isinstance(X, pd.DataFrame) else None
+        X = _as_floats(X, "X")
+        if X.ndim not in (2, 3):
+            raise ValueError(
+                f"X has shape {X.shape}. Give a (tasks, samples, features) array, a list of "
+                "(samples, features) arrays, or (rows, features) with tasks=."
+            )
+        data = _from_stack(X, y, tasks) if X.ndim == 3 else _from_rows(X, y, tasks, columns)
+    if data.y is not None and not np.isfinite(data.y).all():
+        raise ValueError(f"y has NaN or infinity in {data._locate(int(np.argmin(np.isfinite(data.y))))}.")
+    if check_X:
+        data.check_finite()
+    return data
+
+
+def _from_stack(X: Array, y: Any, tasks: Any) -> Tasks:
+    t, m, d = X.shape
+    if y is not None:
+        y = _as_floats(y, "y")
+        if y.shape != (t, m):
+            raise ValueError(f"y has shape {y.shape}, but X of shape {X.shape} needs y of shape {(t, m)}.")
+    return _assemble(X.reshape(t * m, d), y, np.full(t, m), None, _one_label_each(tasks, t), None, "stack")
+
+
+def _from_list(X: list[Any], y: Any, tasks: Any) -> Tasks:
+    labels = _one_label_each(tasks, len(X))
+    names = range(len(X)) if labels is None else labels.tolist()
+    frames = [(name, x.columns) for name, x in zip(names, X, strict=True) if isinstance(x, pd.DataFrame)]
+    columns = frames[0][1] if frames else None
+    for name, own in frames[1:]:
+        _check_columns(frames[0][1].tolist(), own.tolist(), f"Task {name!r} has other columns than the first")
+    X = [_as_floats(x, f"X of task {name!r}") for name, x in zip(names, X, strict=True)]
+    for name, x in zip(names, X, strict=True):
+        if x.ndim != 2 or x.shape[1] != X[0].shape[1]:
+            raise ValueError(f"X of task {name!r} has shape {x.shape}, not (samples, {X[0].shape[1]}).")
+    if y is not None:
+        if len(y) != len(X):
+            raise ValueError(f"X has {len(X)} tasks, but y has {len(y)}.")
+        y = y.to_numpy() if isinstance(y, pd.DataFrame) else y
+        y = [_as_floats(values, f"y of task {name!r}") for name, values in zip(names, y, strict=True)]
+        for name, x, values in zip(names, X, y, strict=True):
+            if values.shape not in ((len(x),), (len(x), 1)):
+                raise ValueError(f"Task {name!r} has {len(x)} rows in X, but y of shape {values.shape}.")
+        y = np.concatenate(y, axis=None)
+    return _assemble(np.concatenate(X), y, np.array([len(x) for x in X]), None, labels, columns, "list")
+
+
+def _from_rows(X: Array, y: Any, tasks: Any, columns: pd.Index | None) -> Tasks:
+    if y is not None:
+        y = _as_floats(y, "y")
+        if y.shape != (len(X),):
+            raise ValueError(f"y has shape {y.shape}, but {len(X)} rows need a 1-D y of shape {(len(X),)}.")
+    if tasks is None:
+        return _assemble(X, y, np.array([len(X)]), None, None, columns, "single")
+    codes, labels = _factorize(tasks, len(X), "row")
+    order = None if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
+    if y is not None and order is not None:
+        y = y[order]
+    return _assemble(X, y, np.bincount(codes), order, labels, columns, "rows")
+
+
+def _assemble(
+    X: Array,
+    y: Array | None,
+    sizes: Array,
+    order: Array | None,
+    labels: pd.Index | None,
+    columns: pd.Index | None,
+    form: Form,
+) -> Tasks:
+    if X.size == 0:
+        raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
+    y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
+    offsets = np.concatenate(([0], np.cumsum(sizes)))
+    return Tasks(read_only(X), y, offsets, order, labels, columns, form)
+
+
+def read_only(array: Array) -> Array:
+    """A C-ordered view (a copy if need be) that cannot be written to."""
+    view = np.require(array, requirements=["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:
+    if not pd.api.types.is_list_like(tasks) or getattr(tasks, "ndim", 1) != 1 or len(tasks) != count:
+        got = f"shape {np.shape(tasks)}" if pd.api.types.is_list_like(tasks) else repr(tasks)
+        raise ValueError(f"tasks must hold one label for each {unit}, {count} in all; got {got}.")
+    index = tasks.to_flat_index() if isinstance(tasks, pd.Index) else pd.Index(tasks, tupleize_cols=False)
+    codes, labels = index.factorize(sort=True)
+    if (codes < 0).any():
+        raise ValueError(f"tasks has a missing label for {unit} {int(np.argmin(codes))}.")
+    return codes, pd.Index(labels.to_flat_index().to_numpy(), tupleize_cols=False)
+
+
+def _one_label_each(tasks: Any, count: int) -> pd.Index | None:
+    if tasks is None:
+        return None
+    codes, labels = _factorize(tasks, count, "task")
+    if len(labels) < count:
+        raise ValueError(f"tasks gives the label {labels.tolist()[np.bincount(codes).argmax()]!r} twice.")
+    return labels[codes]
+
+
+def _check_columns(expected: list[Any], given: list[Any], problem: str) -> None:
+    if given != expected:
+        missing = [name for name in expected if name not in given]
+        extra = [name for name in given if name not in expected]
+        cause = f"missing {missing}, unexpected {extra}" if missing or extra else f"the order was {expected}"
+        raise ValueError(f"{problem}: {cause}.")
+
+
+def _as_floats(values: Any, name: str) -> Array:
+    """Native float32 stays as it is; every other kind of real number becomes float64."""
+    if type(values) is np.ndarray and values.dtype in (np.float32, np.float64):
+        return values
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse; linmeta needs dense data (use .toarray()).")
+    if isinstance(values, pd.DataFrame):
+        for position, dtype in enumerate(values.dtypes):
+            if dtype.kind not in "biuf":
+                _check_numbers(values.iloc[:, position], f"Column {values.columns[position]!r} of {name}")
+        single = all(dtype == np.float32 for dtype in values.dtypes)
+        return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths.") from error
+    if array.dtype.kind not in "biuf":
+        by_column = array.ndim > 1 and name.startswith("X")
+        for column, part in enumerate(np.moveaxis(array, -1, 0) if by_column else [array]):
+            _check_numbers(part.ravel(), f"Column {column} of {name}" if by_column else name)
+        array = np.where(pd.isna(array), np.nan, array)
+    array = array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
+    return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
+
+
+def _check_numbers(values: Any, name: str) -> None:
+    kind = pd.api.types.infer_dtype(np.asarray(values), skipna=True)
+    if kind not in _NUMBER_KINDS:
+        held = "text" if kind in ("string", "bytes") else f"{kind} values"
+        raise ValueError(f"{name} holds {held}, not real numbers. Encode it (pandas.get_dummies) or drop it.")
