@@ -1,1 +1,39 @@
-"""Meta-learning with shared subspaces, and checks of its theory by experiment."""
+"""Meta-learning with shared subspaces: fast estimators, and checks of their theory by experiment."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that a script pays only for the libraries it needs.
+_MODULES = {
+    "linmeta.metrics": "subspace_error sin_theta principal_angles geodesic_distance projection_distance",
+    "linmeta.problems.linear": "LinearProblem LinearSample",
+    "linmeta.linear.moments": "MoM MoM2",
+    "linmeta.linear.altmingd": "AltMinGD AltMinGDS",
+    "linmeta.linear.altmin": "AltMin",
+    "linmeta.linear.bmgd": "BMGD",
+    "linmeta.linear.iterative": "DivergenceError",
+    "linmeta.experiments.sweep": "sweep",
+    "linmeta.experiments.verdicts": "Check",
+    "linmeta.experiments.rates": "check_rate Rate",
+    "linmeta.experiments.bounds": "check_bound check_mean check_share Bound",
+    "linmeta.backends.devices": "DeviceError",
+    "linmeta.theory.claim": "claim Claim Evidence Outcome Run",
+}
+_SUBPACKAGES = ("models", "testing")
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"linmeta.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'linmeta' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBPACKAGES, "__version__"]

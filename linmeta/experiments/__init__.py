@@ -1,0 +1,1 @@
+"""Sweeps, the result store, and the statistics that turn their tables into verdicts."""

@@ -1,0 +1,1 @@
+"""Estimators of a subspace shared by linear regression tasks, one algorithm a file."""

@@ -1,0 +1,1 @@
+"""Figures. Functions draw on the Axes they are given, and change no global matplotlib state."""

@@ -1,0 +1,1 @@
+"""Data generators, with their ground truth."""

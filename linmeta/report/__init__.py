@@ -1,0 +1,1 @@
+"""Runs claims, and writes their verdicts as HTML and JSON."""

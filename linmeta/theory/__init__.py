@@ -1,0 +1,1 @@
+"""One result a file: its statement, the experiment that checks it, and a negative control."""

@@ -1,0 +1,225 @@
+"""A claim: a statement, an experiment that checks it, and a negative control that the same check must reject."""
+
+import re
+import time
+import zlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from html import escape
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from linmeta.experiments.verdicts import Check, Verdict, badge
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """The settings that a claim's experiment runs under.
+
+    Attributes
+    ----------
+    seed : int
+    full : bool
+        Whether to run the larger experiments.
+    n_jobs : int
+        As in joblib.
+    device : {None, "cpu", "cuda"}
+    """
+
+    seed: int = 0
+    full: bool = False
+    n_jobs: int = -1
+    device: str | None = None
+    _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def size(self, quick: T, full: T) -> T:
+        """The one of two sizes that this run asks for."""
+        return full if self.full else quick
+
+    def rng(self, label: str) -> np.random.Generator:
+        """A generator that depends only on the run's seed and the label."""
+        return np.random.default_rng([self.seed, zlib.crc32(label.encode())])
+
+    def sweep(self, *args: Any, **options: Any) -> pd.DataFrame:
+        """`linmeta.sweep` with this run's seed, workers and device."""
+        from linmeta.experiments.sweep import sweep
+
+        return sweep(*args, **self.sweep_options | options)
+
+    @property
+    def sweep_options(self) -> dict[str, Any]:
+        """This run's settings, as keywords for `sweep` and `sample_complexity`."""
+        return {"seed": self.seed, "n_jobs": self.n_jobs, "device": self.device, "progress": False}
+
+    def map(self, function: Callable[..., T], items: Iterable[Any]) -> list[T]:
+        """``function(item)`` for each item, on this run's workers."""
+        return list(joblib.Parallel(self.n_jobs)(joblib.delayed(function)(item) for item in items))
+
+    def shared(self, experiment: Callable[["Run"], T]) -> T:
+        """``experiment(run)``, computed once in this run however many claims ask for it."""
+        if experiment not in self._results:
+            self._results[experiment] = experiment(self)
+        return self._results[experiment]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What an experiment found.
+
+    Attributes
+    ----------
+    checks : dict of str to Check
+        Together they give the claim's verdict.
+    controls : dict of str to Check
+        The same checks on cases known to be wrong. Each must be "violated".
+    notes : dict of str to Check
+        Further measurements, which are reported but decide nothing.
+    conditions : dict of str to float or str
+        The statement's conditions, as measured on the instances that were run.
+    tables : dict of str to DataFrame
+        Raw results, saved as CSV.
+    draw : callable, optional
+        ``draw(figure)`` fills an empty matplotlib Figure, and may resize it.
+    """
+
+    checks: Mapping[str, Check]
+    controls: Mapping[str, Check]
+    notes: Mapping[str, Check] = field(default_factory=dict)
+    conditions: Mapping[str, float | str] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    draw: Callable[["Figure"], object] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.checks or not self.controls:
+            raise ValueError("Evidence needs at least one check and one negative control.")
+        for name, check in (*self.checks.items(), *self.controls.items(), *self.notes.items()):
+            if not isinstance(check, Check):
+                raise ValueError(
+                    f"{name!r} is a {type(check).__name__}, not the result of a check_ function."
+                )
+
+
+@dataclass(frozen=True, repr=False)
+class Outcome:
+    """A claim with the evidence of one run.
+
+    Attributes
+    ----------
+    claim : Claim
+    evidence : Evidence
+    seconds : float
+    """
+
+    claim: "Claim"
+    evidence: Evidence
+    seconds: float
+
+    @property
+    def control(self) -> str:
+        """Whether the controls were "rejected", one "slipped through", or one was "inconclusive"."""
+        verdicts = {check.verdict for check in self.evidence.controls.values()}
+        if verdicts - {"violated", "inconclusive"}:
+            return "slipped through"
+        return "inconclusive" if "inconclusive" in verdicts else "rejected"
+
+    @property
+    def verdict(self) -> Verdict:
+        """The worst verdict among the checks. Nothing holds unless the controls were rejected."""
+        verdicts = {check.verdict for check in self.evidence.checks.values()}
+        if "violated" in verdicts:
+            return "violated"
+        if verdicts == {"vacuous"}:
+            return "vacuous"
+        return "holds" if "inconclusive" not in verdicts and self.control == "rejected" else "inconclusive"
+
+    @property
+    def contradicts(self) -> bool:
+        """Whether a control slipped through, or a decided verdict differs from the documented one."""
+        return self.control == "slipped through" or self.verdict not in (self.claim.expected, "inconclusive")
+
+    def table(self) -> pd.DataFrame:
+        """One row for each check, control and note."""
+        roles = {
+            "check": self.evidence.checks,
+            "control": self.evidence.controls,
+            "note": self.evidence.notes,
+        }
+        columns = ("verdict", "quantity", "measured", "target", "tried", "reason")
+        return pd.DataFrame(
+            {"role": role, "name": name} | {column: getattr(check, column) for column in columns}
+            for role, checks in roles.items()
+            for name, check in checks.items()
+        )
+
+    def __repr__(self) -> str:
+        rows = self.table()[["role", "name", "verdict", "measured", "target"]].to_string(index=False)
+        return f"{self.claim.name}: {self.verdict} (control {self.control})\n{rows}"
+
+    def _repr_html_(self) -> str:
+        heading = (
+            f"<p>{badge(self.verdict)} <b>{escape(self.claim.name)}</b>: {escape(self.claim.statement)}</p>"
+        )
+        return heading + str(self.table().drop(columns=["tried", "reason"]).to_html(index=False))
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A statement with its experiment. Make one with the `claim` decorator.
+
+    Attributes
+    ----------
+    name, source, statement : str
+    expected : {"holds", "violated", "vacuous"}
+        The documented verdict. It is compared with the computed one, and never enters it.
+    experiment : callable
+        Takes a `Run` and returns `Evidence`.
+    """
+
+    name: str
+    source: str
+    statement: str
+    expected: Verdict
+    experiment: Callable[[Run], Evidence]
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", self.name):
+            raise ValueError(
+                f"A claim's name names files, so use letters, digits, '-' and '.'; got {self.name!r}."
+            )
+        if self.expected not in get_args(Verdict):
+            raise ValueError(f"expected must be one of {get_args(Verdict)}; got {self.expected!r}.")
+
+    def run(self, run: Run | None = None) -> Outcome:
+        """Run the experiment and judge it."""
+        start = time.perf_counter()
+        evidence = self.experiment(run or Run())
+        if not isinstance(evidence, Evidence):
+            raise ValueError(f"Claim {self.name!r} returned {type(evidence).__name__}, not Evidence.")
+        return Outcome(self, evidence, time.perf_counter() - start)
+
+
+def claim(
+    name: str, *, source: str, statement: str, expected: Verdict = "holds"
+) -> Callable[[Callable[[Run], Evidence]], Claim]:
+    """Turn a function from `Run` to `Evidence` into a `Claim`.
+
+    Parameters
+    ----------
+    name : str
+        Letters, digits, hyphens and full stops.
+    source : str
+        Where the statement comes from.
+    statement : str
+        Plain text.
+    expected : {"holds", "violated", "vacuous"}
+        The documented verdict.
+    """
+    return lambda experiment: Claim(name, source, statement, expected, experiment)

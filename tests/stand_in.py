@@ -1,0 +1,75 @@
+"""A strict stand-in for CuPy: array-api-strict on a non-default device, which refuses host conversions."""
+
+from types import ModuleType, SimpleNamespace
+
+import array_api_strict as strict
+import numpy as np
+
+DEVICE = strict.Device("device1")
+# The standard's names that CuPy 13 lacks.
+MISSING = {
+    "astype",
+    "concat",
+    "cumulative_sum",
+    "matrix_transpose",
+    "permute_dims",
+    "pow",
+    "unstack",
+    "vecdot",
+}
+CREATORS = {"arange", "empty", "eye", "full", "linspace", "ones", "zeros"}
+
+
+class OutOfMemoryError(MemoryError):
+    pass
+
+
+class StandIn(ModuleType):
+    """Counts the waits for the device in `waits`, and holds no array above `free_bytes`."""
+
+    ndarray = type(strict.asarray(0))
+    concatenate = staticmethod(strict.concat)
+
+    def __init__(self):
+        super().__init__("cupy")
+        self.waits, self.free_bytes, self.largest_upload = 0, 2**34, 0
+        runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (self.free_bytes, 2**34))
+        self.cuda = SimpleNamespace(
+            runtime=runtime, memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+        )
+        self.random = SimpleNamespace(default_rng=lambda seed: _Generator(self, seed))
+
+    def __getattr__(self, name):
+        if name in MISSING or name.startswith("__"):
+            raise AttributeError(f"CuPy 13 has no {name}")
+        value = getattr(strict, name)
+        return (
+            (lambda *args, **options: value(*args, **options, device=DEVICE)) if name in CREATORS else value
+        )
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_bytes=lambda: 0)
+
+    def asarray(self, array, dtype=None):
+        if isinstance(array, self.ndarray):
+            return strict.astype(array, dtype or array.dtype, copy=False)
+        host = np.array(array)
+        if host.nbytes > self.free_bytes:
+            raise OutOfMemoryError(f"Out of memory allocating {host.nbytes} bytes")
+        self.largest_upload = max(self.largest_upload, host.nbytes)
+        return strict.asarray(host, dtype=dtype, device=DEVICE)
+
+    def asnumpy(self, array):
+        self.waits += 1
+        return array._array.copy()
+
+
+class _Generator:
+    def __init__(self, module, seed):
+        self.rng = np.random.Generator(np.random.Philox(seed))
+
+    def standard_normal(self, size, dtype=strict.float64):
+        return strict.asarray(self.rng.standard_normal(size), dtype=dtype, device=DEVICE)
+
+    def chisquare(self, df, size):
+        return strict.asarray(self.rng.chisquare(df, size), device=DEVICE)
