@@ -1,0 +1,1 @@
+"""The inner loop of gradient-based meta-learning and its adjoint, compiled and on an array namespace."""

@@ -1,0 +1,75 @@
+"""Gradient descent in many components at once, and the adjoint that carries a gradient back through it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from linmeta.backends.adaptation.base import ROUNDING, SUFFICIENT, TRIALS, Rule
+from linmeta.backends.adaptation.batched.bodies import Local
+from linmeta.backends.adaptation.batched.heads import flip, inner
+
+Objective = Callable[[Any], Local]
+
+
+def all_on_host(xp: Any, flags: Any) -> bool:
+    """Whether a loop may end early. On a GPU asking would cost a wait, so it runs its course to no effect."""
+    return xp is np and bool(flags.all())
+
+
+class Descent:
+    """The steps ``v <- v - step S grad L(S'v)``, for bases S of shape (..., m, d).
+
+    Under a free rule S is None and v is the parameters themselves.
+
+    Attributes
+    ----------
+    v, w : array of shape (..., m) and (..., d)
+        The last coordinates and parameters.
+    value : array of shape (...)
+        The last loss, infinite if it is not a number.
+    """
+
+    def __init__(self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False) -> None:
+        self.xp, self.S, self._trace = xp, S, []
+        here, step = objective(self._lift(v)), rule.step
+        for t in range(rule.steps):
+            g = here.gradient()
+            direction, taken = self._project(g), step
+            if rule.backtrack:
+                slope, value = inner(xp, direction, direction), here.value[..., None]
+                if t == 0:  # no quadratic that stays above 0 has a longer exact step
+                    longest = 2.0 ** xp.floor(xp.log2(2 * value / slope))
+                    step = xp.where(slope > 1e-290, xp.where(longest < step, longest, step), 0.0)
+                for _ in range(TRIALS):
+                    after, taken = objective(self._lift(v - step * direction)), step
+                    accepted = after.value[..., None] <= value * ROUNDING - SUFFICIENT * step * slope
+                    if finished := all_on_host(xp, accepted):
+                        break
+                    step, taken = xp.where(accepted, step, step / 2), xp.where(accepted, step, 0.0)
+            if not (rule.backtrack and finished):
+                after = objective(self._lift(v - taken * direction))
+            if record:
+                self._trace.append((v, g, taken, here))
+            v, here = v - taken * direction, after
+        self.v, self.w, self.end = v, self._lift(v), here
+        self.value = xp.where(xp.isfinite(here.value), here.value, xp.inf)
+
+    def _lift(self, v: Any) -> Any:
+        return v if self.S is None else (v[..., None, :] @ self.S)[..., 0, :]
+
+    def _project(self, g: Any) -> Any:
+        return g if self.S is None else (self.S @ g[..., None])[..., 0]
+
+    def pull_back(self, u: Any) -> Any:
+        """The gradient in S, or in a free start, of a function whose gradient in w is u."""
+        a, left, right = self._project(u), [self.v], [u]
+        for v, g, step, point in reversed(self._trace):
+            h = point.hessian_product(self._lift(a))
+            if self.S is not None:
+                left, right = [*left, -step * a, -step * v], [*right, g, h]
+            a = a - step * self._project(h)
+        if self.S is None:
+            return a
+        xp = self.xp
+        return flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2)

@@ -1,0 +1,88 @@
+"""The calling convention between the loops and a model's operations: loss, gradient and Hessian product.
+
+All three take ``(spec, sharpness, X, y, split, start, stop, w, u, tape, out, scratch)``. X and y point at a
+task's first row, its support set ends at ``split``, and the loss is the mean over the rows ``start:stop``.
+The loss records what the other two need on the tape, the scores first. ``spec`` is laid out as below.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from linmeta.backends.adaptation.compiled import exp_sine
+from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined
+from linmeta.backends.jit import _OPTIONS
+
+SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
+
+_FLOATS, _COUNT = types.CPointer(types.float64), types.int64
+_SIGNATURE = types.float64(
+    types.CPointer(_COUNT), types.float64, _FLOATS, _FLOATS, _COUNT, _COUNT, _COUNT, *[_FLOATS] * 5
+)
+
+
+@cache
+def compile_operation(function: Callable[..., float]) -> Any:
+    """Compile an operation, cached on disk if any cache folder is writable."""
+    options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
+    try:
+        return numba.cfunc(_SIGNATURE, cache=True, **options)(function)
+    except RuntimeError:
+        return numba.cfunc(_SIGNATURE, **options)(function)
+
+
+class Task(NamedTuple):
+    """A model bound to some rows of one task."""
+
+    addresses: tuple[int, int, int]
+    direct: bool  # a constant: inline `exp_sine`, whose operations cost less than a call
+    spec: Pointer
+    sharpness: float
+    X: Pointer
+    y: Pointer
+    split: int
+    start: int
+    stop: int
+    scratch: Pointer
+
+
+@intrinsic
+def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.float64(address, arguments), emit
+
+
+_direct_loss, _direct_gradient, _direct_product = map(inlined, exp_sine.OPERATIONS)
+
+
+@inlined
+def _arguments(t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> tuple[Any, ...]:
+    return t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch
+
+
+@inlined
+def loss(task: Task, w: Pointer, tape: Pointer) -> float:
+    arguments = _arguments(task, w, w, tape, tape)
+    return _direct_loss(*arguments) if task.direct else _call(task.addresses[0], arguments)
+
+
+@inlined
+def gradient(task: Task, w: Pointer, tape: Pointer, out: Pointer) -> float:
+    arguments = _arguments(task, w, w, tape, out)
+    return _direct_gradient(*arguments) if task.direct else _call(task.addresses[1], arguments)
+
+
+@inlined
+def hessian_product(task: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
+    arguments = _arguments(task, w, u, tape, out)
+    return _direct_product(*arguments) if task.direct else _call(task.addresses[2], arguments)

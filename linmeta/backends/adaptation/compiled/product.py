@@ -1,0 +1,72 @@
+"""A matrix product for layers so small that BLAS would spend longer packing them than multiplying."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from linmeta.backends.adaptation.compiled.vectors import Pointer
+from linmeta.backends.jit import helper
+from linmeta.backends.simd import VECTOR_BYTES, _Vectors, shift
+
+LANES = VECTOR_BYTES // 8
+_ROWS = 5  # by two vectors: the sums and their factors fill 16 registers
+_I64 = ir.IntType(64)
+
+
+def _tile(vectors: int, masked: bool) -> Any:
+    @intrinsic
+    def tile(typing_context: Any, arguments: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(builder, args[0])
+            v = _Vectors(builder, 64)
+            mask = v.first_lanes(left) if masked else None
+            # Rows past the last one repeat it, so nothing beyond the matrices is touched.
+            rows = [builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(_ROWS)]
+            offsets = [_I64(j * LANES) for j in range(vectors)]
+            sums = {(i, j): v.new_sum() for i in range(_ROWS) for j in range(vectors)}
+            with builder.if_then(builder.icmp_signed(">=", base_row, _I64(0))):
+                for (i, j), total in sums.items():
+                    builder.store(v.load(v.at(base, base_row, rows[i], offsets[j]), mask), total)
+            starts = [v.at(A, a_row, row) for row in rows]
+            with cgutils.for_range(builder, k) as loop:
+                right = [v.load(v.at(B, n, loop.index, offset), mask) for offset in offsets]
+                for i, start in enumerate(starts):
+                    factor = v.splat(builder.load(v.at(start, a_column, loop.index)))
+                    for j, value in enumerate(right):
+                        v.add_product(sums[i, j], factor, value)
+            for (i, j), total in sums.items():
+                v.store(builder.load(total), v.at(C, n, rows[i], offsets[j]), mask)
+
+        return types.void(arguments), emit
+
+    return tile
+
+
+_two_vectors, _one_vector, _part_of_a_vector = _tile(2, False), _tile(1, False), _tile(1, True)
+
+
+@helper
+def multiply(
+    C: Pointer, base: Pointer, base_row: int, A: Pointer, a_row: int, a_column: int, B: Pointer,
+    m: int, k: int, n: int,
+) -> None:  # fmt: skip
+    """``C = base + A B`` for contiguous C (m, n) and B (k, n), and A with the given strides.
+
+    The rows of ``base`` are ``base_row`` apart: 0 repeats one row, and -1 stands for no base.
+    """
+    j = 0
+    while j < n:
+        left = n - j
+        for i in range(0, m, _ROWS):
+            c, start, a = shift(C, i * n + j), shift(base, i * base_row + j), shift(A, i * a_row)
+            arguments = (c, start, base_row, a, a_row, a_column, shift(B, j), k, n, m - i - 1, left)
+            if left >= 2 * LANES:
+                _two_vectors(arguments)
+            elif left >= LANES:
+                _one_vector(arguments)
+            else:
+                _part_of_a_vector(arguments)
+        j += 2 * LANES if left >= 2 * LANES else LANES

@@ -1,0 +1,41 @@
+"""Vector arithmetic on pointers, which cost less to pass than a small model's arithmetic, unlike arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+from linmeta.backends.jit import _OPTIONS
+
+Pointer = Any
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a short helper into its callers."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+@inlined
+def dot(a: Pointer, b: Pointer, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def assign(out: Pointer, scale: float, a: Pointer, n: int) -> None:
+    for i in range(n):
+        out[i] = scale * a[i]
+
+
+@inlined
+def add(out: Pointer, scale: float, a: Pointer, n: int) -> None:
+    for i in range(n):
+        out[i] += scale * a[i]
+
+
+@inlined
+def fill(out: Pointer, value: float, n: int) -> None:
+    for i in range(n):
+        out[i] = value
