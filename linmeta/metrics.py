@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linmeta.tasks import Array
+from linmeta.arrays import Array, to_host
 
 
 def principal_angles(A: ArrayLike, B: ArrayLike) -> Array:
@@ -101,7 +101,7 @@ def _spans(A: ArrayLike, B: ArrayLike) -> tuple[Array, Array]:
 
 def span(matrix: ArrayLike, name: str = "The basis") -> Array:
     """An orthonormal basis of a matrix's columns, as many as its rank at its own precision."""
-    given = np.asarray(matrix)
+    given = to_host(matrix)
     if given.dtype.kind not in "biuf" or given.ndim not in (1, 2) or len(given) == 0:
         raise ValueError(f"{name} must be a real (d, rank) array; got {given.dtype} of shape {given.shape}.")
     columns = given.astype(np.float64).reshape(len(given), given.size // len(given))

@@ -1,19 +1,17 @@
 """Validated task data: the three input forms, reduced to rows and offsets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy import sparse
 
-Array = NDArray[Any]
+from linmeta.arrays import Array, as_floats, as_gpu_floats, namespace, on_gpu, read_only, to_host
+
 Form = Literal["stack", "list", "rows", "single"]
-
-_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
 @dataclass(frozen=True)
@@ -24,6 +22,7 @@ class Tasks:
     ----------
     X : ndarray of shape (rows, d)
         Read-only, C-ordered, float32 or float64, in the user's row order. A view where the input allows.
+        With ``keep_on_gpu``, a CuPy array if the input was.
     y : ndarray of shape (rows,) or None
         Read-only float64 targets in task order: task ``i`` has ``y[offsets[i]:offsets[i + 1]]``.
     offsets : ndarray of shape (t + 1,)
@@ -37,7 +36,7 @@ class Tasks:
         How the data came, so that per-row results go back the same way.
     """
 
-    X: Array
+    X: Any
     y: Array | None
     offsets: Array
     order: Array | None
@@ -64,9 +63,17 @@ class Tasks:
             raise ValueError("y is missing: give one target for each row of X.")
         return self.y
 
-    def rows(self, start: int, stop: int) -> Array:
-        """Rows ``start:stop`` of X in task order."""
-        return self.X[start:stop] if self.order is None else self.X[self.order[start:stop]]
+    @property
+    def dtype(self) -> np.dtype:
+        """The precision of X."""
+        return np.dtype(np.float32 if self.X.dtype == namespace(self.X).float32 else np.float64)
+
+    def rows(self, index: Array) -> Array:
+        """Some rows of X, numbered in task order, on the host."""
+        xp = namespace(self.X)
+        return to_host(
+            xp.take(self.X, xp.asarray(index if self.order is None else self.order[index]), axis=0)
+        )
 
     def like_input(self, values: Array) -> Any:
         """Arrange per-row values, given in task order, as the user's rows were."""
@@ -75,18 +82,21 @@ class Tasks:
             arranged[self.order] = values
             return arranged
         if self.form == "stack":
-            return values.reshape(len(self), int(self.sizes[0]), *values.shape[1:])
-        return np.split(values, self.offsets[1:-1]) if self.form == "list" else values
+            return namespace(values).reshape(values, (len(self), int(self.sizes[0]), *values.shape[1:]))
+        if self.form == "list":
+            return [values[start:stop, ...] for start, stop in pairwise(self.offsets.tolist())]
+        return values
 
     def check_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in X, if there is one."""
-        step = 1 + 2**18 // self.n_features
-        for start in range(0, len(self.X), step):
-            finite = np.isfinite(self.rows(start, start + step))
+        count, step = self.X.shape[0], 1 + 2**18 // self.n_features
+        for start in range(0, count, step):
+            finite = np.isfinite(to_host(self.X[start : min(start + step, count), :]))
             if not finite.all():
-                row, column = np.argwhere(~finite)[0].tolist()
+                row, column = (np.argwhere(~finite)[0] + [start, 0]).tolist()
+                row = row if self.order is None else int(np.argmax(self.order == row))
                 name = column if self.columns is None else self.columns.tolist()[column]
-                raise ValueError(f"X has NaN or infinity in column {name!r} of {self._locate(start + row)}.")
+                raise ValueError(f"X has NaN or infinity in column {name!r} of {self._locate(row)}.")
 
     def check_features(self, n_features: int, columns: Sequence[Any] | Array | None) -> None:
         """Raise a ValueError unless these tasks have the features that an estimator was fitted on."""
@@ -114,7 +124,9 @@ class Tasks:
         return f"task {label!r} (its row {row - self.offsets[task]})"
 
 
-def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True) -> Tasks:
+def as_tasks(
+    X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, keep_on_gpu: bool = False
+) -> Tasks:
     """Validate task data in any of its forms.
 
     Parameters
@@ -126,14 +138,18 @@ def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True) 
         A label for each row of a 2-D ``X`` (tasks are then in sorted order), otherwise for each task.
     check_X : bool
         Whether to read X for NaN and infinity. Callers that read it anyway call `Tasks.check_finite`.
+    keep_on_gpu : bool
+        Whether a CuPy ``X`` stays on its device. Targets and labels always come to the host.
     """
+    convert = (lambda x, _: as_gpu_floats(x)) if keep_on_gpu and on_gpu(X) else as_floats
+    tasks = to_host(tasks) if on_gpu(tasks) else tasks
     if isinstance(X, np.ndarray) and X.dtype == object and X.size and np.ndim(X.flat[0]) == 2:
         X, y = list(X.flat), list(y.flat) if isinstance(y, np.ndarray) and y.size == X.size else y
-    if isinstance(X, list | tuple | pd.Series) and len(X) and np.ndim(next(iter(X))) == 2:
-        data = _from_list(list(X), y, tasks)
+    if isinstance(X, list | tuple | pd.Series) and len(X) and _ndim(next(iter(X))) == 2:
+        data = _from_list(list(X), y, tasks, convert)
     else:
         columns = X.columns if isinstance(X, pd.DataFrame) else None
-        X = _as_floats(X, "X")
+        X = convert(X, "X")
         if X.ndim not in (2, 3):
             raise ValueError(
                 f"X has shape {X.shape}. Give a (tasks, samples, features) array, a list of "
@@ -147,46 +163,54 @@ def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True) 
     return data
 
 
+def _ndim(values: Any) -> int:
+    return int(values.ndim if hasattr(values, "ndim") else np.asarray(values, dtype=object).ndim)
+
+
 def _from_stack(X: Array, y: Any, tasks: Any) -> Tasks:
     t, m, d = X.shape
     if y is not None:
-        y = _as_floats(y, "y")
+        y = as_floats(y, "y")
         if y.shape != (t, m):
             raise ValueError(f"y has shape {y.shape}, but X of shape {X.shape} needs y of shape {(t, m)}.")
-    return _assemble(X.reshape(t * m, d), y, np.full(t, m), None, _one_label_each(tasks, t), None, "stack")
+    rows = namespace(X).reshape(X, (t * m, d))
+    return _assemble(rows, y, np.full(t, m), None, _one_label_each(tasks, t), None, "stack")
 
 
-def _from_list(X: list[Any], y: Any, tasks: Any) -> Tasks:
+def _from_list(X: list[Any], y: Any, tasks: Any, convert: Callable[[Any, str], Any]) -> Tasks:
     labels = _one_label_each(tasks, len(X))
     names = range(len(X)) if labels is None else labels.tolist()
     frames = [(name, x.columns) for name, x in zip(names, X, strict=True) if isinstance(x, pd.DataFrame)]
     columns = frames[0][1] if frames else None
     for name, own in frames[1:]:
         _check_columns(frames[0][1].tolist(), own.tolist(), f"Task {name!r} has other columns than the first")
-    X = [_as_floats(x, f"X of task {name!r}") for name, x in zip(names, X, strict=True)]
+    X = [convert(x, f"X of task {name!r}") for name, x in zip(names, X, strict=True)]
     for name, x in zip(names, X, strict=True):
         if x.ndim != 2 or x.shape[1] != X[0].shape[1]:
             raise ValueError(f"X of task {name!r} has shape {x.shape}, not (samples, {X[0].shape[1]}).")
+    sizes = [x.shape[0] for x in X]
     if y is not None:
+        y = y if isinstance(y, list | tuple | pd.Series) else np.atleast_1d(to_host(y))
         if len(y) != len(X):
             raise ValueError(f"X has {len(X)} tasks, but y has {len(y)}.")
-        y = y.to_numpy() if isinstance(y, pd.DataFrame) else y
-        y = [_as_floats(values, f"y of task {name!r}") for name, values in zip(names, y, strict=True)]
-        for name, x, values in zip(names, X, y, strict=True):
-            if values.shape not in ((len(x),), (len(x), 1)):
-                raise ValueError(f"Task {name!r} has {len(x)} rows in X, but y of shape {values.shape}.")
+        y = [as_floats(values, f"y of task {name!r}") for name, values in zip(names, y, strict=True)]
+        for name, size, values in zip(names, sizes, y, strict=True):
+            if values.shape not in ((size,), (size, 1)):
+                raise ValueError(f"Task {name!r} has {size} rows in X, but y of shape {values.shape}.")
         y = np.concatenate(y, axis=None)
-    return _assemble(np.concatenate(X), y, np.array([len(x) for x in X]), None, labels, columns, "list")
+    return _assemble(namespace(X).concatenate(X), y, np.array(sizes), None, labels, columns, "list")
 
 
 def _from_rows(X: Array, y: Any, tasks: Any, columns: pd.Index | None) -> Tasks:
+    count = X.shape[0]
     if y is not None:
-        y = _as_floats(y, "y")
-        if y.shape != (len(X),):
-            raise ValueError(f"y has shape {y.shape}, but {len(X)} rows need a 1-D y of shape {(len(X),)}.")
+        y = as_floats(y, "y")
+        if y.shape != (count,):
+            raise ValueError(f"y has shape {y.shape}, but {count} rows need a 1-D y of shape {(count,)}.")
     if tasks is None:
-        return _assemble(X, y, np.array([len(X)]), None, None, columns, "single")
-    codes, labels = _factorize(tasks, len(X), "row")
+        return _assemble(X, y, np.array([count]), None, None, columns, "single")
+    codes, labels = _factorize(tasks, count, "row")
+    codes = codes.astype(np.min_scalar_type(len(labels)))  # narrow codes sort in linear time
     order = None if (codes[1:] >= codes[:-1]).all() else np.argsort(codes, kind="stable")
     if y is not None and order is not None:
         y = y[order]
@@ -206,14 +230,7 @@ def _assemble(
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
     offsets = np.concatenate(([0], np.cumsum(sizes)))
-    return Tasks(read_only(X), y, offsets, order, labels, columns, form)
-
-
-def read_only(array: Array) -> Array:
-    """A C-ordered view (a copy if need be) that cannot be written to."""
-    view = np.require(array, requirements=["C", "A", "E"]).view()
-    view.flags.writeable = False
-    return view
+    return Tasks(X if on_gpu(X) else read_only(X), y, offsets, order, labels, columns, form)
 
 
 def _factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:
@@ -242,35 +259,3 @@ def _check_columns(expected: list[Any], given: list[Any], problem: str) -> None:
         extra = [name for name in given if name not in expected]
         cause = f"missing {missing}, unexpected {extra}" if missing or extra else f"the order was {expected}"
         raise ValueError(f"{problem}: {cause}.")
-
-
-def _as_floats(values: Any, name: str) -> Array:
-    """Native float32 stays as it is; every other kind of real number becomes float64."""
-    if type(values) is np.ndarray and values.dtype in (np.float32, np.float64):
-        return values
-    if sparse.issparse(values):
-        raise ValueError(f"{name} is sparse; linmeta needs dense data (use .toarray()).")
-    if isinstance(values, pd.DataFrame):
-        for position, dtype in enumerate(values.dtypes):
-            if dtype.kind not in "biuf":
-                _check_numbers(values.iloc[:, position], f"Column {values.columns[position]!r} of {name}")
-        single = all(dtype == np.float32 for dtype in values.dtypes)
-        return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-    try:
-        array = np.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} has rows of different lengths.") from error
-    if array.dtype.kind not in "biuf":
-        by_column = array.ndim > 1 and name.startswith("X")
-        for column, part in enumerate(np.moveaxis(array, -1, 0) if by_column else [array]):
-            _check_numbers(part.ravel(), f"Column {column} of {name}" if by_column else name)
-        array = np.where(pd.isna(array), np.nan, array)
-    array = array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
-    return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
-
-
-def _check_numbers(values: Any, name: str) -> None:
-    kind = pd.api.types.infer_dtype(np.asarray(values), skipna=True)
-    if kind not in _NUMBER_KINDS:
-        held = "text" if kind in ("string", "bytes") else f"{kind} values"
-        raise ValueError(f"{name} holds {held}, not real numbers. Encode it (pandas.get_dummies) or drop it.")

@@ -12,7 +12,8 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from linmeta.arrays import Array, on_gpu, to_host
 
 
 class DeviceError(RuntimeError):
@@ -33,11 +34,11 @@ class Device:
         """An array on this device."""
         return self.xp.asarray(array)
 
-    def get(self, array: Any) -> NDArray[Any]:
+    def get(self, array: Any) -> Array:
         """An array on the host. This waits for the device."""
         return to_host(array)
 
-    def get_all(self, *arrays: Any) -> list[NDArray[Any]]:
+    def get_all(self, *arrays: Any) -> list[Array]:
         """Several arrays on the host, as float64, for one wait."""
         xp = self.xp
         flat = self.get(xp.concatenate([xp.reshape(xp.asarray(a, dtype=xp.float64), (-1,)) for a in arrays]))
@@ -52,18 +53,6 @@ class Device:
 
 
 HOST = Device("numpy")
-
-
-def on_gpu(array: Any) -> bool:
-    """Whether this is a CuPy array, or a list of them. CuPy is not imported to find out."""
-    first = array[0] if isinstance(array, list | tuple) and array else array
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(first, cupy.ndarray)
-
-
-def to_host(array: Any) -> NDArray[Any]:
-    """Any array as a NumPy array."""
-    return np.asarray(sys.modules["cupy"].asnumpy(array) if on_gpu(array) else array)
 
 
 def find_device(device: str | Device | None, data: Any = None) -> Device | None:

@@ -1,0 +1,84 @@
+"""Numbers as users hold them, turned into float arrays."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array = NDArray[Any]
+
+_NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
+
+
+def on_gpu(array: Any) -> bool:
+    """Whether this is a CuPy array, or a list of them. CuPy is not imported to find out."""
+    first = array[0] if isinstance(array, list | tuple) and array else array
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(first, cupy.ndarray)
+
+
+def to_host(array: Any) -> Array:
+    """Any array as a NumPy array."""
+    if not on_gpu(array):
+        return np.asarray(array)
+    if isinstance(array, list | tuple):
+        return np.stack([to_host(part) for part in array])
+    return np.asarray(sys.modules["cupy"].asnumpy(array))
+
+
+def namespace(array: Any) -> Any:
+    """The module that an array belongs to: CuPy or NumPy."""
+    return sys.modules["cupy"] if on_gpu(array) else np
+
+
+def as_gpu_floats(values: Any) -> Any:
+    """`as_floats` for a CuPy array, which stays where it is."""
+    xp = namespace(values)
+    if "complex" in str(values.dtype):
+        raise ValueError("X holds complex values, not real numbers.")
+    return values if values.dtype == xp.float32 else xp.asarray(values, dtype=xp.float64)
+
+
+def read_only(array: Array) -> Array:
+    """A C-ordered view (a copy if need be) that cannot be written to."""
+    view = np.require(array, requirements=["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def as_floats(values: Any, name: str) -> Array:
+    """Native float32 stays as it is; every other kind of real number becomes float64."""
+    if type(values) is np.ndarray and values.dtype in (np.float32, np.float64):
+        return values
+    if on_gpu(values):
+        return as_floats(to_host(values), name)
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse; linmeta needs dense data (use .toarray()).")
+    if isinstance(values, pd.DataFrame):
+        dtypes = values.dtypes.tolist()
+        for position, dtype in enumerate(dtypes):
+            if dtype.kind not in "biuf":
+                _check_numbers(values.iloc[:, position], f"Column {values.columns[position]!r} of {name}")
+        single = all(dtype == np.float32 for dtype in dtypes)
+        return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths.") from error
+    if array.dtype.kind not in "biuf":
+        by_column = array.ndim > 1 and name.startswith("X")
+        for column, part in enumerate(np.moveaxis(array, -1, 0) if by_column else [array]):
+            _check_numbers(part.ravel(), f"Column {column} of {name}" if by_column else name)
+        array = np.where(pd.isna(array), np.nan, array)
+    array = array.astype(np.float32 if array.dtype.type is np.float32 else np.float64, copy=False)
+    return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
+
+
+def _check_numbers(values: Any, name: str) -> None:
+    kind = pd.api.types.infer_dtype(np.asarray(values), skipna=True)
+    if kind not in _NUMBER_KINDS:
+        held = "text" if kind in ("string", "bytes") else f"{kind} values"
+        raise ValueError(f"{name} holds {held}, not real numbers. Encode it (pandas.get_dummies) or drop it.")

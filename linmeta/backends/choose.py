@@ -1,0 +1,65 @@
+"""Validates an estimator's input, and picks the back end that its ``device`` asks for."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linmeta.arrays import Array, namespace, on_gpu, read_only
+from linmeta.backends.base import Backend
+from linmeta.backends.compiled import CompiledBackend
+from linmeta.backends.devices import Device, find_device
+from linmeta.backends.lockstep import Lockstep, LockstepBackend
+from linmeta.backends.namespace import NamespaceBackend
+from linmeta.parameters import check_count
+from linmeta.tasks import Tasks, as_tasks
+
+# Magnitudes within these, and their inverses, have fourth powers that neither overflow nor vanish.
+_FLOAT32_RANGE, _FLOAT64_RANGE = 1e9, 1e60
+
+
+def open_backend(
+    X: Any,
+    y: Any = None,
+    tasks: Any = None,
+    device: str | Device | None = None,
+    n_threads: int | None = None,
+    intercept: bool = False,
+) -> Backend:
+    """A back end on the user's data. X is not yet checked for NaN, since that takes a pass of its own."""
+    if n_threads is not None:
+        check_count("n_threads", n_threads)
+    where = find_device(device, X)
+    data = as_tasks(X, y, tasks, check_X=False, keep_on_gpu=where is not None and where.name == "cuda")
+    return backend_on(data, where, n_threads, intercept)
+
+
+def backend_on(
+    data: Tasks, where: Device | None, n_threads: int | None = None, intercept: bool = False
+) -> Backend:
+    """The back end for a device, on validated data."""
+    if where is None:
+        return CompiledBackend(data, intercept, n_threads)
+    return (LockstepBackend if isinstance(where, Lockstep) else NamespaceBackend)(data, intercept, where)
+
+
+def measured(backend: Backend) -> tuple[Backend, Array]:
+    """Check that X is finite and in range. Returns a back end that can take it, and its columns' mean squares."""
+    data = backend.tasks
+    squares = backend.column_squares() / data.X.shape[0]
+    if not np.isfinite(squares).all():
+        data.check_finite()
+    sizes = {"X": np.sqrt(squares), "y": np.abs([data.targets.min(), data.targets.max()]).max(keepdims=True)}
+    for name, size in sizes.items():
+        if not (size.max() == 0 or 1 / _FLOAT64_RANGE < size.max() < _FLOAT64_RANGE):
+            raise ValueError(
+                f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60."
+            )
+    nonzero = np.concatenate([size[size > 0] for size in sizes.values()])
+    if data.dtype == np.float32 and (np.abs(np.log(nonzero)) > np.log(_FLOAT32_RANGE)).any():
+        xp = namespace(data.X)
+        wide = xp.asarray(data.X, dtype=xp.float64)
+        data = replace(data, X=wide if on_gpu(wide) else read_only(wide))
+        where, threads = getattr(backend, "device", None), getattr(backend, "n_threads", None)
+        backend = backend_on(data, where, threads, backend.intercept)
+    return backend, squares

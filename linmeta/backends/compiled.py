@@ -1,0 +1,238 @@
+"""The numba back end: fused kernels over fixed blocks of tasks, on threads."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from linmeta.arrays import Array, read_only
+from linmeta.backends import moment_kernels, task_kernels
+from linmeta.backends.base import Backend, Marginal, Pass
+from linmeta.backends.likelihood_kernel import marginal_pass
+from linmeta.backends.namespace import NamespaceBackend
+from linmeta.backends.simd import TILE_ROWS
+from linmeta.backends.threads import default_threads, run_shares, share_out
+from linmeta.tasks import Tasks
+
+_BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
+_MOST_BLOCKS = 64
+_BLOCKS_A_THREAD = 4
+_IN_ORDER = read_only(np.empty(0, np.int64))
+_UNWEIGHTED = read_only(np.ones(1))
+_NO_ROWS, _NO_FLAGS = np.empty((0, 0)), np.empty(0, bool)
+
+
+class CompiledBackend(Backend):
+    """Operations as numba kernels. Results are the same, bit for bit, on any number of threads."""
+
+    def __init__(self, tasks: Tasks, intercept: bool = False, n_threads: int | None = None) -> None:
+        self.n_threads = n_threads or default_threads()
+        self.order = _IN_ORDER if tasks.order is None else read_only(tasks.order.astype(np.int64, copy=False))
+        super().__init__(tasks, intercept)
+
+    def _choose(self, chosen: Array) -> None:
+        super()._choose(chosen)
+        d = self.tasks.n_features
+        work = np.cumsum(self.sizes * (d + 16) + 512)
+        # A block has its own d x r sums, so it must hold many more than r rows.
+        count = int(max(1, min(work[-1] // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen))))
+        count -= count % 2 if count > 1 else 0
+        inner = np.searchsorted(work, np.arange(1, count) * (work[-1] / count), side="right")
+        self.blocks, self.n_blocks = np.concatenate(([0], inner, [len(chosen)])), count
+        self.shares = int(max(1, min(self.n_threads, count, work[-1] // (_BLOCKS_A_THREAD * _BLOCK_WORK))))
+
+    def _over_blocks(self, work: Callable[[int, int], object]) -> None:
+        share_out(work, self.n_blocks, self.shares)
+
+    def _over_tasks(self, work: Callable[[slice], object]) -> None:
+        self._over_blocks(lambda first, last: work(slice(self.blocks[first], self.blocks[last])))
+
+    def _spans(self, first: int, last: int) -> tuple[Array, ...]:
+        return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
+
+    def _transposed(self, U: Array) -> Array:
+        return np.array(U[: self.tasks.n_features].T, dtype=self.tasks.X.dtype, order="C")
+
+    def compressed(self) -> Backend:
+        tasks, sizes = self.tasks, np.minimum(self.sizes, self.width + 1)
+        # The copy must be small beside X, and cost less than the passes that it saves.
+        if 6 * sizes.sum() > self.sizes.sum() or self.width > 600 or tasks.X.size < _BLOCK_WORK:
+            return self
+        offsets = np.concatenate(([0], np.cumsum(sizes)))
+        X, y = np.empty((offsets[-1], self.width), tasks.X.dtype), np.empty(offsets[-1])
+        noise = 16 * float(np.finfo(X.dtype).eps)
+
+        def work(own: slice) -> None:
+            spans = self.order, self.starts[own], self.sizes[own], offsets[own]
+            moment_kernels.compress_tasks(tasks.X, tasks.targets, *spans, noise, X, y)
+
+        self._over_tasks(work)
+        short = replace(tasks, X=read_only(X), y=read_only(y), offsets=offsets, order=None)
+        other = CompiledBackend(short, n_threads=self.n_threads)
+        other.all_counts = other.counts = self.counts
+        return other
+
+    def column_squares(self) -> Array:
+        X, count = self.tasks.X, self.n_blocks
+        sums = np.zeros((count, X.shape[1] + 16))[:, : X.shape[1]]  # apart, so that threads share no line
+
+        def work(first: int, last: int) -> None:
+            for b in range(first, last):
+                moment_kernels.add_column_squares(X[len(X) * b // count : len(X) * (b + 1) // count], sums[b])
+
+        self._over_blocks(work)
+        return sums.sum(axis=0)
+
+    def _crosses(self, starts: Array, sizes: Array) -> Array:
+        """``X_i' y_i`` for some runs of rows."""
+        tasks, out = self.tasks, np.zeros((len(starts), self.width))
+
+        def work(first: int, last: int) -> None:
+            spans = self.order, starts[first:last], sizes[first:last]
+            moment_kernels.cross_products(tasks.X, tasks.targets, *spans, out[first:last])
+
+        share_out(work, len(starts), min(self.shares, len(starts)))
+        return out
+
+    def cross(self) -> Array:
+        cuts = np.linspace(0, len(self.tasks.X), self.n_blocks + 1).astype(np.int64)
+        return self._crosses(cuts[:-1], np.diff(cuts)).sum(axis=0)
+
+    def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
+        if transform is not None:  # two dense products: a job for BLAS
+            return NamespaceBackend(self.tasks, self.intercept).row_moment(weights, transform)
+        moment = gram(self.tasks.X, weights, _IN_ORDER if weights is None else self.order, self.n_threads)
+        if not self.intercept:
+            return moment
+        border = self.with_targets(np.ones(len(self.tasks.X)) if weights is None else weights).cross()
+        return np.block([[moment, border[:-1, None]], [border]])
+
+    def task_moment(self, weights: Array, transform: Array | None = None) -> Array:
+        step = max(256, 2**19 // self.width)
+
+        def part(own: slice) -> Array:
+            cross = self._crosses(self.starts[own], self.sizes[own])
+            return gram(
+                cross if transform is None else cross @ transform, weights[own], n_threads=self.n_threads
+            )
+
+        return sum((part(slice(at, at + step)) for at in range(step, len(weights), step)), part(slice(step)))
+
+    def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
+        (width, k), tasks = P.shape, self.tasks
+        Pt, intercepts = self._transposed(P), P[-1].copy() if self.intercept else np.zeros(k)
+        sums, weights = self._padded_sums(k), (read_only(row_weights), read_only(task_weights))
+
+        def work(first: int, last: int) -> None:
+            spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
+            moment_kernels.moment_product(
+                tasks.X, tasks.targets, *spans, Pt, intercepts, *weights, sums[first:last]
+            )
+
+        self._over_blocks(work)
+        return self._unpadded(sums)[:width, :k]
+
+    def _padded_sums(self, k: int) -> Array:
+        return np.zeros((self.n_blocks, -(-k // TILE_ROWS) * TILE_ROWS * (self.tasks.n_features + 1)))
+
+    def _unpadded(self, sums: Array) -> Array:
+        total, d = sums.sum(axis=0), self.tasks.n_features
+        padded = len(total) // (d + 1)
+        return np.vstack((total[:-padded].reshape(padded, d).T, total[-padded:]))
+
+    def _fit(self, U: Array, mode: int, V: Array | None = None) -> Pass:
+        (d, r), X, y, t = U.shape, self.tasks.X, self.tasks.targets, len(self.chosen)
+        Ut, out = self._transposed(U), np.empty((t, r))
+        V, V_descent = (out, _NO_ROWS) if V is None else (np.ascontiguousarray(V), out)
+        kept = np.empty(t, bool) if mode & task_kernels.SELECT else _NO_FLAGS
+        sums = np.zeros((self.n_blocks, r * (d + r) + 1))
+
+        def work(first: int, last: int) -> None:
+            task_kernels.fit_tasks(
+                X, y, *self._spans(first, last), Ut, mode, V, V_descent, kept, sums[first:last]
+            )
+
+        self._over_blocks(work)
+        total = sums[0] if len(sums) == 1 else sums.sum(axis=0)
+        descent, curvature = total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r)
+        return Pass(out, float(total[-1]), descent, curvature, kept if len(kept) else None)
+
+    def solve(self, U: Array) -> Array:
+        return np.asarray(self._fit(U, task_kernels.SOLVE).V)
+
+    def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
+        return self._fit(U, task_kernels.GRADIENT + split * task_kernels.SPLIT + select * task_kernels.SELECT)
+
+    def joint_descent(self, U: Array, V: Array) -> Pass:
+        return self._fit(U, task_kernels.GRADIENT + task_kernels.GIVEN, V)
+
+    def normal_product(self, P: Array, V: Array) -> Array:
+        Pt, sums = self._transposed(P), np.zeros((self.n_blocks, P.size))
+
+        def work(first: int, last: int) -> None:
+            spans = (self.order, self.starts, self.sizes, self.blocks[first : last + 1])
+            task_kernels.normal_product(self.tasks.X, *spans, Pt, V, sums[first:last])
+
+        self._over_blocks(work)
+        return sums.sum(axis=0).reshape(Pt.shape).T
+
+    def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
+        (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)
+        given = self._transposed(model), model[-1].copy() if self.intercept else np.zeros(k), float(variance)
+        posterior = np.empty((t, k - 1)), np.empty((t * covariances, k - 1, k - 1))
+        sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 3))
+
+        def work(first: int, last: int) -> None:
+            own = (part[first:last] for part in sums)
+            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, *own)
+
+        self._over_blocks(work)
+        second, weighted, reliability, doubt = sums[1].sum(axis=0)
+        matrices = (
+            self._unpadded(sums[0])[:width, :k],
+            second,
+            weighted,
+            reliability[:-1, :-1],
+            doubt[:-1, :-1],
+        )
+        return Marginal(*posterior, *matrices, *sums[2].sum(axis=0).tolist())
+
+    def predict(self, U: Array, V: Array, positions: Array) -> Array:
+        tasks, out = self.tasks, np.empty(len(self.tasks.X))
+        Ut, V, positions = (
+            read_only(U[: tasks.n_features].T),
+            read_only(V),
+            read_only(positions.astype(np.int64)),
+        )
+        self._over_tasks(
+            lambda own: task_kernels.predict_tasks(
+                tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out
+            )
+        )
+        return out + np.repeat(V[positions] @ U[-1], tasks.sizes) if self.intercept else out
+
+
+def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_threads: int = 1) -> Array:
+    """The sum of ``weight * x x'`` over the rows of an array."""
+    (n, d), rows = rows.shape, read_only(rows)
+    weights = _UNWEIGHTED if weights is None else read_only(weights)
+    shares = max(1, min(n_threads, n * d * (d + 64) // 2**23))
+    # Small matrices get a sum for each block of rows, and large ones are shared out by their own rows.
+    count = min(16, 1 + n * d * (d + 64) // 2**23) if d <= 256 else 1
+    count += count % 2 if count > 1 else 0
+    lower = np.zeros((count, d + TILE_ROWS, d))
+
+    def work(first: int, last: int) -> None:
+        for b in range(first, last):
+            moment_kernels.add_moment(
+                rows, order, weights, n * b // count, n * (b + 1) // count, 0, 1, lower[b]
+            )
+
+    if count > 1:
+        share_out(work, count, min(shares, count))
+    else:
+        run_shares(
+            lambda own: moment_kernels.add_moment(rows, order, weights, 0, n, own, shares, lower[0]), shares
+        )
+    total = lower[:, :d].sum(axis=0) if count > 1 else lower[0, :d]
+    return np.where(np.tri(d, dtype=bool), total, total.T)

@@ -1,0 +1,151 @@
+"""Compiled sums of products of the rows of X. Tasks are laid out as in `task_kernels`."""
+
+from typing import Any
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.backends.jit import helper, kernel
+from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, add_rows_to_four, dot_rows, pointer, shift
+from linmeta.backends.task_kernels import ahead, clear, longest, task_rows
+
+_MOMENT_RUN = 2 * RUN
+
+
+@kernel
+def cross_products(X: Array, y: Array, order: Array, starts: Array, sizes: Array, out: Array) -> None:
+    """``out[i] += X_i' y_i``. If ``out`` is wider than X, its last column gets the sum of ``y_i``."""
+    d, width = X.shape[1], out.shape[1]
+    spare = np.empty((RUN, d), X.dtype)
+    for i in range(len(starts)):
+        for j in range(starts[i], starts[i] + sizes[i], RUN):
+            m = min(RUN, starts[i] + sizes[i] - j)
+            rows = task_rows(X, order, j, m, spare)
+            add_rows(shift(pointer(out), i * width), shift(pointer(y), j), np.int64(1), rows, m, d, d)
+            for k in range(j, j + m if width > d else j):
+                out[i, d] += y[k]
+
+
+@helper
+def _add_run(
+    out: Any, rows: Any, weights: Any, step: int, m: int, d: int, share: int, shares: int, scaled: Any
+) -> None:
+    for top in range(share * TILE_ROWS, d, shares * TILE_ROWS):
+        height = min(TILE_ROWS, d - top)
+        for j in range(m):
+            weight, row = weights[j * step], shift(rows, j * d + top)
+            for c in range(TILE_ROWS):
+                scaled[j * TILE_ROWS + c] = weight * row[min(c, height - 1)]
+        add_rows_to_four(shift(out, top * d), scaled, np.int64(TILE_ROWS), rows, m, top + height, d)
+
+
+@kernel
+def add_moment(
+    X: Array, order: Array, weights: Array, start: int, stop: int, share: int, shares: int, out: Array
+) -> None:
+    """Add the lower triangle of the sum of ``weight * x x'`` to ``out``, whose rows are padded to whole tiles.
+
+    One weight stands for all rows. The work can be shared out by rows of ``out``: each entry is then summed in
+    one order, whatever ``shares`` is.
+    """
+    d, step = X.shape[1], np.int64(len(weights) > 1)
+    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.empty(_MOMENT_RUN * TILE_ROWS)
+    for j in range(start, stop, _MOMENT_RUN):
+        m = min(_MOMENT_RUN, stop - j)
+        rows, own = task_rows(X, order, j, m, spare), shift(pointer(weights), j * step)
+        _add_run(pointer(out), rows, own, step, m, d, share, shares, pointer(scaled))
+
+
+@kernel
+def moment_product(
+    X: Array, y: Array, order: Array, starts: Array, sizes: Array, blocks: Array,
+    Pt: Array, intercepts: Array, row_weights: Array, task_weights: Array, sums: Array,
+) -> None:  # fmt: skip
+    """A row of ``sums`` gets the transposed product, its rows padded to whole tiles, then its intercept column."""
+    k, d = Pt.shape
+    ld, padded = longest(sizes, blocks[0], blocks[-1]), sums.shape[1] // (d + 1)
+    Z, along, weights = np.empty((k, ld)), np.empty(k), np.zeros((RUN, padded))
+    spare = np.empty((ld if len(order) else 0, d), X.dtype)
+    for block in range(len(blocks) - 1):
+        total = shift(pointer(sums), block * sums.shape[1])
+        for i in range(blocks[block], blocks[block + 1]):
+            start, m = starts[i], sizes[i]
+            rows = task_rows(X, order, start, m, spare)
+            dot_rows(pointer(Z), ld, rows, m, pointer(Pt), k, d, d, ahead(X, rows))
+            for c in range(k):
+                along[c] = 0.0
+                for j in range(m):
+                    Z[c, j] += intercepts[c]
+                    along[c] += task_weights[i] * y[start + j] * Z[c, j]
+            for first in range(0, m, RUN):
+                run = min(RUN, m - first)
+                for j in range(first, first + run):
+                    for c in range(k):
+                        weights[j - first, c] = row_weights[start + j] * Z[c, j] + y[start + j] * along[c]
+                        total[padded * d + c] += weights[j - first, c]
+                for c in range(0, k, TILE_ROWS):
+                    own = shift(pointer(weights), c)
+                    add_rows_to_four(shift(total, c * d), own, padded, shift(rows, first * d), run, d, d)
+
+
+@kernel
+def add_column_squares(X: Array, out: Array) -> None:
+    for j in range(X.shape[0]):
+        for k in range(X.shape[1]):
+            out[k] += np.float64(X[j, k]) ** 2
+
+
+@kernel
+def compress_tasks(
+    X: Array, y: Array, order: Array, starts: Array, sizes: Array, places: Array, noise: float,
+    X_out: Array, y_out: Array,
+) -> None:  # fmt: skip
+    """Replace each task's ``[X y]`` by a triangular R with the same Gram matrix, in rows ``places[i]`` on.
+
+    If ``X_out`` is wider than X, a column of ones comes before y. Pivots below ``noise`` times their diagonal
+    entry count as zero. A task with no more rows than R has is copied.
+    """
+    d, width = X.shape[1], X_out.shape[1]
+    n, zero, one = width + 1, np.int64(0), np.int64(1)
+    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.empty(_MOMENT_RUN * TILE_ROWS)
+    lower, R, minus, unit = np.empty((d + TILE_ROWS + 2, d)), np.empty((n, n)), np.empty(n), np.ones(1)
+    ones, cross = shift(pointer(lower), (d + TILE_ROWS) * d), shift(pointer(lower), (d + TILE_ROWS + 1) * d)
+    for i in range(len(starts)):
+        start, stop, place = starts[i], starts[i] + sizes[i], places[i]
+        if sizes[i] <= n:
+            for j in range(sizes[i]):
+                row = task_rows(X, order, start + j, one, spare)
+                for k in range(width):
+                    X_out[place + j, k] = row[k] if k < d else 1.0
+                y_out[place + j] = y[start + j]
+            continue
+        clear(pointer(lower), lower.size)
+        total, square = 0.0, 0.0
+        for j in range(start, stop, _MOMENT_RUN):
+            m = min(_MOMENT_RUN, stop - j)
+            rows = task_rows(X, order, j, m, spare)
+            _add_run(pointer(lower), rows, pointer(unit), zero, m, d, zero, one, pointer(scaled))
+            add_rows(cross, shift(pointer(y), j), one, rows, m, d, d)
+            if width > d:
+                add_rows(ones, pointer(unit), zero, rows, m, d, d)
+            for k in range(j, j + m):
+                total += y[k]
+                square += y[k] * y[k]
+        for k in range(d):
+            for j in range(k, d):
+                R[k, j] = lower[j, k]
+            R[k, d] = ones[k]
+            R[k, width] = cross[k]
+        R[d, d], R[d, width] = sizes[i], total
+        R[width, width] = square
+        for k in range(n):  # Cholesky's method, a row at a time
+            floor = noise * R[k, k]
+            for j in range(k):
+                minus[j] = -R[j, k]
+            add_rows(shift(pointer(R), k * n + k), pointer(minus), one, shift(pointer(R), k), k, n - k, n)
+            scale = 1.0 / np.sqrt(R[k, k]) if R[k, k] > floor else 0.0
+            for j in range(n):
+                R[k, j] = R[k, j] * scale if j >= k else 0.0
+            for j in range(width):
+                X_out[place + k, j] = R[k, j]
+            y_out[place + k] = R[k, width]

@@ -1,0 +1,265 @@
+"""Register-tiled matrix products for numba kernels, written as explicit vector code.
+
+LLVM's own vectoriser spends most of a short row on its scalar remainder and on horizontal sums. These tiles
+mask the remainder and share the sums. They work on pointers, read float32 or float64, and write float64.
+"""
+
+from typing import Any
+
+import numba
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from linmeta.backends.jit import helper
+
+_WIDE = numba.config.CPU_NAME is None and "+avx512f" in binding.get_host_cpu_features().flatten()
+VECTOR_BYTES = 64 if _WIDE else 32
+# Tile sizes whose sums fit in the 32 or 16 vector registers.
+TILE_ROWS = 4
+_TILE_COLUMNS = 6 if _WIDE else 3
+_ROW_VECTORS = 8
+# Rows summed at a time: they stay in the first-level cache, and keep float32 sums short.
+RUN = 32
+
+_I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+_FAST = ("contract", "reassoc", "nsz")
+
+
+@intrinsic
+def pointer(typing_context: Any, array: Any) -> Any:
+    """The address of an array's first element. The caller keeps the array alive."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def shift(typing_context: Any, address: Any, count: Any) -> Any:
+    """The address ``count`` elements on."""
+    return address(address, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def _lanes(typing_context: Any, address: Any) -> Any:
+    return types.int64(address), lambda *_: _I64(VECTOR_BYTES * 8 // address.dtype.bitwidth)
+
+
+class _Vectors:
+    """Emits vector instructions for one element type."""
+
+    def __init__(self, builder: Any, bits: int) -> None:
+        self.builder, self.bits, self.lanes = builder, bits, VECTOR_BYTES * 8 // bits
+        self.element = _F64 if bits == 64 else ir.FloatType()
+        self.type = ir.VectorType(self.element, self.lanes)
+
+    def at(self, address: Any, stride: Any, count: Any, offset: Any = None) -> Any:
+        index = self.builder.mul(stride, _I64(count) if isinstance(count, int) else count)
+        return self.builder.gep(address, [index if offset is None else self.builder.add(index, offset)])
+
+    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(_I32, len(picks))(picks))
+
+    def splat(self, value: Any) -> Any:
+        one = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(ir.Undefined), value, _I32(0))
+        return self.shuffle(one, one, [0] * self.lanes)
+
+    def first_lanes(self, count: Any) -> Any:
+        positions = ir.VectorType(_I32, self.lanes)(list(range(self.lanes)))
+        return self.builder.icmp_signed("<", positions, self.splat(self.builder.trunc(count, _I32)))
+
+    def call(self, name: str, result: Any, *args: Any) -> Any:
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
+
+    def load(self, address: Any, mask: Any, as_double: bool = False) -> Any:
+        kind, bits = (ir.VectorType(_F64, self.lanes), 64) if as_double else (self.type, self.bits)
+        address = self.builder.bitcast(address, kind.as_pointer())
+        if mask is None:
+            return self.builder.load(address, align=4)
+        return self.call(
+            f"llvm.masked.load.v{self.lanes}f{bits}.p0", kind, address, _I32(4), mask, kind(None)
+        )
+
+    def store(self, value: Any, address: Any, mask: Any) -> None:
+        address = self.builder.bitcast(address, value.type.as_pointer())
+        if mask is None:
+            self.builder.store(value, address, align=4)
+        else:
+            self.call(f"llvm.masked.store.v{self.lanes}f64.p0", ir.VoidType(), value, address, _I32(4), mask)
+
+    def widen(self, value: Any) -> Any:
+        return value if self.bits == 64 else self.builder.fpext(value, ir.VectorType(_F64, value.type.count))
+
+    def prefetch(self, address: Any) -> None:
+        address = self.builder.bitcast(address, cgutils.voidptr_t)
+        self.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+
+    def new_sum(self) -> Any:
+        return cgutils.alloca_once_value(self.builder, self.type(None))
+
+    def add_product(self, total: Any, first: Any, second: Any) -> None:
+        product = self.builder.fmul(first, second, flags=_FAST)
+        self.builder.store(self.builder.fadd(self.builder.load(total), product, flags=_FAST), total)
+
+    def fold(self, first: Any, second: Any, group: int, length: int) -> Any:
+        """Interleave two vectors in groups of lanes, adding neighbouring groups."""
+        count = first.type.count
+        picks = [
+            start + side + lane
+            for start in range(0, count, 2 * group)
+            for side in (0, count)
+            for lane in range(group)
+        ][:length]
+        halves = [self.shuffle(first, second, [pick + step for pick in picks]) for step in (0, group)]
+        return self.builder.fadd(*halves, flags=_FAST)
+
+    def totals(self, sums: list[Any]) -> Any:
+        """The horizontal sums of one or four vectors, as one short vector."""
+        vectors, group = [self.builder.load(total) for total in sums], 1
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], vectors[1::2], strict=True)
+            vectors, group = [self.fold(*pair, group, self.lanes) for pair in pairs], 2 * group
+        value = vectors[0]
+        while (half := value.type.count // 2) >= group:
+            halves = [self.shuffle(value, value, list(range(start, start + half))) for start in (0, half)]
+            value = self.builder.fadd(*halves, flags=_FAST)
+        return value
+
+
+def _for_each_size(builder: Any, size: Any, largest: int, emit: Any) -> None:
+    """Branch on a run-time size to code unrolled for it."""
+    done = builder.append_basic_block()
+    switch = builder.switch(size, done)
+    for value in range(1, largest + 1):
+        block = builder.append_basic_block()
+        switch.add_case(_I64(value), block)
+        builder.position_at_end(block)
+        emit(value)
+        builder.branch(done)
+    builder.position_at_end(done)
+
+
+def _dot_tile(rows: int) -> Any:
+    @intrinsic
+    def tile(
+        typing: Any, out: Any, ldo: Any, A: Any, lda: Any, last: Any, B: Any, k: Any, n: Any, ahead: Any
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            out, ldo, A, lda, last, B, k, n, ahead = args
+            v = _Vectors(builder, signature.args[2].dtype.bitwidth)
+            # Rows past the last one repeat it, so nothing beyond A is read.
+            clamped = [
+                builder.select(builder.icmp_signed("<", last, _I64(j)), last, _I64(j)) for j in range(rows)
+            ]
+            starts = [v.at(A, lda, j) for j in clamped]
+            whole = builder.and_(n, _I64(-v.lanes))
+            tail = v.first_lanes(builder.sub(n, whole))
+
+            def unrolled(columns: int) -> None:
+                sums = [[v.new_sum() for _ in starts] for _ in range(columns)]
+
+                def step(offset: Any, mask: Any) -> None:
+                    left = [v.load(builder.gep(start, [offset]), mask) for start in starts]
+                    for column, own in enumerate(sums):
+                        right = v.load(v.at(B, lda, column, offset), mask)
+                        for total, value in zip(own, left, strict=True):
+                            v.add_product(total, value, right)
+                    for line in range(0, rows * v.lanes, 512 // v.bits):
+                        v.prefetch(v.at(ahead, offset, rows, _I64(line)))
+
+                with cgutils.for_range_slice(builder, _I64(0), whole, _I64(v.lanes)) as (offset, _):
+                    step(offset, None)
+                with builder.if_then(builder.icmp_signed("<", whole, n)):
+                    step(whole, tail)
+                for column, own in enumerate(sums):
+                    v.store(v.widen(v.totals(own)), v.at(out, ldo, column), None)
+
+            _for_each_size(builder, k, _TILE_COLUMNS, unrolled)
+
+        size = types.int64
+        return types.void(out, size, A, size, size, B, size, size, A), emit
+
+    return tile
+
+
+_dot_four_rows, _dot_one_row = _dot_tile(TILE_ROWS), _dot_tile(1)
+
+
+@helper
+def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, ahead: Any) -> None:
+    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``; rows of A and B are ``stride`` apart.
+
+    Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile as much memory
+    as A takes is fetched into cache from ``ahead`` on.
+    """
+    tiles = (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
+    width = k if tiles == 1 else (k + tiles - 1) // tiles
+    for j in range(0, m, TILE_ROWS):
+        rows, later = shift(A, j * stride), shift(ahead, j * stride)
+        c = 0
+        while c < k:
+            target, columns, count = shift(out, c * ldo + j), shift(B, c * stride), min(width, k - c)
+            if j + 1 < m:
+                _dot_four_rows(target, ldo, rows, stride, m - j - 1, columns, count, n, later)
+            else:
+                _dot_one_row(target, ldo, rows, stride, 0, columns, count, n, later)
+            c += width
+
+
+def _add_tile(outputs: int, most_vectors: int) -> Any:
+    @intrinsic
+    def tile(typing: Any, out: Any, ldo: Any, W: Any, ldw: Any, A: Any, lda: Any, m: Any, n: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            out, ldo, W, ldw, A, lda, m, n = args
+            v = _Vectors(builder, signature.args[4].dtype.bitwidth)
+
+            def unrolled(vectors: int) -> None:
+                offsets = [_I64(position * v.lanes) for position in range(vectors)]
+                masks = [None] * (vectors - 1) + [v.first_lanes(builder.sub(n, offsets[-1]))]
+                parts = list(zip(offsets, masks, strict=True))
+                sums = [[v.new_sum() for _ in parts] for _ in range(outputs)]
+                with cgutils.for_range(builder, m) as loop:
+                    row = [v.load(v.at(A, lda, loop.index, offset), mask) for offset, mask in parts]
+                    for output, own in enumerate(sums):
+                        weight = builder.load(v.at(W, ldw, loop.index, _I64(output)))
+                        weight = v.splat(weight if v.bits == 64 else builder.fptrunc(weight, v.element))
+                        for total, value in zip(own, row, strict=True):
+                            v.add_product(total, weight, value)
+                for output, own in enumerate(sums):
+                    for total, (offset, mask) in zip(own, parts, strict=True):
+                        target = v.at(out, ldo, output, offset)
+                        before = v.load(target, mask, as_double=True)
+                        v.store(builder.fadd(before, v.widen(builder.load(total))), target, mask)
+
+            vectors = builder.sdiv(builder.add(n, _I64(v.lanes - 1)), _I64(v.lanes))
+            _for_each_size(builder, vectors, most_vectors, unrolled)
+
+        size = types.int64
+        return types.void(out, size, W, size, A, size, size, size), emit
+
+    return tile
+
+
+_add_to_one, _add_to_four = _add_tile(1, _ROW_VECTORS), _add_tile(TILE_ROWS, _TILE_COLUMNS)
+
+
+@helper
+def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: int) -> None:
+    """``out[:n] += sum(weights[j * step] * A[j, :n] for j < m)``; rows of A are ``stride`` apart."""
+    width = _ROW_VECTORS * _lanes(A)
+    for j in range(0, m, RUN):
+        for start in range(0, n, width):
+            rows, own = shift(A, j * stride + start), shift(weights, j * step)
+            _add_to_one(shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start))
+
+
+@helper
+def add_rows_to_four(out: Any, W: Any, ldw: int, A: Any, m: int, n: int, stride: int) -> None:
+    """``out[c, :n] += sum(W[j, c] * A[j, :n] for j < m)`` for ``c < 4``; rows of out and A are ``stride`` apart."""
+    width = _TILE_COLUMNS * _lanes(A)
+    for start in range(0, n, width):
+        _add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start))

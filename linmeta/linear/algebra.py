@@ -1,0 +1,48 @@
+"""Factorisations of d x r and r x r matrices, straight from LAPACK: NumPy's wrappers would cost more than they."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from linmeta.arrays import Array
+
+
+def orthonormalize(U: Array) -> Array:
+    """The Q of ``U = QR``, with no negative entry on the diagonal of R."""
+    packed, reflectors, *_ = lapack.dgeqrf(U)
+    return np.asarray(lapack.dorgqr(packed, reflectors)[0] * np.copysign(1.0, packed.diagonal()))
+
+
+def spectrum(matrix: Array) -> tuple[Array, Array]:
+    """Rising eigenvalues and eigenvectors of a positive semidefinite matrix. Those lost in rounding are raised."""
+    values, vectors, _ = lapack.dsyevd(matrix)
+    return np.maximum(values, max(1e-15 * values[-1], 1e-300)), vectors
+
+
+def largest_eigenvalue(matrix: Array) -> float:
+    return max(float(lapack.dsyevd(matrix, compute_v=0)[0][-1]), 1e-300)
+
+
+def top_eigenpairs(
+    product: Callable[[Array], Array], size: int, count: int, block: int, tol: float, most_steps: int
+) -> tuple[Array, Array, bool]:
+    """The largest eigenvalues of a symmetric operator by the restarted block Lanczos method.
+
+    Returns them in falling order, their eigenvectors, and whether their residuals fell below ``tol``.
+    """
+    basis = orthonormalize(np.random.default_rng(0).standard_normal((size, block)))
+    images = product(basis)
+    for step in range(most_steps + 1):
+        values, rotation = (part[..., ::-1] for part in np.linalg.eigh(basis.T @ images))
+        vectors = basis @ rotation[:, :block]
+        residuals = images @ rotation[:, :block] - vectors * values[:block]
+        converged = bool(np.linalg.norm(residuals[:, :count], axis=0).max() <= tol * np.abs(values).max())
+        if converged or step == most_steps:
+            break
+        if basis.shape[1] >= 12 * block:
+            basis, images = basis @ rotation[:, : 4 * block], images @ rotation[:, : 4 * block]
+        for _ in range(2):  # the second round removes what rounding left
+            residuals = orthonormalize(residuals - basis @ (basis.T @ residuals))
+        basis, images = np.hstack((basis, residuals)), np.hstack((images, product(residuals)))
+    return values[:count], vectors[:, :count], converged

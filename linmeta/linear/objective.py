@@ -1,0 +1,50 @@
+"""The least-squares loss in working coordinates, and how much of it rounding hides."""
+
+import copy
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.backends.base import Backend, Pass
+from linmeta.linear.algebra import spectrum
+from linmeta.linear.whitening import Coordinates
+
+
+class Objective:
+    """A back end's least-squares operations, seen through `Coordinates`."""
+
+    def __init__(self, backend: Backend, coordinates: Coordinates) -> None:
+        self.backend, self.coordinates, self.precision = backend, coordinates, coordinates.precision
+        self.energy = float(np.vdot(backend.tasks.targets, backend.tasks.targets))
+        self.mean_square = self.energy / int(backend.all_counts.sum())
+
+    def subset(self, positions: Array) -> Self:
+        other = copy.copy(self)
+        other.backend = self.backend.subset(positions)
+        return other
+
+    def _pulled(self, state: Pass) -> Pass:
+        return Pass(state.V, state.loss, self.coordinates.pull(state.descent), state.curvature, state.kept)
+
+    def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
+        return self._pulled(self.backend.least_squares(self.coordinates.to_user(U), split, select))
+
+    def joint_descent(self, U: Array, V: Any) -> Pass:
+        return self._pulled(self.backend.joint_descent(self.coordinates.to_user(U), V))
+
+    def normal_product(self, P: Array, V: Any) -> Array:
+        return self.coordinates.pull(self.backend.normal_product(self.coordinates.to_user(P), V))
+
+    def slack(self, loss: float) -> float:
+        """The rise in a loss that rounding could explain."""
+        return 16 * self.precision * (math.sqrt(loss * self.energy) + self.precision * self.energy)
+
+    def is_stationary(self, descent: Array, curvature: Array, tol: float) -> bool:
+        """Whether Newton's step from an orthonormal basis is below ``tol``, or rounding, in each direction."""
+        if np.vdot(descent, descent) > (1e3 * self.precision + 2 * tol) ** 2 * curvature.trace() ** 2:
+            return False  # far from it, as is cheaper to see
+        values, vectors = spectrum(curvature)
+        rounding = 4 * self.precision * (values + np.sqrt(len(descent) * self.mean_square * values))
+        return bool((np.linalg.norm(descent @ vectors, axis=0) <= tol * values + rounding).all())

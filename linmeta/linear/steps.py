@@ -1,0 +1,58 @@
+"""Step sizes for gradient descent: halved while the loss rises, or fixed and watched for divergence."""
+
+import math
+from collections.abc import Callable
+
+from linmeta.parameters import check_number
+
+
+class DivergenceError(ValueError):
+    """A fixed step was too large for the data."""
+
+
+def diverged(step: float, natural: float, when: str) -> DivergenceError:
+    return DivergenceError(
+        f"The iteration diverged {when} with step={step:g}. These data suit a step near {natural:.3g}; "
+        "step=None finds one."
+    )
+
+
+class StepSize:
+    """Judges each step by the loss after it."""
+
+    def __init__(self, fixed: float | None, slack: Callable[[float], float]) -> None:
+        self.fixed = None if fixed is None else check_number("step", fixed, above=True)
+        self.slack, self.share, self.count, self.good_steps = slack, 1.0, 0, 0
+        self.restart()
+
+    def restart(self) -> None:
+        """Forget the losses so far, since the loss is now another function."""
+        self.first, self.best, self.stalled = math.nan, math.inf, 0
+
+    def propose(self, natural: float) -> float:
+        self.natural = natural
+        return self.fixed or self.share * natural
+
+    def accepts(self, before: float, after: float, slope: float) -> bool:
+        """Whether to keep the proposed step. ``slope`` is the squared norm of the gradient that it followed."""
+        if self.fixed is not None:
+            self._watch(self.fixed, before, after, slope)
+        elif not after <= before + self.slack(before) and self.share > 1e-12:
+            self.share, self.good_steps = self.share / 2, 0
+            return False
+        elif (good_steps := self.good_steps + 1) < 20:
+            self.good_steps = good_steps
+        else:  # one rough stretch should not slow all the rest
+            self.share, self.good_steps = min(2 * self.share, 1.0), 0
+        return True
+
+    def _watch(self, step: float, before: float, after: float, slope: float) -> None:
+        self.count += 1
+        if math.isnan(self.first):
+            self.first = self.best = before
+        stuck = after >= self.best and step * slope > 100 * self.slack(self.best)
+        self.best, self.stalled = min(self.best, after), self.stalled + 1 if stuck else 0
+        if not after < 1e12 * self.first + self.slack(0.0) or self.stalled >= (
+            5 if after > self.first else 30
+        ):
+            raise diverged(step, self.natural, f"by iteration {self.count}")

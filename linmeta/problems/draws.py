@@ -1,0 +1,55 @@
+"""Large arrays of random numbers: compiled and threaded on the CPU, or drawn on the GPU."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.backends.devices import Device
+from linmeta.backends.jit import kernel
+from linmeta.backends.threads import default_threads, share_out
+
+_STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
+_GPU_STREAM = 2**26
+
+
+def stream(*key: int) -> np.random.Generator:
+    """The generator that belongs to a key."""
+    return np.random.Generator(np.random.SFC64(key))
+
+
+@kernel
+def fill_normal(rng: np.random.Generator, out: Array) -> None:
+    """A generator inside a compiled loop is three times as fast as NumPy's own loop."""
+    for i in range(len(out)):
+        out[i] = rng.standard_normal()
+
+
+def draw(
+    key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None
+) -> Any:
+    """Independent entries of variance 1: normal, or Student's t if ``dof`` is finite."""
+    size = math.prod(shape)
+    if device is not None and device.name == "cuda":
+        xp = device.xp
+        out = xp.empty((size,), dtype=getattr(xp, dtype))
+        rng = xp.random.default_rng(int(stream(*key).integers(2**63)))
+        for start in range(0, size, _GPU_STREAM):
+            count = min(_GPU_STREAM, size - start)
+            part = rng.standard_normal((count,), dtype=out.dtype)
+            if dof < math.inf:
+                part = part * xp.asarray(xp.sqrt((dof - 2) / rng.chisquare(dof, (count,))), dtype=out.dtype)
+            out[start : start + count] = part
+        return xp.reshape(out, shape)
+    out, count = np.empty(size, dtype), math.ceil(size / _STREAM)
+
+    def work(first: int, last: int) -> None:
+        for index in range(first, last):
+            rng, part = stream(*key, index), out[index * _STREAM : (index + 1) * _STREAM]
+            fill_normal(rng, part)
+            if dof < math.inf:
+                part *= np.sqrt((dof - 2) / rng.chisquare(dof, len(part)))
+
+    share_out(work, count, max(1, min(default_threads(), count)))
+    return out.reshape(shape)
