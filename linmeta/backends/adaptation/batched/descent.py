@@ -30,7 +30,9 @@ class Descent:
         The last loss, infinite if it is not a number.
     """
 
-    def __init__(self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False) -> None:
+    def __init__(
+        self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False
+    ) -> None:
         self.xp, self.S, self._trace = xp, S, []
         here, step = objective(self._lift(v)), rule.step
         for t in range(rule.steps):

@@ -81,7 +81,11 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
                     after.v[j] = here.v[j] - taken * here.direction[j]
                 _lift(S, m, d, after.v, w)
             reached = loss(task, w, after.tape)
-            if not rule.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
+            if (
+                not rule.backtrack
+                or trial == TRIALS
+                or reached <= value * ROUNDING - SUFFICIENT * step * slope
+            ):
                 break
             step /= 2
         here, value = after, reached
@@ -113,7 +117,13 @@ def pull_back(
             add(u, -step, h, d)
             continue
         for j in range(m):
-            row, target, of_g, of_h, along = shift(S, j * d), shift(dS, j * d), step * a[j], step * here.v[j], 0.0
+            row, target, of_g, of_h, along = (
+                shift(S, j * d),
+                shift(dS, j * d),
+                step * a[j],
+                step * here.v[j],
+                0.0,
+            )
             for i in range(d):
                 target[i] -= of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]

@@ -64,13 +64,18 @@ class CompiledEngine:
         def work(share: int) -> None:
             own = slice(t * share // shares, t * (share + 1) // shares)
             job, space = self._job(rule.steps + 1, rank), np.zeros(quasi_newton.work_size(rank, d))
-            loops.adapt(job, theta, Q, ranks, rule, weight, tasks[own], space, *(part[own] for part in result))
+            loops.adapt(
+                job, theta, Q, ranks, rule, weight, tasks[own], space, *(part[own] for part in result)
+            )
 
         run_shares(work, shares)
         return result
 
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
         cuts = self.rows.cuts[tasks]
-        losses, scores = np.empty(len(tasks)), np.empty(((cuts[:, 2] - cuts[:, 1]).sum(), self.model.n_scores))
+        losses, scores = (
+            np.empty(len(tasks)),
+            np.empty(((cuts[:, 2] - cuts[:, 1]).sum(), self.model.n_scores)),
+        )
         loops.score(self._job(1, 1), coef, tasks, losses, scores)
         return losses, scores

@@ -40,7 +40,9 @@ def _sets(job: Job, i: int, direct: bool) -> tuple[Task, Task]:
 
 
 @inlined
-def _candidates(support: Task, starts: Pointer, count: int, d: int, free: bool, tape: Pointer) -> tuple[int, int]:
+def _candidates(
+    support: Task, starts: Pointer, count: int, d: int, free: bool, tape: Pointer
+) -> tuple[int, int]:
     """The range of components to descend in: every subspace, or the start with the lowest support loss."""
     if not free or count == 1:
         return 0, count
@@ -134,7 +136,9 @@ def adapt(
         support, _ = _sets(job, tasks[i], False)
         low, high = _candidates(support, pointer(theta), count, d, rule.free, trace)
         for k in range(low, high):
-            value = descend(support, shift(pointer(theta), k * widest * d), ranks[k], d, rule, trace, job.stride)
+            value = descend(
+                support, shift(pointer(theta), k * widest * d), ranks[k], d, rule, trace, job.stride
+            )
             end = slot(shift(trace, rule.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
                 Q, m = shift(pointer(spans), k * widest * d), 0 if rule.free else ranks[k]

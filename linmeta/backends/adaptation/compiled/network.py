@@ -26,7 +26,9 @@ def tape_size(network: Architecture, n: int) -> int:
 
 
 def scratch_size(network: Architecture, n: int) -> int:
-    spare = max(2 * max(network.widths) * n + TILE_ROWS, cosine_scratch(n, network.widths[-1], network.n_scores))
+    spare = max(
+        2 * max(network.widths) * n + TILE_ROWS, cosine_scratch(n, network.widths[-1], network.n_scores)
+    )
     return 2 * tape_size(network, n) + spare
 
 
@@ -82,7 +84,9 @@ def _send_back(D: Pointer, W: Pointer, n: int, fan_in: int, fan_out: int, out: P
         dot_rows(out, fan_in, W, fan_in, D, n, fan_out, fan_out, W)
     else:  # a row at a time, since each spills into the next
         for i in range(n):
-            dot_rows(shift(out, i * fan_in), fan_in, W, fan_in, shift(D, i * fan_out), _ONE, fan_out, fan_out, W)
+            dot_rows(
+                shift(out, i * fan_in), fan_in, W, fan_in, shift(D, i * fan_out), _ONE, fan_out, fan_out, W
+            )
 
 
 @inlined
@@ -140,7 +144,9 @@ def hessian_product(
         RZ = shift(RA, end) if layer < spec[DEPTH] else RA
         multiply(RZ, shift(U, fan_in * fan_out), _ZERO, below, fan_in, _ONE, U, n, fan_in, fan_out)
         if layer > 1:
-            multiply(RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, _ONE, shift(w, first), n, fan_in, fan_out)
+            multiply(
+                RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, _ONE, shift(w, first), n, fan_in, fan_out
+            )
         if layer < spec[DEPTH]:
             for i in range(n * fan_out):
                 RA[i] = RZ[i] * _slope(tanh, A[i])

@@ -20,11 +20,15 @@ def _tile(vectors: int, masked: bool) -> Any:
     @intrinsic
     def tile(typing_context: Any, arguments: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(builder, args[0])
+            C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(
+                builder, args[0]
+            )
             v = _Vectors(builder, 64)
             mask = v.first_lanes(left) if masked else None
             # Rows past the last one repeat it, so nothing beyond the matrices is touched.
-            rows = [builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(_ROWS)]
+            rows = [
+                builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(_ROWS)
+            ]
             offsets = [_I64(j * LANES) for j in range(vectors)]
             sums = {(i, j): v.new_sum() for i in range(_ROWS) for j in range(vectors)}
             with builder.if_then(builder.icmp_signed(">=", base_row, _I64(0))):

@@ -1,0 +1,115 @@
+"""MUSML's meta-step in JAX and PyTorch, in float64: five inner steps, the exact meta-gradient, and Adam.
+
+Each function returns one that takes the bases and an order of tasks, and gives the bases after those steps.
+"""
+
+import itertools
+
+STEP, INNER_STEPS, TEMPERATURE, RATE = 0.01, 5, 10.0, 1e-3
+
+
+def shapes(widths):
+    return [shape for a, b in itertools.pairwise(widths) for shape in ((a, b), (b,))]
+
+
+def split(flat, widths):
+    """Each layer's weights and biases, from the last axis."""
+    parts, start = [], 0
+    for shape in shapes(widths):
+        size = shape[0] * shape[-1] if len(shape) == 2 else shape[0]
+        parts.append(flat[..., start : start + size].reshape(*flat.shape[:-1], *shape))
+        start += size
+    return parts
+
+
+def jax_trainer(X, y, support, widths, vectorise, unroll):
+    """One jitted `lax.scan` over all meta-steps. `widths` is None for ExpSine, whose X is (x / 10, |sin x|)."""
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    X, y, tree = jnp.asarray(X), jnp.asarray(y), jax.tree.map
+
+    def loss(S, v, X, y):
+        w = [sum(v[j] * part[j] for j in range(len(v))) for part in S]
+        if widths is None:
+            return jnp.mean((jnp.exp(w[0][0] * X[:, 0]) + w[0][1] * X[:, 1] - y) ** 2)
+        for W, b in zip(w[:-2:2], w[1:-2:2], strict=True):
+            X = jax.nn.relu(X @ W + b)
+        return jnp.mean(((X @ w[-2] + w[-1])[:, 0] - y) ** 2)
+
+    def adapt(S, X, y):
+        def step(v, _):
+            return v - STEP * jax.grad(loss, 1)(S, v, X[:support], y[:support]), None
+
+        v = jax.lax.scan(step, jnp.full(len(S[0]), 1 / len(S[0])), length=INNER_STEPS, unroll=unroll)[0]
+        return loss(S, v, X[:support], y[:support]), loss(S, v, X[support:], y[support:])
+
+    def objective(bases, X, y):
+        if vectorise:
+            o, q = jax.vmap(adapt, (0, None, None))(bases, X, y)
+        else:
+            o, q = map(jnp.stack, zip(*[adapt(S, X, y) for S in bases], strict=True))
+        return jax.nn.softmax(-o / TEMPERATURE) @ q
+
+    def meta_step(state, task):
+        bases, mean, square, first, second = state
+        g = jax.grad(objective)(bases, X[task], y[task])
+        mean = tree(lambda m, g: 0.9 * m + 0.1 * g, mean, g)
+        square = tree(lambda s, g: 0.999 * s + 0.001 * g * g, square, g)
+        first, second = 0.9 * first, 0.999 * second
+        rate, root = RATE / (1 - first), 1 / jnp.sqrt(1 - second)
+        bases = tree(lambda x, m, s: x - rate * m / (jnp.sqrt(s) * root + 1e-8), bases, mean, square)
+        return (bases, mean, square, first, second), None
+
+    @jax.jit
+    def train(theta, order):
+        def parts(flat):
+            return [flat] if widths is None else split(flat, widths)
+
+        def join(parts, leading):
+            return jnp.concatenate([part.reshape(*leading, -1) for part in parts], axis=-1)
+
+        bases = parts(theta) if vectorise else [parts(S) for S in theta]
+        zeros = tree(jnp.zeros_like, bases)
+        bases = jax.lax.scan(meta_step, (bases, zeros, zeros, 1.0, 1.0), order)[0][0]
+        return (
+            join(bases, theta.shape[:2])
+            if vectorise
+            else jnp.stack([join(S, theta.shape[1:2]) for S in bases])
+        )
+
+    return lambda theta, order: train(theta, order).block_until_ready()
+
+
+def torch_trainer(X, y, support, widths):
+    """Eager, with the subspaces in one batch and fused Adam; torch.compile does not take a double backward."""
+    import torch
+
+    torch.set_num_threads(1)  # a second thread slows operations this small
+    X, y = torch.tensor(X), torch.tensor(y)
+
+    def losses(S, v, X, y):
+        w = (v[:, None, :] @ S)[:, 0]
+        if widths is None:
+            return ((torch.exp(w[:, :1] * X[:, 0]) + w[:, 1:] * X[:, 1] - y) ** 2).mean(1)
+        sizes = [torch.Size(shape).numel() for shape in shapes(widths)]
+        parts, X = w.split(sizes, dim=1), X.expand(len(w), -1, -1)
+        for layer, (W, b) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
+            X = torch.baddbmm(b[:, None], X.relu() if layer else X, W.view(len(w), -1, b.shape[1]))
+        return ((X[..., 0] - y) ** 2).mean(1)
+
+    def train(theta, order):
+        S = torch.tensor(theta, requires_grad=True)
+        adam = torch.optim.Adam([S], lr=RATE, fused=True)
+        for task in order.tolist():
+            own, query = (X[task, :support], y[task, :support]), (X[task, support:], y[task, support:])
+            v = torch.full(S.shape[:2], 1 / S.shape[1], dtype=S.dtype, requires_grad=True)
+            for _ in range(INNER_STEPS):
+                v = v - STEP * torch.autograd.grad(losses(S, v, *own).sum(), v, create_graph=True)[0]
+            adam.zero_grad()
+            (torch.softmax(-losses(S, v, *own) / TEMPERATURE, 0) @ losses(S, v, *query)).backward()
+            adam.step()
+        return S.detach()
+
+    return train

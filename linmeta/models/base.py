@@ -1,0 +1,65 @@
+"""What the meta-learners need to know of a model."""
+
+from abc import ABC, abstractmethod
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from linmeta.backends.adaptation.base import Architecture
+from linmeta.tasks import Array
+
+Targets = Literal["values", "classes", "each task's classes"]
+SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; from a standard deviation of 1 they often stick
+
+
+class Units(NamedTuple):
+    """The model sees ``(X - centre) / scale``, and ``(y - y_centre) / y_scale`` in regression."""
+
+    centre: Array | float = 0.0
+    scale: Array | float = 1.0
+    y_centre: float = 0.0
+    y_scale: float = 1.0
+
+
+class Model(ABC):
+    """A function f(x; w) with a loss. It holds no parameters: those are the meta-learner's."""
+
+    @property
+    def targets(self) -> Targets:
+        return "values"
+
+    @abstractmethod
+    def architecture(self, n_features: int, n_classes: int) -> Architecture:
+        """The model for such data, or a ValueError if it cannot take them."""
+
+    def units(self, X: Array, y: Array) -> Units:
+        """The standardisation that leaves the set of functions as it is."""
+        return Units()
+
+    def features(self, X: Array) -> Array:
+        """What the back ends read, given standardised rows."""
+        return X
+
+    def initial(self, architecture: Architecture, count: int, rng: np.random.Generator) -> Array:
+        """Random parameter vectors, as the rows of a basis or a single start."""
+        return SMALL * rng.standard_normal((count, architecture.size))
+
+    def in_user_units(self, W: Array, units: Units) -> Array:
+        """Parameter vectors, along the last axis, as they are reported."""
+        return W
+
+
+def location_and_scale(values: Array, centred: bool) -> tuple[Array, Array]:
+    """Each column's mean, or 0, and its root mean square about that. A column with none gets its size, or 1."""
+    size = np.maximum(values.max(axis=0), -values.min(axis=0))
+    size = np.where(size > 0, size, 1.0)
+    scaled = values / size  # so that no square overflows
+    centre = scaled.mean(axis=0) * centred
+    scaled -= centre
+    spread = np.sqrt(np.einsum("i...,i...->...", scaled, scaled) / len(values))
+    return centre * size, np.where(spread > 1e-11, spread, 1.0) * size
+
+
+def check_two_classes(model: Model, n_classes: int) -> None:
+    if n_classes != 2:
+        raise ValueError(f"{model!r} needs exactly two classes, but y has {n_classes}. Softmax takes more.")

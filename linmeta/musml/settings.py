@@ -1,0 +1,91 @@
+"""How a task is adapted, and how the temperature falls."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from linmeta.backends.adaptation.base import Rule
+from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.tasks import Array
+
+
+@dataclass(frozen=True)
+class BaseLearner:
+    r"""Gradient descent on a task's support loss :math:`L`, the mean over its :math:`N` rows.
+
+    In a subspace it is :math:`v \leftarrow v - \alpha S^T \nabla L(S v)` from :math:`v = 1/m`.
+
+    Parameters
+    ----------
+    step_size : float, optional
+        :math:`\alpha`. With backtracking it is only an upper limit, and none is needed.
+    steps, test_steps : int
+        The number of steps in meta-training, and for new tasks.
+    backtrack : bool
+        Start from the power of two below :math:`2 L / \|\nabla_v L\|^2`, and halve the step until the loss falls
+        by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises. The steps are piecewise constant in
+        :math:`S`, so the meta-gradient stays exact.
+    ridge : "auto", float or None
+        For new tasks, go on from the result :math:`w` to minimise :math:`N L(w + S v + z) + \lambda \|z\|^2` by
+        L-BFGS, and choose the subspace by that minimum. ``math.inf`` stays in the subspace, and None leaves this
+        out. "auto" takes the best of those two and a grid of :math:`\lambda` on the validation tasks.
+    """
+
+    step_size: float | None = None
+    steps: int = 5
+    test_steps: int = 20
+    backtrack: bool = True
+    ridge: float | Literal["auto"] | None = "auto"
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        check_count("test_steps", self.test_steps)
+        if self.step_size is not None or not self.backtrack:
+            check_number("step_size", self.step_size, above=True)
+        if self.ridge not in ("auto", None, math.inf):
+            check_number("ridge", self.ridge, above=True)
+
+    def rule(self, *, training: bool, free: bool) -> Rule:
+        steps = self.steps if training else self.test_steps
+        return Rule(float(self.step_size or math.inf), int(steps), bool(self.backtrack), free)
+
+
+_PRESETS = {
+    "default": BaseLearner(),
+    "paper": BaseLearner(0.05, 5, 20, backtrack=False, ridge=None),
+    "paper-classification": BaseLearner(0.01, 5, 15, backtrack=False, ridge=None),
+}
+
+
+def find_base_learner(choice: str | BaseLearner) -> BaseLearner:
+    if isinstance(choice, BaseLearner):
+        return choice
+    check_choice("base_learner, if not a BaseLearner,", choice, _PRESETS)
+    return _PRESETS[choice]
+
+
+@dataclass(frozen=True)
+class Annealing:
+    r"""The temperature :math:`\gamma_t = \max(\text{floor}, \text{start} - t / T)` of the softmax over subspaces.
+
+    Parameters
+    ----------
+    start, floor : float
+    relative : bool
+        Multiply by the latest validation loss, so that the temperature does not depend on the loss's units.
+    """
+
+    start: float = 0.5
+    floor: float = 1e-5
+    relative: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("start", self.start, above=True)
+        check_number("floor", self.floor, above=True)
+
+    def __call__(self, progress: Array, losses: Array) -> Array:
+        """The temperatures at these shares of training, with a row for each run's validation loss."""
+        units = np.clip(np.nan_to_num(losses), 1e-100, 1e100) if self.relative else np.ones_like(losses)
+        return units[:, None] * np.maximum(self.floor, self.start - progress)

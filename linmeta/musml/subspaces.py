@@ -1,0 +1,159 @@
+"""MUSML: multiple subspaces for meta-learning."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from linmeta.backends.adaptation.base import Architecture
+from linmeta.models import Model
+from linmeta.musml.estimator import Fresh, MetaLearner
+from linmeta.musml.reseeding import reseed
+from linmeta.musml.settings import Annealing, BaseLearner
+from linmeta.musml.training import Trainer
+from linmeta.parameters import check_count, check_number
+from linmeta.tasks import Array
+
+_ANNEALING = Annealing(0.5, 0.1, relative=True)
+
+
+class MUSML(MetaLearner):
+    r"""Algorithm 1 of Jiang, Kwok and Zhang, "Subspace Learning for Effective Meta-Learning" (ICML 2022).
+
+    A task's parameters are sought as :math:`S_k v_k` in each of K subspaces, by descent on its support loss
+    :math:`o_k`. Adam then lowers :math:`\sum_k \mathrm{softmax}(-o / \gamma)_k \, q_k` in the bases, where
+    :math:`q_k` is the query loss. The gradient is exact, through the inner steps and the softmax. A new task
+    takes the subspace with the lowest support loss.
+
+    The defaults add safeguards to the paper's settings, each under its own option. `MUSML.paper` has none.
+
+    Parameters
+    ----------
+    model : linmeta.models.Model
+    n_subspaces : int, optional
+        K. By default 2, or the length of ``rank``. `choose_subspaces` picks it on validation tasks.
+    rank : int or sequence of int
+        The subspaces' dimension m, or one for each.
+    base_learner : BaseLearner or {"default", "paper", "paper-classification"}
+    temperature : Annealing or float, optional
+        :math:`\gamma`; a number is constant. By default ``Annealing(0.5, 0.1, relative=True)``.
+    reseed : bool
+        After training, move the least useful subspace to the worst-served tasks and train again, for as long as
+        that lowers the validation loss. Subspaces of different dimensions also try trading their tasks.
+    n_steps, batch_size : int
+        The most meta-steps, and the tasks in each.
+    learning_rate : float
+        Adam's first rate.
+    halvings : int
+        How often the rate is halved, at even intervals.
+    patience : int or None
+        The validation loss is checked 15 times. Training stops after this many checks without a gain of 0.1%,
+        and the best checkpoint is kept.
+    n_init : int
+        Independent runs, trained together. The best on the validation tasks is kept.
+    validation_fraction : float
+        The share of tasks held out when ``fit`` gets no validation tasks.
+    standardize : bool
+        Rescale the features and targets, where the model allows, so that the fit does not depend on their units.
+    device : {None, "cpu", "cuda", "numpy"}
+        "cpu" is the compiled back end. The other two batch runs, tasks and subspaces on CuPy or NumPy.
+    random_state : int or numpy.random.Generator, optional
+
+    Attributes
+    ----------
+    bases_ : list of ndarray of shape (parameters, rank)
+        The :math:`S_k`. They are not orthonormal: their scale sets the inner steps.
+    assignments_ : ndarray of shape (tasks,)
+        The subspace of each training task, or after `adapt` of each new one.
+    coef_ : ndarray of shape (tasks, parameters)
+        Only after `adapt`.
+    tasks_ : pandas.Index or None
+        Those tasks' labels.
+    history_ : DataFrame
+        A row for each check: phase, run, step, train_loss, validation_loss, temperature, learning_rate, skipped.
+    validation_losses_ : ndarray
+        Each validation task's query loss.
+    ridge_ : float or None
+        The ridge of the step off the subspace.
+    n_skipped_, n_reseeded_ : int
+        Meta-steps that were not finite, and accepted moves of a subspace.
+    """
+
+    _free = False
+
+    def __init__(
+        self,
+        model: Model,
+        n_subspaces: int | None = None,
+        rank: int | Sequence[int] = 1,
+        *,
+        base_learner: str | BaseLearner = "default",
+        temperature: Annealing | float | None = None,
+        reseed: bool = True,
+        n_steps: int = 30_000,
+        batch_size: int = 1,
+        learning_rate: float = 1e-3,
+        halvings: int = 5,
+        patience: int | None = 5,
+        n_init: int = 1,
+        validation_fraction: float = 0.125,
+        standardize: bool = True,
+        device: str | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.model, self.n_subspaces, self.rank, self.base_learner = model, n_subspaces, rank, base_learner
+        self.temperature, self.reseed, self.n_steps, self.batch_size = (
+            temperature,
+            reseed,
+            n_steps,
+            batch_size,
+        )
+        self.learning_rate, self.halvings, self.patience, self.n_init = (
+            learning_rate,
+            halvings,
+            patience,
+            n_init,
+        )
+        self.validation_fraction, self.standardize = validation_fraction, standardize
+        self.device, self.random_state = device, random_state
+
+    @classmethod
+    def paper(cls, model: Model, n_subspaces: int | None = None, rank: Any = 1, **options: Any) -> Self:
+        """MUSML with the settings of the paper's appendix A.1.1, or of A.2 for a classifier."""
+        settings: dict[str, Any] = {"base_learner": "paper", "temperature": Annealing(0.5)}
+        if model.targets != "values":
+            settings = {"base_learner": "paper-classification", "temperature": Annealing(0.8)}
+            settings |= {"n_steps": 100_000, "halvings": 19}
+        return cls(model, n_subspaces, rank, **settings | {"reseed": False, "standardize": False} | options)
+
+    @property
+    def bases_(self) -> list[Array]:
+        self._require_fit()
+        return [self._reported(S[:rank]).T.copy() for S, rank in zip(self._theta, self._ranks, strict=True)]
+
+    def _component_ranks(self, architecture: Architecture) -> Array:
+        if self.n_subspaces is not None:
+            check_count("n_subspaces", self.n_subspaces)
+        given: Any = self.rank
+        ranks = list(given) if np.ndim(given) == 1 else [given] * (self.n_subspaces or 2)
+        if not ranks or self.n_subspaces not in (None, len(ranks)):
+            raise ValueError(f"rank gives {len(ranks)} dimensions, but n_subspaces is {self.n_subspaces}.")
+        for rank in ranks:
+            check_count("rank", rank)
+            if rank > architecture.size:
+                raise ValueError(
+                    f"rank {rank} is above the {architecture.size} parameters of {self.model!r}."
+                )
+        return np.array(ranks, dtype=np.int64)
+
+    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
+        temperature = _ANNEALING if self.temperature is None else self.temperature
+        if not isinstance(temperature, Annealing):
+            check_number("temperature", temperature, above=True)
+            temperature = Annealing(temperature, temperature)
+        starts = np.stack([fresh(ranks) for _ in range(self.n_init)])
+        theta, loss = trainer.train("train", starts, ranks, self.n_steps, temperature)
+        self.n_reseeded_ = 0
+        if self.reseed and len(ranks) > 1 and loss < np.inf:
+            theta, self.n_reseeded_ = reseed(trainer, theta, ranks, self.n_steps, temperature, fresh)
+        return theta

@@ -1,0 +1,118 @@
+"""Meta-training with early stopping, and the choices that are made on validation tasks."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from linmeta.backends.adaptation.base import Adapted, Engine, Rule, State
+from linmeta.musml.settings import Annealing
+from linmeta.tasks import Array
+
+CHECKS = 15  # of the validation loss in one training: the paper's 2,000 steps in 30,000
+_RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
+
+
+@dataclass(frozen=True)
+class Judge:
+    """Scores components on some tasks, as new tasks would be scored."""
+
+    engine: Engine
+    tasks: Array
+    rule: Rule
+
+    def run(self, theta: Array, ranks: Array, ridge: float | None = None) -> tuple[Array, Array, Array]:
+        """Each task's query loss, component and objective. The losses are infinite where it diverged."""
+        parts = []
+        for block in np.array_split(
+            self.tasks, min(len(self.tasks), 1 + len(self.tasks) * theta.shape[-1] // 2**23)
+        ):
+            adapted: Adapted = self.engine.adapt(theta, ranks, self.rule, ridge, block)
+            losses = self.engine.score(adapted.coef, block)[0]
+            finite = np.isfinite(losses) & np.isfinite(adapted.objective)
+            parts.append((np.where(finite, losses, np.inf), adapted.choice, adapted.objective))
+        losses, choice, objective = map(np.concatenate, zip(*parts, strict=True))
+        return losses, choice, objective
+
+    def mean_loss(self, theta: Array, ranks: Array, ridge: float | None = None) -> float:
+        return float(np.sum(self.run(theta, ranks, ridge)[0] / len(self.tasks)))
+
+    def best_ridge(self, theta: Array, ranks: Array) -> float | None:
+        """The ridge with the lowest loss, or None. The search ends once two in a row are clearly worse."""
+        losses: dict[float | None, float] = {None: self.mean_loss(theta, ranks)}
+        path: list[float] = []
+        for ridge in _RIDGES:
+            losses[ridge] = self.mean_loss(theta, ranks, ridge)
+            path.append(losses[ridge])
+            if min(path[-2:]) > 1.03 * min(path):
+                break
+        return min(losses, key=losses.__getitem__)
+
+
+@dataclass
+class Trainer:
+    """Adam on the meta-loss, one call of the back end between two checks of the validation loss."""
+
+    engine: Engine
+    tasks: Array
+    judge: Judge
+    rule: Rule
+    learning_rate: float
+    halvings: int
+    batch_size: int
+    patience: int | None
+    rng: np.random.Generator
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    def train(
+        self,
+        phase: str,
+        theta: Array,
+        ranks: Array,
+        n_steps: int,
+        temperature: Annealing,
+        checks: int = CHECKS,
+    ) -> tuple[Array, float]:
+        """Train the runs ``theta[0]``, ``theta[1]``, ... together, and return the best checkpoint with its loss."""
+        state, runs = State.start(theta, ranks), len(theta)
+        losses = np.array([self.judge.mean_loss(own, state.ranks) for own in state.theta])
+        self._record(phase, 0, losses)
+        best, lowest, stale = state.theta.copy(), np.full(runs, np.inf), np.zeros(runs)
+        for steps in np.array_split(np.arange(n_steps), min(checks, n_steps)):
+            order = self.rng.choice(self.tasks, (runs, len(steps), self.batch_size))
+            rates = self.learning_rate * 0.5 ** (steps * (self.halvings + 1) // n_steps)
+            heat = temperature(steps / n_steps, losses)
+            trained = self.engine.train(state, self.rule, order, heat, rates)
+            losses = np.array([self.judge.mean_loss(own, state.ranks) for own in state.theta])
+            self._record(phase, steps[-1] + 1, losses, trained, heat[:, -1], rates[-1])
+            stale = np.where(losses < (1 - 1e-3) * lowest, 0, stale + 1)
+            best[losses < lowest], lowest = state.theta[losses < lowest], np.minimum(lowest, losses)
+            if self.patience is not None and stale.min() >= self.patience:
+                break
+        return best[lowest.argmin()], float(lowest.min())
+
+    def _record(
+        self,
+        phase: str,
+        step: int,
+        losses: Array,
+        trained: Any = None,
+        heat: Any = None,
+        rate: float = math.nan,
+    ) -> None:
+        for run, loss in enumerate(losses):
+            steps = np.empty(0) if trained is None else trained[run]
+            taken = steps[np.isfinite(steps)]
+            self.history.append(
+                {
+                    "phase": phase,
+                    "run": run,
+                    "step": int(step),
+                    "train_loss": np.sum(taken / len(taken)) if len(taken) else math.nan,
+                    "validation_loss": loss,
+                    "temperature": math.nan if heat is None or self.rule.free else heat[run],
+                    "learning_rate": rate,
+                    "skipped": len(steps) - len(taken),
+                }
+            )

@@ -1,0 +1,123 @@
+"""Figures 1, 3 and 7 of the MUSML paper, for any adapted fit."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from linmeta.plotting.style import axes_or_new, plain
+from linmeta.tasks import Array
+
+_COLOURS, _MARKERS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#332288", "#D55E00"), "o^sDvP"
+_LINES = ("-", "--", "-.", ":")
+
+
+def _style(k: int) -> dict[str, Any]:
+    return {"color": _COLOURS[k % 6], "marker": _MARKERS[(k + k // 6) % 6], "linestyle": _LINES[k % 4]}
+
+
+def _parameters(adapted: Any) -> Array:
+    if not hasattr(adapted, "coef_"):
+        raise ValueError("This plot shows adapted tasks: pass fit.adapt(X_support, y_support).")
+    return np.asarray(adapted.coef_)
+
+
+def _kind(fit: Any) -> tuple[str, int]:
+    return ("subspace", len(fit.bases_)) if hasattr(fit, "bases_") else ("start", len(fit.starts_))
+
+
+def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+    """Task parameters with the learned subspaces of dimension 1, or a baseline's starts (Figure 1).
+
+    A model with more than two parameters is drawn on the tasks' two leading singular vectors.
+
+    Parameters
+    ----------
+    adapted : MUSML, MAML or TSAMAML
+        The result of ``adapt``.
+    truth : array-like of shape (tasks, parameters), optional
+        The true parameters, drawn as crosses.
+    ax : matplotlib.axes.Axes, optional
+    """
+    coef, (kind, count) = _parameters(adapted), _kind(adapted)
+    if min(coef.shape) < 2:
+        raise ValueError(
+            f"This plot needs at least two tasks and two parameters; coef_ has shape {coef.shape}."
+        )
+    ax, flat = axes_or_new(ax), coef.shape[1] == 2
+    view = np.eye(2) if flat else np.linalg.svd(coef, full_matrices=False)[2][:2].T
+    if truth is not None:
+        ax.plot(*(np.asarray(truth) @ view).T, "x", color="0.6", markersize=4, label="true")
+    for k in np.unique(adapted.assignments_):
+        style, points = _style(k), coef[adapted.assignments_ == k] @ view
+        label = f"{kind} {k}" if count <= 6 else None
+        ax.plot(*points.T, **style | {"linestyle": ""}, markersize=4, markerfacecolor="none", label=label)
+        if kind == "subspace" and adapted.bases_[k].shape[1] == 1:
+            direction = adapted.bases_[k][:, 0] @ view
+            ax.axline(
+                (0, 0),
+                tuple(direction / abs(direction).max() * 1e-6 * abs(coef).max()),
+                linewidth=1,
+                **style | {"marker": ""},
+            )
+    if kind == "start":
+        ax.plot(*(adapted.starts_ @ view).T, "k*", markersize=10, label="learned starts")
+    names = ("$w_1$", "$w_2$") if flat else ("first singular vector", "second singular vector")
+    ax.set(xlabel=names[0], ylabel=names[1])
+    ax.legend(fontsize="small")
+    return ax
+
+
+def plot_assignments(assignments: ArrayLike, groups: ArrayLike, *, ax: Axes | None = None) -> Axes:
+    """The share of each group's tasks that went to each subspace, as a heat map (Figure 3).
+
+    Parameters
+    ----------
+    assignments : array-like of int, shape (tasks,)
+        ``assignments_`` of a fit, or the ``assignment`` column of ``evaluate``.
+    groups : array-like of shape (tasks,)
+        Each task's true subspace or domain.
+    ax : matplotlib.axes.Axes, optional
+    """
+    chosen, known = np.asarray(assignments), np.asarray(groups)
+    if chosen.ndim != 1 or chosen.shape != known.shape:
+        raise ValueError(
+            f"Give one assignment and one group for each task; got {chosen.shape} and {known.shape}."
+        )
+    table = pd.crosstab(known, chosen, normalize="index").reindex(
+        columns=range(chosen.max() + 1), fill_value=0
+    )
+    ax = axes_or_new(ax)
+    ax.imshow(table, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), share in np.ndenumerate(table.to_numpy()):
+        ax.text(
+            column, row, f"{share:.0%}", ha="center", va="center", color="white" if share > 0.6 else "black"
+        )
+    ax.set_xticks(table.columns)
+    ax.set_yticks(range(len(table)), map(plain, table.index))
+    ax.set(xlabel="learned subspace", ylabel="tasks' group")
+    return ax
+
+
+def plot_singular_values(adapted: Any, count: int = 6, *, ax: Axes | None = None) -> Axes:
+    """The singular values of the parameters of each subspace's tasks, relative to the largest (Figure 7).
+
+    Parameters
+    ----------
+    adapted : MUSML, MAML or TSAMAML
+        The result of ``adapt``.
+    count : int
+        How many to show.
+    ax : matplotlib.axes.Axes, optional
+    """
+    coef, (kind, _), ax = _parameters(adapted), _kind(adapted), axes_or_new(ax)
+    for k in np.unique(adapted.assignments_):
+        values = np.linalg.svd(coef[adapted.assignments_ == k], compute_uv=False)[:count]
+        style = _style(k) | {"markerfacecolor": "none", "label": f"{kind} {k}"}
+        ax.plot(np.arange(len(values)) + 1, values / (values[0] or 1), **style)
+    ax.set_xticks(np.arange(min(count, *coef.shape)) + 1)
+    ax.set(xlabel="index", ylabel="singular value / largest")
+    ax.legend(fontsize="small")
+    return ax

@@ -1,0 +1,105 @@
+"""Few-shot classification over several domains made from scikit-learn's 8 x 8 digits."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from linmeta.parameters import check_count
+from linmeta.problems.episodes import Episodes
+from linmeta.tasks import Array
+
+_SHUFFLE = np.random.default_rng(0).permutation(64)
+# Each takes images of shape (..., 8, 8), with values in [0, 1].
+_DOMAINS: dict[str, Callable[[Array, np.random.Generator], Array]] = {
+    "plain": lambda images, rng: images,
+    "striped": lambda images, rng: images + rng.uniform(-1, 1, (*images.shape[:-1], 1)),
+    "shaded": lambda images, rng: (1 - images) * rng.uniform(0.3, 1, (*images.shape[:-2], 1, 1)),
+    "scrambled": lambda images, rng: images.reshape(-1, 64)[:, _SHUFFLE].reshape(images.shape),
+}
+
+
+def few_shot(
+    pools: Sequence[Array], n_tasks: int, ways: int, shots: int, queries: int, seed: Any = None
+) -> Episodes:
+    """Classification episodes, with the labels 0 to ``ways - 1`` given to the classes at random.
+
+    Parameters
+    ----------
+    pools : sequence of arrays of shape (examples, features)
+        One for each class.
+    n_tasks, ways : int
+    shots, queries : int
+        The examples of each class in a support and a query set, which share none.
+    seed : int or numpy.random.Generator, optional
+    """
+    check_count("n_tasks", n_tasks)
+    check_count("ways", ways)
+    check_count("shots", shots)
+    check_count("queries", queries)
+    rng, sizes = np.random.default_rng(seed), np.array([len(pool) for pool in pools])
+    if ways > len(pools) or shots + queries > sizes.min():
+        raise ValueError(
+            f"{ways} ways with {shots + queries} examples each cannot be drawn from {len(pools)} classes, "
+            f"the smallest of which has {sizes.min()}."
+        )
+    classes = np.array([rng.choice(len(pools), ways, replace=False) for _ in range(n_tasks)])
+    picks = np.array(
+        [[rng.choice(size, shots + queries, replace=False) for size in own] for own in sizes[classes]]
+    )
+    rows, X = picks + (np.cumsum(sizes) - sizes)[classes][..., None], np.concatenate(pools)
+    support, query = (X[part.reshape(n_tasks, -1)] for part in np.split(rows, [shots], axis=2))
+    labels = np.tile(np.arange(ways), (n_tasks, 1))
+    return Episodes(support, labels.repeat(shots, axis=1), query, labels.repeat(queries, axis=1))
+
+
+@dataclass(frozen=True)
+class DigitDomains:
+    """Episodes of handwritten digits, each seen through one of several distortions.
+
+    The images are the UCI optical digits of Alpaydin and Kaynak, which come with scikit-learn. The domains are
+    "plain"; "striped", with a random offset on each row; "shaded", a negative of random brightness; and
+    "scrambled", under one fixed permutation of the pixels.
+
+    Parameters
+    ----------
+    digits : tuple of int
+        The classes to draw from. Train on some and test on the others.
+    ways, shots, queries : int
+        Classes in a task, and examples of each in its support and query sets.
+    domains : tuple of str
+    turned : bool
+        Add each digit's quarter turns and mirror images as seven further classes.
+    """
+
+    digits: tuple[int, ...] = (0, 1, 2, 3, 4)
+    ways: int = 5
+    shots: int = 5
+    queries: int = 5
+    domains: tuple[str, ...] = tuple(_DOMAINS)
+    turned: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.domains or not set(self.domains) <= set(_DOMAINS):
+            raise ValueError(f"domains must be some of {tuple(_DOMAINS)}; got {self.domains!r}.")
+        if not self.digits or len(set(self.digits) & set(range(10))) < len(self.digits):
+            raise ValueError(f"digits must be different integers from 0 to 9; got {self.digits!r}.")
+
+    def sample(self, n_tasks: int, seed: Any = None) -> Episodes:
+        """Draw tasks, with each one's domain as ``group``."""
+        from sklearn.datasets import load_digits
+
+        rng, data = np.random.default_rng(seed), load_digits()
+        pools = [data.images[data.target == digit] / 16 for digit in self.digits]
+        if self.turned:
+            pools = [np.rot90(side, turns, (1, 2)) for p in pools for side in (p, p.mT) for turns in range(4)]
+        plain = few_shot(
+            [p.reshape(-1, 64) for p in pools], n_tasks, self.ways, self.shots, self.queries, rng
+        )
+        group = rng.choice(self.domains, n_tasks)
+        for X in (plain.X_support, plain.X_query):
+            images = X.reshape(n_tasks, -1, 8, 8)
+            for domain in self.domains:
+                images[group == domain] = _DOMAINS[domain](images[group == domain], rng)
+        return Episodes(plain.X_support, plain.y_support, plain.X_query, plain.y_query, group=group)
