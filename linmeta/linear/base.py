@@ -162,7 +162,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has no coef_ yet: call fit first.")
         xp = Device("cuda").xp if self._on_gpu else np
-        return xp.asarray(self._V) @ xp.asarray(self._map[: self.n_features_in_].T)
+        return xp.asarray(self._V[: len(self._labels)]) @ xp.asarray(self._map[: self.n_features_in_].T)
 
     def adapt(self, X: Any, y: Any, tasks: Any = None) -> Self:
         """A copy of this fit with the same subspace, and coefficients for new tasks in place of the old.

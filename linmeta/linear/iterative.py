@@ -37,6 +37,7 @@ class IterativeEstimator(SubspaceEstimator):
     max_iter: int
     tol: float
     callback: Callback | None
+    _advice = "Raise max_iter."
 
     def _check_iteration(self) -> None:
         check_count("max_iter", self.max_iter)
@@ -71,6 +72,7 @@ class IterativeEstimator(SubspaceEstimator):
 class LeastSquaresEstimator(IterativeEstimator):
     init: str | Array
     random_state: int | np.random.Generator | None
+    _advice = "Raise max_iter, or try EmpiricalBayes: on small noisy tasks least squares may have no minimum."
 
     def __init__(
         self,

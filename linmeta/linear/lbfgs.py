@@ -20,9 +20,11 @@ class Memory:
         bend = float(np.vdot(step, change))
         self.pairs = [*self.pairs[1 - _PAIRS :], (step, change, bend)] if bend > 0 else []
 
-    def rebase(self, steps_by: Array, gradients_by: Array) -> None:
-        """Follow a linear change of variables, which multiplies steps and gradients from the right."""
-        self.pairs = [(step @ steps_by, change @ gradients_by, bend) for step, change, bend in self.pairs]
+    def rewrite(self, step_to: Callable[[Array], Array], change_to: Callable[[Array], Array]) -> None:
+        """Carry the pairs over to new variables, or a rescaled function."""
+        pairs, self.pairs = self.pairs, []
+        for step, change, _ in pairs:
+            self.remember(step_to(step), change_to(change))
 
     def step(self, descent: Array, precondition: Callable[[Array], Array]) -> Array:
         """The quasi-Newton step, where ``precondition`` roughly inverts the Hessian."""

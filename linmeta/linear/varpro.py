@@ -35,7 +35,7 @@ class VarPro(LeastSquaresEstimator):
                 step = step * np.clip(gain / (2 * (after.loss - state.loss + gain)), 0.1, 0.5)
             R = moved.T @ (U + step)
             back = np.linalg.inv(R)
-            memory.rebase(back, R.T)
+            memory.rewrite(back.__rmatmul__, R.T.__rmatmul__)
             memory.remember(step @ back, state.descent @ R.T - after.descent)
             U, state = moved, after
             yield Iterate(U, state.loss, objective.is_stationary(state.descent, state.curvature, self.tol))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.transforms import offset_copy
 
 # Colours from the palettes of Okabe and Ito, and of Paul Tol.
 _OURS = {
@@ -55,3 +56,19 @@ def plain(text: Any) -> str:
     """Text that matplotlib shows as it is: not as mathematics, and not hidden from a legend."""
     escaped = str(text).replace("$", r"\$")
     return f" {escaped}" if escaped.startswith("_") else escaped
+
+
+def legend(ax: Axes) -> None:
+    """A short legend goes where it hides least. A long one goes below the plot, where it hides nothing."""
+    if len(ax.get_legend_handles_labels()[0]) <= 4:
+        ax.legend(fontsize="small", framealpha=0.9)
+    else:
+        below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-34, units="points")
+        ax.legend(
+            fontsize="small",
+            frameon=False,
+            ncols=2,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            bbox_transform=below,
+        )

@@ -12,6 +12,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
+from linmeta.experiments.sweep import sweep
 from linmeta.experiments.verdicts import Check, Verdict, badge
 
 if TYPE_CHECKING:
@@ -50,8 +51,6 @@ class Run:
 
     def sweep(self, *args: Any, **options: Any) -> pd.DataFrame:
         """`linmeta.sweep` with this run's seed, workers and device."""
-        from linmeta.experiments.sweep import sweep
-
         return sweep(*args, **self.sweep_options | options)
 
     @property
@@ -144,6 +143,15 @@ class Outcome:
     def contradicts(self) -> bool:
         """Whether a control slipped through, or a decided verdict differs from the documented one."""
         return self.control == "slipped through" or self.verdict not in (self.claim.expected, "inconclusive")
+
+    @property
+    def flag(self) -> str:
+        """What a reader should notice, if anything."""
+        if self.control == "slipped through":
+            return "a control slipped through"
+        if self.contradicts:
+            return "contradicts the documented verdict"
+        return "undecided" if "inconclusive" in (self.verdict, self.control) else ""
 
     def table(self) -> pd.DataFrame:
         """One row for each check, control and note."""

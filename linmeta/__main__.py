@@ -1,0 +1,7 @@
+"""``python -m linmeta``."""
+
+import sys
+
+from linmeta.cli import main
+
+sys.exit(main())

@@ -1,0 +1,120 @@
+"""Where the random-effects fit starts, and how it chooses its rank."""
+
+import math
+from collections.abc import Generator, Iterator
+from itertools import islice
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.backends.base import Backend
+from linmeta.linear.likelihood import Likelihood, Point, climb
+from linmeta.linear.moments import Moment
+
+_ROUGH_GAIN, _ROUGH_STEPS = 0.01, 60  # enough to compare two ranks
+_FIRST_LOOK = 10  # eigenvalues that the first guess of the rank looks at
+
+
+def gain_from_noise(free_dimensions: int) -> float:
+    """The rise in log likelihood that one more column of W gets from noise alone, at most 99 times in 100.
+
+    The scores of all directions form a Wigner matrix, whose top eigenvalue lies near 2 sqrt(d), with Tracy-Widom
+    fluctuations. The rise is a quarter of its square.
+    """
+    return (2 * math.sqrt(free_dimensions) + 2.5 * free_dimensions ** (-1 / 6)) ** 2 / 4
+
+
+class RankSearch:
+    """Fits of several ranks. ``whole`` is the uncompressed back end, which the moments need."""
+
+    def __init__(self, whole: Backend, likelihood: Likelihood) -> None:
+        self.whole, self.likelihood, self.coordinates = whole, likelihood, likelihood.coordinates
+        self.largest = max(1, min(self.coordinates.size, likelihood.tasks - 1))
+
+    def _outputs(self, model: Array, V: Array, positions: Array) -> Array:
+        return self.whole.predict(self.coordinates.to_user(model), V, positions)
+
+    def _moment(self, residuals: Array) -> Moment:
+        pairs = 2 * np.count_nonzero(self.whole.sizes == 1) < len(residuals)
+        return Moment(self.whole.with_targets(residuals), self.coordinates, bool(pairs))
+
+    def _variances(self, moment: Moment, count: int) -> tuple[Array, Array]:
+        """Rough variances of the coefficients, in units of the residuals', and their directions."""
+        values, vectors = moment.top(count, rough=True)
+        return values if moment.pairs else (values - 1) / 2, vectors
+
+    def start(self, rank: int | None) -> Point:
+        """A pooled regression, with W from the moments of its residuals."""
+        y, d, sizes = self.whole.tasks.targets, self.coordinates.size, self.whole.sizes
+        mean = self.coordinates.pull(self.whole.cross()[:, None])
+        pooled = self._outputs(mean, np.ones((1, 1)), np.zeros(len(sizes), int))
+        length = y @ pooled / (pooled @ pooled or 1.0)
+        moment = self._moment(y - length * pooled)
+        self.likelihood.unexplained = moment.unit
+        values, vectors = self._variances(moment, rank or min(_FIRST_LOOK, self.largest))
+        if rank is None:  # keep the eigenvalues that stand clear of the noise
+            scatter = 1 / len(y)
+            if moment.pairs:
+                scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
+            clear = values > 3.2 * math.sqrt(d * scatter) + d / len(y)
+            values, vectors = values[: max(1, clear.sum())], vectors[:, : max(1, clear.sum())]
+        values = np.maximum(values, 0.02 / len(values))
+        values *= min(1.0, 0.8 / values.sum())
+        model = np.column_stack((vectors * np.sqrt(values * moment.unit), length * mean))
+        return self.likelihood.at(model, moment.unit * (1 - values.sum()))
+
+    def _widened(self, point: Point) -> Point:
+        """One more column, along the strongest direction of the residuals."""
+        V = np.column_stack(
+            (self.likelihood.backend.to_host(point.sums.means), np.ones(len(self.whole.sizes)))
+        )
+        moment = self._moment(self.whole.tasks.targets - self._outputs(point.model, V, np.arange(len(V))))
+        values, vectors = self._variances(moment, point.rank + 1)
+        vectors = vectors - point.axes @ (point.axes.T @ vectors)
+        lengths = np.linalg.norm(vectors, axis=0)
+        best = int(np.argmax(lengths >= min(0.7, lengths.max())))
+        variance = min(max(values[best], 0.01), 0.5) * point.variance
+        column = vectors[:, best] / lengths[best] * math.sqrt(variance)
+        return self.likelihood.at(np.column_stack((column, point.model)), point.variance - variance / 2)
+
+    def _narrowed(self, point: Point) -> Point:
+        variance = point.variance + point.strengths[-1] ** 2
+        return self.likelihood.at(np.delete(point.model, point.rank - 1, axis=1), variance)
+
+    def _needed(self, rank: int) -> float:
+        return gain_from_noise(self.coordinates.size - rank + 1)
+
+    def _plainly_real(self, point: Point) -> bool:
+        """Whether the weakest column is so well measured that there is no need to try without it."""
+        t = self.likelihood.tasks
+        ratio = 1 / max(1 - point.sums.reliability[-1, -1] / t, 1e-12)
+        return bool(t * (ratio - 1 - math.log(ratio)) / 2 > 4 * self._needed(point.rank))
+
+    def search(self) -> Generator[Point, None, Point]:
+        """Yield each iterate, and return the fit whose last column, and no further one, gains more than noise."""
+        best = yield from _roughly(self.start(None))
+        narrowed = False
+        while best.rank > 1 and not self._plainly_real(best):
+            other = yield from _roughly(self._narrowed(best))
+            if best.value < other.value - self._needed(best.rank):
+                break
+            best, narrowed = other, True
+        while (
+            not narrowed and best.rank < self.largest and best.variance > 2 * self.likelihood.lost_in_rounding
+        ):
+            goal = best.value - self._needed(best.rank + 1)
+            other = yield from _roughly(self._widened(best), goal)
+            if other.value >= goal:
+                break
+            best = other
+        return best
+
+
+def _roughly(point: Point, goal: float = math.inf) -> Generator[Point, None, Point]:
+    """Climb until little is left to gain, or too little to reach a goal."""
+    steps: Iterator[Point] = islice(climb(point), _ROUGH_STEPS)
+    for count, point in enumerate(steps):
+        yield point
+        if point.gain < max(_ROUGH_GAIN, (point.value - goal) / 200 if count >= 5 else 0):
+            break
+    return point

@@ -1,0 +1,239 @@
+"""Algorithms 1 and 2 on Gaussian data, drawn exactly in distribution without drawing X."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from linmeta.arrays import Array, to_host
+from linmeta.backends.base import WELL_CONDITIONED
+from linmeta.backends.jit import helper, kernel
+from linmeta.backends.simd import pointer, shift
+from linmeta.backends.small_linalg import factor
+from linmeta.backends.threads import default_threads, serial_blas, share_out
+from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
+from linmeta.metrics import span
+from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.problems.draws import stream
+from linmeta.problems.linear import LinearProblem
+
+_CHUNK, _STREAMS = 4096, 16
+_LOWEST, _HIGHEST = WELL_CONDITIONED
+THEOREM_RADIUS = 21 / 121
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """One run of `SimulatedAltMinGD`.
+
+    Attributes
+    ----------
+    basis_, basis : ndarray of shape (d, r)
+        The estimate and the truth.
+    errors : ndarray of shape (n_batches + 1,)
+        The subspace error at the start and after each step.
+    kept : ndarray of shape (n_batches,)
+        The tasks that each step used.
+    """
+
+    basis_: Array
+    basis: Array
+    errors: Array
+    kept: Array
+
+
+class SimulatedAltMinGD(BaseEstimator):
+    r"""``AltMinGD(split=True)`` or ``AltMinGDS(split=True)`` in distribution, at :math:`O(r^3)` a task.
+
+    Each step sees fresh Gaussian data. With :math:`n` rows for :math:`v` and :math:`n'` for U, and
+    :math:`w = U^* v^*`, the task's estimate is
+    :math:`v = U^T w + \sqrt{\|(I - U U^T) w\|^2 + \sigma^2} \, H^{-1/2} g` for a Wishart H. Its term of the
+    gradient is :math:`(c \delta + s \sqrt c \, z) v^T`, where :math:`\delta = w - U v`,
+    :math:`s^2 = \|\delta\|^2 + \sigma^2`, :math:`c \sim \chi^2_{n'}` and
+    :math:`z \sim N(0, I - \delta \delta^T / s^2)`. Outside the span of U and :math:`U^*`, the sum over tasks is one
+    matrix-normal draw. Time does not depend on m, nor memory on t. Pass it to `sweep` like any estimator.
+
+    Parameters
+    ----------
+    select : bool
+        Run Algorithm 2.
+    n_batches : int
+        The number K of steps.
+    step : float, optional
+        A fixed step. By default it is that of `AltMinGD`. A step that diverges gives a large error, and raises none.
+    init : {"theorem", "random"}, float or array of shape (d, r)
+        The start: at the edge of Theorem 1's condition, :math:`\|(I - U^* U^{*T}) U\|_F = 21/121`; uniformly
+        random; at this subspace error; or given.
+    """
+
+    def __init__(
+        self, *, select: bool = False, n_batches: int = 20, step: float | None = None, init: Any = "theorem"
+    ):
+        self.select = select
+        self.n_batches = n_batches
+        self.step = step
+        self.init = init
+
+    def simulate(self, problem: LinearProblem, seed: int = 0) -> Simulation:
+        """Run once on a problem with isotropic Gaussian features, Gaussian noise and equal task sizes.
+
+        Parameters
+        ----------
+        problem : LinearProblem
+        seed : int
+            The truth is ``problem.true_basis(seed)``.
+        """
+        self._check(problem)
+        (d, r), truth = (problem.d, problem.r), problem.true_basis(check_count("seed", seed, 0))
+        key = (seed, 0, problem.t, problem.m)
+        rng = stream(*key)
+        U = self._start(truth, stream(seed, 0, 0, 0))
+        path, kept = [U], []
+        with serial_blas():
+            for batch in range(self.n_batches):
+                frame = (
+                    orthonormalize(np.hstack((U, truth))) if 2 * r <= d else np.linalg.qr(U, "complete")[0]
+                )
+                count = problem.t // self.n_batches + (batch < problem.t % self.n_batches)
+                sums, used = self._draw_step(problem, frame.T @ truth, count, rng, (*key, batch))
+                if used:
+                    inside, scatter, curvature = sums[: -2 * r], sums[-2 * r : -r], sums[-r:]
+                    values, vectors = np.linalg.eigh(scatter)
+                    outside = rng.standard_normal((d, r)) @ (vectors * np.sqrt(np.maximum(values, 0))).T
+                    descent = outside + frame @ (inside - frame.T @ outside)
+                    step = self.step or 0.5 / (largest_eigenvalue(curvature) * (problem.m - problem.m // 2))
+                    U = orthonormalize(frame[:, :r] + step * descent)
+                path.append(U)
+                kept.append(used)
+        if not any(kept):
+            raise ValueError(
+                f"Algorithm 2 kept no task at m = {problem.m} and r = {r}. Use more samples a task."
+            )
+        bases = np.array(path)
+        errors = np.linalg.norm(bases - truth @ (truth.T @ bases), axis=(1, 2)) / math.sqrt(r)
+        return Simulation(U, truth, errors, np.array(kept))
+
+    def _draw_step(
+        self, problem: LinearProblem, truth: Array, count: int, rng: np.random.Generator, key: tuple[int, ...]
+    ) -> tuple[Array, int]:
+        """Sums over a batch, in the frame of U and the truth: the descent, the outside scatter, and V'V."""
+        (q, r), chunks = truth.shape, math.ceil(count / _CHUNK)
+        streams = min(chunks, _STREAMS)
+        sums, kept = np.zeros((streams, q + 2 * r, r)), np.zeros(streams, int)
+
+        def work(first: int, last: int) -> None:
+            for own in range(first, last):
+                source = stream(*key, own) if own else rng
+                for chunk in range(own, chunks, streams):
+                    coefs = (
+                        problem.draw_vectors(source, count * (chunk + 1) // chunks - count * chunk // chunks)
+                        @ truth.T
+                    )
+                    terms = np.empty((len(coefs), q + 2 * r))
+                    used = _draw_tasks(source, coefs, problem.m, problem.sigma, bool(self.select), terms)
+                    sums[own] += terms[:used].T @ terms[:used, -r:]
+                    kept[own] += used
+
+        share_out(work, streams, min(default_threads(), streams))
+        return sums.sum(axis=0), int(kept.sum())
+
+    def _check(self, problem: LinearProblem) -> None:
+        exact = {"feature_dof": math.inf, "noise_dof": math.inf, "feature_condition": 1, "covariance": None}
+        for name, value in (exact | {"size_spread": 0, "duplicates": 0}).items():
+            if getattr(problem, name) != value:
+                raise ValueError(
+                    f"The simulation is exact only with {name}={value}. Use AltMinGD(split=True)."
+                )
+        check_count("The problem's m", problem.m, 2 * problem.r)
+        check_count("n_batches", self.n_batches, 1, problem.t)
+        check_choice("select", self.select, (False, True))
+        if self.step is not None:
+            check_number("step", self.step, above=True)
+
+    def _start(self, truth: Array, rng: np.random.Generator) -> Array:
+        d, r = truth.shape
+        if np.ndim(self.init):
+            U = span(self.init, "init")
+            if U.shape != truth.shape:
+                raise ValueError(
+                    f"init must be {d} x {r} with independent columns; it is {to_host(self.init).shape}."
+                )
+            return U
+        if self.init == "random":
+            return orthonormalize(rng.standard_normal((d, r)))
+        if isinstance(self.init, str):
+            check_choice("init", self.init, ("theorem", "random"))
+        error = (
+            THEOREM_RADIUS / math.sqrt(r) if self.init == "theorem" else check_number("init", self.init, 0, 1)
+        )
+        if 2 * r > d:
+            raise ValueError("A start at a set error needs d >= 2 r. Use init='random', or give a basis.")
+        away = orthonormalize(np.hstack((truth, rng.standard_normal((d, r)))))[:, r:]
+        return np.asarray(math.sqrt(1 - error**2) * truth + error * away)
+
+
+@helper
+def _draw_selected(rng: np.random.Generator, n: int, r: int, out: Any, L: Any) -> bool:
+    """Draw H = L L' by Bartlett's method. If Algorithm 2 keeps it, put a draw of N(0, H^-1) in ``out``."""
+    H, work = shift(L, r * r), shift(L, 2 * r * r)
+    for i in range(r):
+        L[i * r + i] = math.sqrt(2 * rng.standard_gamma((n - i) / 2))
+        for j in range(i + 1):
+            if j < i:
+                L[i * r + j] = rng.standard_normal()
+            H[i * r + j] = 0.0
+            for k in range(j + 1):
+                H[i * r + j] += L[i * r + k] * L[j * r + k]
+        if not _LOWEST * n < H[i * r + i] < _HIGHEST * n:
+            return False
+    if not (factor(work, H, r, r, 1.0, -_LOWEST * n) and factor(work, H, r, r, -1.0, _HIGHEST * n)):
+        return False
+    for i in range(r - 1, -1, -1):
+        total = rng.standard_normal()
+        for k in range(i + 1, r):
+            total -= L[k * r + i] * out[k]
+        out[i] = total / L[i * r + i]
+    return True
+
+
+@kernel
+def _draw_tasks(
+    rng: np.random.Generator, coefs: Array, m: int, sigma: float, select: bool, terms: Array
+) -> int:
+    """For each task that is kept, fill a row of ``terms`` with h, s^2 c v and v. Returns their number."""
+    (count, q), n, kept = coefs.shape, m // 2, 0
+    r = (terms.shape[1] - q) // 2
+    scratch = np.empty(q + 3 * r * r)
+    delta = pointer(scratch)
+    for i in range(count):
+        w, h = shift(pointer(coefs), i * q), shift(pointer(terms), kept * terms.shape[1])
+        missed = 0.0
+        for j in range(r, q):
+            delta[j] = w[j]
+            missed += w[j] * w[j]
+        if not select:  # unselected, H^(-1/2) g is a multivariate t
+            scale = math.sqrt((missed + sigma**2) / (2 * rng.standard_gamma((n - r + 1) / 2)))
+            for j in range(r):
+                delta[j] = rng.standard_normal()
+        elif _draw_selected(rng, n, r, delta, shift(delta, q)):
+            scale = math.sqrt(missed + sigma**2)
+        else:
+            continue
+        for j in range(r):
+            delta[j] *= scale
+            missed += delta[j] * delta[j]
+        c, s, along = 2 * rng.standard_gamma((m - n) / 2), math.sqrt(missed + sigma**2), 0.0
+        for j in range(q):
+            h[j] = rng.standard_normal()
+            along += h[j] * delta[j]
+        root = math.sqrt(c)
+        pull = c - root * along / (s + sigma) if s > 0 else 0.0
+        for j in range(q):
+            h[j] = pull * delta[j] + s * root * h[j]
+        for j in range(r):
+            h[q + r + j] = w[j] - delta[j]
+            h[q + j] = s * s * c * h[q + r + j]
+        kept += 1
+    return kept

@@ -1,0 +1,172 @@
+"""Error against a setting, on log axes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+from linmeta.experiments import tables
+from linmeta.experiments.bounds import mean_interval
+from linmeta.experiments.rates import Rate
+from linmeta.plotting.style import axes_or_new, legend, plain, styles
+
+LABELS = {
+    "t": "tasks $t$",
+    "m": "samples per task $m$",
+    "sigma": r"noise level $\sigma$",
+    "d": "features $d$",
+    "r": "rank $r$",
+    "kappa": r"condition number $\kappa$",
+    "error": "subspace error",
+}
+
+
+def label_of(column: str) -> str:
+    return LABELS.get(column, plain(column))
+
+
+def plot_error(
+    table: pd.DataFrame,
+    x: str,
+    *,
+    rate: Rate | Iterable[Rate] | Mapping[Any, Rate] | None = None,
+    metric: str | None = None,
+    limit: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Plot each estimator's geometric mean error against ``x``, with 95% intervals.
+
+    Parameters
+    ----------
+    table : DataFrame
+        From `sweep`. If other settings vary too, each of their values gets its own curve.
+    x : str
+    rate : Rate, or several, optional
+        Each adds its fitted line, and its slope to the legend. The claimed slope is drawn beside the first.
+    metric : str, optional
+        By default the rate's, or "error".
+    limit : bool
+        Draw the Cramer-Rao limit, if the table's problems have one.
+    ax : Axes, optional
+    """
+    rates = (
+        [rate] if isinstance(rate, Rate) else list(rate.values() if isinstance(rate, Mapping) else rate or ())
+    )
+    metric = metric or (rates[0].metric if rates else "error")
+    if any((own.x, own.metric) != (x, metric) for own in rates):
+        raise ValueError(
+            f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}."
+        )
+    curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
+    looks, fitted = styles(name for name, _ in curves), {str(own.estimator or metric): own for own in rates}
+    for name, rows in curves:
+        logs = rows.groupby("x")["log"]
+        middle = logs.mean()
+        ends = np.array(
+            [mean_interval(own.to_numpy()) if len(own) > 1 else (own.iloc[0],) * 2 for _, own in logs]
+        )
+        look, own = looks[name], fitted.get(name)
+        label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:.2f}"
+        ax.plot(
+            middle.index, np.exp(middle), label=label, **look | ({} if own is None else {"linestyle": "none"})
+        )
+        ax.vlines(middle.index, *np.exp(np.clip(ends.T, -300, 300)), color=look["color"], linewidth=1.2)
+        if own is not None:
+            ax.plot(
+                middle.index,
+                np.exp(own.intercept) * middle.index**own.slope,
+                linewidth=1.2,
+                **look | {"marker": ""},
+            )
+    if rates and np.isfinite(rates[0].slope):
+        grid, values = rates[0].points[x].to_numpy(), rates[0].points[metric].to_numpy()
+        claimed = 1.6 * values[0] * (grid / grid[0]) ** rates[0].exponent
+        ax.plot(
+            grid,
+            claimed,
+            color="0.45",
+            linewidth=1,
+            linestyle=(0, (6, 3)),
+            label=f"claimed slope {rates[0].exponent:g}",
+        )
+    alone = not set(tables.other_settings(table, x, metric)) & set(tables.PROBLEM_FIELDS)
+    if (
+        limit
+        and metric == "error"
+        and alone
+        and "sigma" in table
+        and (bound := tables.limits(table, x)) is not None
+    ):
+        ax.plot(bound.index, bound, color="0.75", linewidth=4, zorder=1, label="Cram\u00e9r\u2013Rao limit")
+    return _finish(ax, tables.numbers(table, x), x, metric)
+
+
+def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes | None = None) -> Axes:
+    """Plot every trial's error against ``x``, the estimators side by side. Failed trials are at the worst error.
+
+    Parameters
+    ----------
+    table : DataFrame
+    x, metric : str
+    ax : Axes, optional
+    """
+    curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
+    looks, grid = styles(name for name, _ in curves), np.unique(tables.numbers(table, x))
+    in_logs = grid[0] > 0
+    gap = np.diff(np.log(grid) if in_logs else grid).min() if len(grid) > 1 else 0.5
+    for position, (name, rows) in enumerate(curves):
+        shift = 0.6 * gap * ((position + 0.5) / len(curves) - 0.5)
+        at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
+        ax.plot(
+            at,
+            np.exp(rows["log"]),
+            label=plain(name),
+            markersize=4,
+            alpha=0.7,
+            **looks[name] | {"linestyle": "none"},
+        )
+    return _finish(ax, pd.Series(grid), x, metric)
+
+
+def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    tables.require_columns(table, x, metric)
+    table = table.reset_index(drop=True)
+    others = tables.other_settings(table, x, metric)
+    logs = pd.DataFrame(
+        {"x": tables.numbers(table, x), "log": tables.log_scores(tables.scores(table, metric)[0])}
+    )
+    names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
+    for (name, *values), rows in logs.groupby(
+        [names, *(table[own] for own in others)], sort=False, dropna=False
+    ):
+        yield (
+            ", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]),
+            rows,
+        )
+
+
+def _finish(ax: Axes, grid: pd.Series, x: str, metric: str) -> Axes:
+    ax.set(
+        xscale="log" if grid.min() > 0 else "linear",
+        yscale="log",
+        xlabel=label_of(x),
+        ylabel=label_of(metric),
+    )
+    if grid.nunique() <= 7:
+        ax.set_xticks(
+            np.unique(grid), [f"{value:.6g}" if value >= 100 else f"{value:.3g}" for value in np.unique(grid)]
+        )
+        ax.xaxis.set_minor_locator(ticker.NullLocator())
+    low, high = ax.get_ylim()
+    if high < 30 * low:  # too few decades to label only those
+        ax.yaxis.set_major_locator(
+            ticker.LogLocator(subs=(1, 2, 5)) if high > 4 * low else ticker.MaxNLocator(5)
+        )
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+    ax.grid(alpha=0.25)
+    legend(ax)
+    return ax

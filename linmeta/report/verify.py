@@ -1,0 +1,111 @@
+"""Runs claims, and gathers their outcomes."""
+
+import difflib
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from linmeta.backends.devices import find_device
+from linmeta.parameters import check_count
+from linmeta.report.files import check_folder, write_report
+from linmeta.theory import catalogue
+from linmeta.theory.claim import Claim, Outcome, Run
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What `verify` found.
+
+    Attributes
+    ----------
+    outcomes : dict of str to Outcome
+    errors : dict of str to str
+        The claims whose experiment raised, with the error.
+    """
+
+    outcomes: dict[str, Outcome]
+    errors: dict[str, str]
+
+    @property
+    def passed(self) -> bool:
+        """Whether every claim ran, no verdict contradicts the documented one, and no control slipped through."""
+        return not self.errors and not any(outcome.contradicts for outcome in self.outcomes.values())
+
+    def table(self) -> pd.DataFrame:
+        """One row a claim."""
+        rows = [
+            (name, own.verdict, own.claim.expected, own.control, round(own.seconds, 1), own.flag)
+            for name, own in self.outcomes.items()
+        ]
+        rows += [(name, "error", "", "", 0.0, message) for name, message in self.errors.items()]
+        return pd.DataFrame(rows, columns=["claim", "verdict", "documented", "control", "seconds", "flag"])
+
+    def __repr__(self) -> str:
+        return str(self.table().to_string(index=False))
+
+    def _repr_html_(self) -> str:
+        return str(self.table().to_html(index=False))
+
+
+def verify(
+    claims: Iterable[Claim | str] | Claim | str = (),
+    *,
+    full: bool = False,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    n_jobs: int = -1,
+    device: str | None = None,
+    progress: bool = True,
+) -> Report:
+    """Run the experiments of some claims, and judge them.
+
+    Parameters
+    ----------
+    claims : Claim or str, or several
+        Your own claims, or built-in ones by their names or the start of them. By default all the built-in ones.
+    full : bool
+        Run the larger experiments.
+    seed : int
+    out : path-like, optional
+        A folder for ``report.html``, ``results.json``, and the figures and tables.
+    n_jobs, device, progress
+        As in `sweep`.
+    """
+    chosen = _choose([claims] if isinstance(claims, Claim | str) else list(claims))
+    run, report = Run(check_count("seed", seed, 0), full, n_jobs, device), Report({}, {})
+    find_device(device)
+    if out is not None:
+        check_folder(Path(out))
+    for claim in (bar := tqdm(chosen, unit="claim", disable=not progress, leave=False)):
+        bar.set_description(claim.name)
+        try:
+            report.outcomes[claim.name] = claim.run(run)
+        except Exception as error:
+            if len(chosen) == 1:
+                raise
+            report.errors[claim.name] = f"{type(error).__name__}: {error}"  # the others' work is not lost
+    if out is not None:
+        write_report(Path(out), list(report.outcomes.values()), report.errors, run)
+    return report
+
+
+def _choose(wanted: list[Claim | str]) -> list[Claim]:
+    known = {} if wanted and all(isinstance(own, Claim) for own in wanted) else catalogue.claims()
+    chosen: dict[str, Claim] = {}
+    for own in wanted or known.values():
+        if isinstance(own, Claim):
+            matches = [own]
+        elif own in known:
+            matches = [known[own]]
+        elif not (matches := [claim for name, claim in known.items() if name.startswith(f"{own}-")]):
+            close = difflib.get_close_matches(str(own), known, 1)
+            hint = f"Did you mean {close[0]!r}? " if close else ""
+            raise ValueError(f"There is no claim {own!r}. {hint}`linmeta claims` lists them.")
+        for claim in matches:
+            if chosen.setdefault(claim.name, claim) is not claim:
+                raise ValueError(f"Two claims are named {claim.name!r}.")
+    return list(chosen.values())
