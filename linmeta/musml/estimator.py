@@ -115,7 +115,7 @@ class MetaLearner(BaseEstimator, ABC):
         theta = self._learn(trainer, ranks, fresh)
         ridge = judge.best_ridge(theta, ranks) if learner.ridge == "auto" else learner.ridge
         losses, history = judge.run(theta, ranks, ridge)[0], pd.DataFrame(trainer.history)
-        self._check_outcome(history, float(np.sum(losses / len(losses))))
+        self._check_outcome(history, trainer.steps_tried, float(np.sum(losses / len(losses))))
 
         self._encoder, self._theta, self._ranks, self._rule = encoder, theta, ranks, rule
         self.ridge_, self.history_, self.n_skipped_ = ridge, history, int(history["skipped"].sum())
@@ -148,10 +148,9 @@ class MetaLearner(BaseEstimator, ABC):
             raise ValueError("Meta-training needs several tasks, but there is one. Label rows with tasks=.")
         return np.split(tasks, [np.clip(round(self.validation_fraction * len(tasks)), 1, len(tasks) - 1)])
 
-    def _check_outcome(self, history: pd.DataFrame, loss: float) -> None:
+    def _check_outcome(self, history: pd.DataFrame, steps: int, loss: float) -> None:
         name, skipped = type(self).__name__, int(history["skipped"].sum())
-        advances = history.groupby("run")["step"].diff()
-        steps, start = int(advances[advances > 0].sum()), history["validation_loss"].iloc[0]
+        start = history["validation_loss"].iloc[0]
         if 2 * skipped > steps:
             raise DivergenceError(
                 f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {_ADVICE}"

@@ -1,6 +1,10 @@
-"""Moves that get training out of a poor division of the tasks among the subspaces."""
+"""The way out of a poor division of the tasks: two subspaces on one cluster, or one across two.
 
-from collections.abc import Callable, Iterator
+Gradient steps cannot undo either. A subspace trained only on similar tasks lies within one cluster, so a pool
+of such candidates is built, and the best combination of old and new subspaces is trained further.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,57 +13,80 @@ from linmeta.musml.settings import Annealing
 from linmeta.musml.training import Judge, Trainer
 from linmeta.tasks import Array
 
-_SAMPLE = 2000  # training tasks that a proposal is based on
+_LINES = 3  # for each subspace, to find groups of similar tasks with
+_ROUNDS = 4
 
 
 def reseed(
     trainer: Trainer, theta: Array, ranks: Array, n_steps: int, temperature: Annealing,
     fresh: Callable[[Array], Array],
 ) -> tuple[Array, int]:  # fmt: skip
-    """Try proposals until none lowers the validation loss by two standard errors. Also count those that did.
-
-    A proposal trains some subspaces anew, each alone on given tasks, and then all together.
-    """
+    """Recombine for as long as the validation loss falls by two standard errors, and count how often it did."""
     losses, cold = trainer.judge.run(theta, ranks)[0], replace(temperature, start=temperature.floor)
-    for accepted in range(2 * len(ranks)):
-        for proposal in _proposals(trainer, theta, ranks):
-            candidate = theta.copy()
-            for k, tasks in proposal.items():
-                own = ranks[k : k + 1]
-                alone = replace(
-                    trainer, tasks=tasks, judge=Judge(trainer.engine, tasks[:100], trainer.rule), halvings=1
-                )
-                start = fresh(own)[None]
-                candidate[k, : own[0]] = alone.train("seed", start, own, 1 + n_steps // 6, cold, checks=1)[0][
-                    0
-                ]
-            candidate = trainer.train("reseeded", candidate[None], ranks, 1 + n_steps // 3, cold, checks=5)[0]
-            new = trainer.judge.run(candidate, ranks)[0]
-            with np.errstate(all="ignore"):
-                better = np.mean(losses - new) > 2 * np.std(losses - new) / np.sqrt(len(new))
-            if better:
-                theta, losses = candidate, new
-                break
-        else:
+    brief = 1 + n_steps // 15  # steps for a candidate, and tasks to compare candidates on
+    for accepted in range(_ROUNDS):
+        sample = Judge(
+            trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, 200)], trainer.rule
+        )
+        pool, pool_ranks = _candidates(trainer, sample, theta, ranks, brief, cold, fresh)
+        chosen = _best_combination(*_alone(sample, pool, pool_ranks), pool_ranks, ranks, trainer.rng)
+        if chosen.max() < len(ranks):
             return theta, accepted
-    return theta, 2 * len(ranks)
+        trial = trainer.train("reseeded", pool[chosen][None], ranks, 1 + n_steps // 2, cold, checks=6)[0]
+        new = trainer.judge.run(trial, ranks)[0]
+        with np.errstate(all="ignore"):
+            if not np.mean(losses - new) > 2 * np.std(losses - new) / np.sqrt(len(new)):
+                return theta, accepted
+        theta, losses = trial, new
+    return theta, _ROUNDS
 
 
-def _proposals(trainer: Trainer, theta: Array, ranks: Array) -> Iterator[dict[int, Array]]:
-    size = min(_SAMPLE, max(200, len(trainer.judge.tasks)))
-    judge = Judge(trainer.engine, trainer.rng.permutation(trainer.tasks)[:size], trainer.rule)
-    count, tasks = len(ranks), judge.tasks
-    losses, _, objectives = np.stack([judge.run(theta[[k]], ranks[[k]]) for k in range(count)], axis=1)
+def _alone(sample: Judge, theta: Array, ranks: Array) -> tuple[Array, Array]:
+    """Every task's query loss and support loss in every subspace, each of shape (subspaces, tasks)."""
+    losses, _, objectives = np.stack([sample.run(theta[[k]], ranks[[k]]) for k in range(len(ranks))], axis=1)
+    return np.minimum(losses, 1e100), objectives
 
-    def without(k: int) -> Array:
-        others = np.arange(count) != k
-        return np.take_along_axis(losses[others], objectives[others].argmin(axis=0)[None], axis=0)[0]
 
-    # The subspace that would be missed least goes to the tasks that the others serve worst.
-    spare = int(np.argmin([np.sum(without(k) / len(tasks)) for k in range(count)]))
-    yield {spare: tasks[np.argsort(-without(spare))[: 1 + len(tasks) // (2 * count)]]}
-    # The subspace that serves its tasks worst may be too small for them: it trades with each larger one.
-    members = objectives.argmin(axis=0) == np.arange(count)[:, None]
-    worst = int(np.argmax(np.where(members, losses / len(tasks), 0).sum(axis=1)))
-    for other in np.flatnonzero((ranks > ranks[worst]) & members.any(axis=1) & members[worst].any()):
-        yield {worst: tasks[members[other]], int(other): tasks[members[worst]]}
+def _candidates(
+    trainer: Trainer, sample: Judge, theta: Array, ranks: Array, n_steps: int, cold: Annealing,
+    fresh: Callable[[Array], Array],
+) -> tuple[Array, Array]:  # fmt: skip
+    """The present subspaces, and one of each rank for each group of tasks."""
+    losses, objectives = _alone(sample, theta, ranks)
+    present = np.take_along_axis(losses, objectives.argmin(axis=0)[None], axis=0)[0]
+    worst = np.argsort(-present)[: 1 + len(present) // (2 * len(ranks))]
+    ones, heat = (
+        np.ones(_LINES * len(ranks), dtype=np.int64),
+        cold(np.zeros(1), present.mean(keepdims=True)).item(),
+    )
+    # The worst-served tasks count many times over, so that a rare cluster gets a line too.
+    emphasised = np.concatenate([sample.tasks, np.resize(sample.tasks[worst], len(present) // 2)])
+    lines = trainer.sketch(fresh(ones)[None], ones, [emphasised], n_steps, heat)[0]
+    line = sample.run(lines, ones)[1]
+    groups = [worst, *(np.flatnonzero(line == j) for j in np.unique(line))]
+    pool, pool_ranks = [theta], [ranks]
+    for rank in np.unique(ranks):
+        own = np.flatnonzero(ranks == rank)
+        starts = theta[[own[losses[own][:, group].mean(axis=1).argmin()] for group in groups], None]
+        sets = [sample.tasks[group] for group in groups]
+        pool.append(trainer.sketch(starts, np.array([rank]), sets, n_steps, heat)[:, 0])
+        pool_ranks.append(np.full(len(groups), rank))
+    return np.concatenate(pool), np.concatenate(pool_ranks)
+
+
+def _best_combination(
+    losses: Array, objectives: Array, pool_ranks: Array, ranks: Array, rng: np.random.Generator
+) -> Array:
+    """A candidate of each rank, by exchanging one at a time: from the present subspaces, and from random ones."""
+    options, tasks = [np.flatnonzero(pool_ranks == rank) for rank in ranks], np.arange(losses.shape[1])
+    best, lowest = np.arange(len(ranks)), np.inf
+    for chosen in [best.copy(), *(np.array([rng.choice(own) for own in options]) for _ in range(10))]:
+        for k in [*range(len(ranks))] * 3:
+            others = np.delete(chosen, k)
+            rival = others[objectives[others].argmin(axis=0)]
+            wins = objectives[options[k]] < objectives[rival, tasks]
+            means = np.where(wins, losses[options[k]], losses[rival, tasks]).mean(axis=1)
+            chosen[k] = options[k][means.argmin()]
+        if means.min() < lowest:
+            best, lowest = chosen, means.min()
+    return best

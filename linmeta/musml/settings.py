@@ -75,17 +75,21 @@ class Annealing:
     start, floor : float
     relative : bool
         Multiply by the latest validation loss, so that the temperature does not depend on the loss's units.
+    scale : float
+        A further factor.
     """
 
     start: float = 0.5
     floor: float = 1e-5
     relative: bool = False
+    scale: float = 1.0
 
     def __post_init__(self) -> None:
         check_number("start", self.start, above=True)
         check_number("floor", self.floor, above=True)
+        check_number("scale", self.scale, above=True)
 
     def __call__(self, progress: Array, losses: Array) -> Array:
         """The temperatures at these shares of training, with a row for each run's validation loss."""
         units = np.clip(np.nan_to_num(losses), 1e-100, 1e100) if self.relative else np.ones_like(losses)
-        return units[:, None] * np.maximum(self.floor, self.start - progress)
+        return self.scale * units[:, None] * np.maximum(self.floor, self.start - progress)

@@ -14,7 +14,7 @@ from linmeta.musml.training import Trainer
 from linmeta.parameters import check_count, check_number
 from linmeta.tasks import Array
 
-_ANNEALING = Annealing(0.5, 0.1, relative=True)
+_ANNEALING = Annealing(1.0, 0.1, relative=True)
 
 
 class MUSML(MetaLearner):
@@ -36,10 +36,10 @@ class MUSML(MetaLearner):
         The subspaces' dimension m, or one for each.
     base_learner : BaseLearner or {"default", "paper", "paper-classification"}
     temperature : Annealing or float, optional
-        :math:`\gamma`; a number is constant. By default ``Annealing(0.5, 0.1, relative=True)``.
+        :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
     reseed : bool
-        After training, move the least useful subspace to the worst-served tasks and train again, for as long as
-        that lowers the validation loss. Subspaces of different dimensions also try trading their tasks.
+        After training, fit candidate subspaces to groups of similar tasks. If some would serve better than the
+        present ones, put them in and train on, for as long as that lowers the validation loss.
     n_steps, batch_size : int
         The most meta-steps, and the tasks in each.
     learning_rate : float
@@ -76,7 +76,7 @@ class MUSML(MetaLearner):
     ridge_ : float or None
         The ridge of the step off the subspace.
     n_skipped_, n_reseeded_ : int
-        Meta-steps that were not finite, and accepted moves of a subspace.
+        Meta-steps that were not finite, and the times that reseeding changed the subspaces.
     """
 
     _free = False

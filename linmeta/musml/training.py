@@ -63,6 +63,7 @@ class Trainer:
     batch_size: int
     patience: int | None
     rng: np.random.Generator
+    steps_tried: int = 0
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def train(
@@ -92,6 +93,19 @@ class Trainer:
                 break
         return best[lowest.argmin()], float(lowest.min())
 
+    def sketch(
+        self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float
+    ) -> Array:
+        """Train each run briefly on its own set of tasks, with no validation."""
+        state, rates = (
+            State.start(theta, ranks),
+            self.learning_rate * np.linspace(4, 0, n_steps, endpoint=False),
+        )
+        order = np.stack([self.rng.choice(tasks, (n_steps, self.batch_size)) for tasks in sets])
+        trained = self.engine.train(state, self.rule, order, np.full(order.shape[:2], temperature), rates)
+        self._record("candidates", trained.size, np.array([math.nan]), trained.reshape(1, -1))
+        return state.theta
+
     def _record(
         self,
         phase: str,
@@ -103,7 +117,7 @@ class Trainer:
     ) -> None:
         for run, loss in enumerate(losses):
             steps = np.empty(0) if trained is None else trained[run]
-            taken = steps[np.isfinite(steps)]
+            taken, self.steps_tried = steps[np.isfinite(steps)], self.steps_tried + len(steps)
             self.history.append(
                 {
                     "phase": phase,
