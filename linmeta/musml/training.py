@@ -39,7 +39,10 @@ class Judge:
         return float(np.sum(self.run(theta, ranks, ridge)[0] / len(self.tasks)))
 
     def best_ridge(self, theta: Array, ranks: Array) -> float | None:
-        """The ridge with the lowest loss, or None. The search ends once two in a row are clearly worse."""
+        """The heaviest ridge, None first, whose loss is within 2% of the lowest: a light one risks rare wild fits.
+
+        The search ends once two ridges in a row are clearly worse than an earlier one.
+        """
         losses: dict[float | None, float] = {None: self.mean_loss(theta, ranks)}
         path: list[float] = []
         for ridge in _RIDGES:
@@ -47,7 +50,7 @@ class Judge:
             path.append(losses[ridge])
             if min(path[-2:]) > 1.03 * min(path):
                 break
-        return min(losses, key=losses.__getitem__)
+        return next(ridge for ridge, loss in losses.items() if loss <= 1.02 * min(losses.values()))
 
 
 @dataclass

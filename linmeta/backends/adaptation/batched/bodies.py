@@ -16,7 +16,7 @@ class Local(NamedTuple):
 
     value: Any
     gradient: Callable[[], Any]
-    hessian_product: Callable[[Any], Any]
+    hessian_product: Any = None  # a function of the direction; only the adjoint calls it
     scores: Any = None
 
 

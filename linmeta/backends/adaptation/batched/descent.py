@@ -1,7 +1,7 @@
 """Gradient descent in many components at once, and the adjoint that carries a gradient back through it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from linmeta.backends.adaptation.batched.bodies import Local
 from linmeta.backends.adaptation.batched.heads import flip, inner
 
 Objective = Callable[[Any], Local]
+
+
+class Iterate(NamedTuple):
+    v: Any
+    gradient: Any
+    step: Any
+    point: Local
 
 
 def all_on_host(xp: Any, flags: Any) -> bool:
@@ -28,12 +35,14 @@ class Descent:
         The last coordinates and parameters.
     value : array of shape (...)
         The last loss, infinite if it is not a number.
+    trace : list of Iterate
+        With ``record``, the points from which the steps were taken.
     """
 
     def __init__(
         self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False
     ) -> None:
-        self.xp, self.S, self._trace = xp, S, []
+        self.xp, self.S, self.trace = xp, S, list[Iterate]()
         here, step = objective(self._lift(v)), rule.step
         for t in range(rule.steps):
             g = here.gradient()
@@ -52,7 +61,7 @@ class Descent:
             if not (rule.backtrack and finished):
                 after = objective(self._lift(v - taken * direction))
             if record:
-                self._trace.append((v, g, taken, here))
+                self.trace.append(Iterate(v, g, taken, here))
             v, here = v - taken * direction, after
         self.v, self.w, self.end = v, self._lift(v), here
         self.value = xp.where(xp.isfinite(here.value), here.value, xp.inf)
@@ -66,7 +75,7 @@ class Descent:
     def pull_back(self, u: Any) -> Any:
         """The gradient in S, or in a free start, of a function whose gradient in w is u."""
         a, left, right = self._project(u), [self.v], [u]
-        for v, g, step, point in reversed(self._trace):
+        for v, g, step, point in reversed(self.trace):
             h = point.hessian_product(self._lift(a))
             if self.S is not None:
                 left, right = [*left, -step * a, -step * v], [*right, g, h]

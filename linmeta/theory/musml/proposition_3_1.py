@@ -1,0 +1,36 @@
+"""Proposition 3.1: two samples of a linear task give an unbiased estimate of E[w w']."""
+
+import numpy as np
+import pandas as pd
+
+from linmeta.experiments.bounds import check_mean
+from linmeta.problems.unions import SubspaceUnion
+from linmeta.theory.claim import Evidence, Run, claim
+
+
+@claim(
+    "musml-proposition-3.1",
+    source="MUSML, Proposition 3.1",
+    statement="For two samples of one linear task with standard normal features, E[y y' x x'^T] = E[w w^T].",
+)
+def proposition_3_1(run: Run) -> Evidence:
+    problem, rng = (
+        SubspaceUnion(d=5, ranks=(2,), n_support=1, n_query=1, sigma=0.5),
+        run.rng("proposition 3.1"),
+    )
+    truth, rows = problem.bases[0] @ problem.bases[0].T / 2, []
+    for _ in range(run.size(10, 100)):
+        data = problem.sample(50_000, rng)
+        first, second = data.X_support[:, 0] * data.y_support, data.X_query[:, 0] * data.y_query
+        for name, other in (("two samples", second), ("one sample used twice", first)):
+            # The errors of two independent halves multiply to an unbiased estimate of the squared bias.
+            errors = [
+                a.T @ b / len(a) - truth for a, b in zip(np.split(first, 2), np.split(other, 2), strict=True)
+            ]
+            rows.append((name, np.vdot(*errors) / np.vdot(truth, truth)))
+    table = pd.DataFrame(rows, columns=["estimate", "squared bias"])
+    pair, twice = (
+        {name: check_mean(own, high=0.05**2, quantity="squared bias, relative to the moment's squared norm")}
+        for name, own in table.groupby("estimate", sort=False)["squared bias"]
+    )
+    return Evidence(checks=pair, controls=twice, tables={"bias": table})
