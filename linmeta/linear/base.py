@@ -60,7 +60,8 @@ coef_ : ndarray of shape (t, d)
 tasks_ : ndarray of shape (t,)
     The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
 whitened_, converged_ : bool
-n_iter_ : int
+n_iter_, n_passes_ : int
+    The iterations, and the passes over the data (or over a batch) that they took.
 history_ : dict of str to ndarray
     ``loss`` and ``seconds`` at each iteration.
 """

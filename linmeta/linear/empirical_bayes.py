@@ -116,6 +116,7 @@ class EmpiricalBayes(IterativeEstimator):
             "_inflation": inflation,
             "_model_doubt": free * inflation * point.outer,
             "basis_": _basis(point, backend),
+            "n_passes_": likelihood.passes,
             "rank_": r,
             "mean_": model[:d, r].copy(),
             "components_": model[:d, :r].copy(),

@@ -131,4 +131,4 @@ class LeastSquaresEstimator(IterativeEstimator):
         U, record = self._follow(
             iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend)
         )
-        return {"_map": coordinates.to_user(U)} | record
+        return {"_map": coordinates.to_user(U), "n_passes_": objective.passes[0]} | record

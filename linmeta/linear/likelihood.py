@@ -21,6 +21,7 @@ class Likelihood:
         self.unexplained = self.mean_square  # by a pooled regression, once that is known
         self.lost_in_rounding = max(1e-12, (100 * coordinates.precision) ** 2) * self.mean_square
         self._floors: dict[int, float] = {}
+        self.passes = 0
 
     def least_variance(self, rank: int) -> float:
         """A floor for the variance, without which the likelihood can be unbounded.
@@ -61,6 +62,7 @@ class Point:
         self.turn = np.eye(r + 1)
         self.turn[:r, :r] = turn
         self.model = np.column_stack((self.axes * self.strengths, given[:, r]))
+        likelihood.passes += 1
         self.sums = sums = likelihood.backend.marginal(coordinates.to_user(self.model), self.variance)
         misfit = sums.squares / self.variance + sums.second.trace() - sums.second[r, r]
         self.value = (likelihood.rows * math.log(2 * math.pi * self.variance) + sums.log_gain + misfit) / 2

@@ -73,7 +73,13 @@ class _MomentEstimator(SubspaceEstimator):
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
         U = Moment(backend, coordinates, self._pairs).top(self.rank)[1]
         history = {"loss": np.empty(0), "seconds": np.empty(0)}
-        return {"_map": coordinates.to_user(U), "n_iter_": 0, "converged_": True, "history_": history}
+        return {
+            "_map": coordinates.to_user(U),
+            "n_iter_": 0,
+            "n_passes_": 0,
+            "converged_": True,
+            "history_": history,
+        }
 
 
 class MoM(_MomentEstimator):

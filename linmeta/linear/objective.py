@@ -17,6 +17,7 @@ class Objective:
 
     def __init__(self, backend: Backend, coordinates: Coordinates) -> None:
         self.backend, self.coordinates, self.precision = backend, coordinates, coordinates.precision
+        self.passes = [0]  # a list, so that subsets add to it
         self.energy = float(np.vdot(backend.tasks.targets, backend.tasks.targets))
         self.mean_square = self.energy / int(backend.all_counts.sum())
 
@@ -26,6 +27,7 @@ class Objective:
         return other
 
     def _pulled(self, state: Pass) -> Pass:
+        self.passes[0] += 1
         return Pass(state.V, state.loss, self.coordinates.pull(state.descent), state.curvature, state.kept)
 
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
@@ -35,6 +37,7 @@ class Objective:
         return self._pulled(self.backend.joint_descent(self.coordinates.to_user(U), V))
 
     def normal_product(self, P: Array, V: Any) -> Array:
+        self.passes[0] += 1
         return self.coordinates.pull(self.backend.normal_product(self.coordinates.to_user(P), V))
 
     def slack(self, loss: float) -> float:

@@ -30,6 +30,7 @@ class Simulation:
 
     Attributes
     ----------
+    problem : LinearProblem
     basis_, basis : ndarray of shape (d, r)
         The estimate and the truth.
     errors : ndarray of shape (n_batches + 1,)
@@ -38,6 +39,7 @@ class Simulation:
         The tasks that each step used.
     """
 
+    problem: LinearProblem
     basis_: Array
     basis: Array
     errors: Array
@@ -113,7 +115,7 @@ class SimulatedAltMinGD(BaseEstimator):
             )
         bases = np.array(path)
         errors = np.linalg.norm(bases - truth @ (truth.T @ bases), axis=(1, 2)) / math.sqrt(r)
-        return Simulation(U, truth, errors, np.array(kept))
+        return Simulation(problem, U, truth, errors, np.array(kept))
 
     def _draw_step(
         self, problem: LinearProblem, truth: Array, count: int, rng: np.random.Generator, key: tuple[int, ...]

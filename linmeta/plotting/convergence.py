@@ -17,7 +17,7 @@ from linmeta.parameters import check_choice
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
 
 
-def trace(estimators: Mapping[Any, Any], data: Any, *, seed: int = 0) -> pd.DataFrame:
+def trace(estimators: Mapping[Any, Any], data: Any, *, seed: int = 0, warm_up: bool = True) -> pd.DataFrame:
     """Fit iterative estimators to one sample, and record their error after each iteration.
 
     Parameters
@@ -27,6 +27,8 @@ def trace(estimators: Mapping[Any, Any], data: Any, *, seed: int = 0) -> pd.Data
     data : LinearSample
     seed : int
         For any ``random_state`` left at None.
+    warm_up : bool
+        Fit twice, so that loading compiled code is not timed.
 
     Returns
     -------
@@ -45,7 +47,7 @@ def trace(estimators: Mapping[Any, Any], data: Any, *, seed: int = 0) -> pd.Data
 
         method = Method(estimator, {"callback": record})
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for _ in range(2):  # the first fit may load compiled code
+            for _ in range(1 + warm_up):
                 errors.clear()
                 fit = method.run(data.X, data.y, method.rank(data.basis.shape[1]), seed)
         steps = {"estimator": name, "iteration": np.arange(1, len(errors) + 1)}

@@ -41,22 +41,29 @@ def plot_success(
     if others := [name for name in tables.varying_settings(rows, "error") if name not in (x, y)]:
         raise ValueError(f"{', '.join(others)} also varies in this table. Select one value of it first.")
     values, failed = tables.scores(rows, "error")
-    shares = ((values <= error) & ~failed).groupby([rows[y], rows[x]]).mean().unstack()
-    ax = axes_or_new(ax)
+    ax = plot_shares(
+        (values <= error) & ~failed, rows[x], rows[y], f"share with error \u2264 {error:g}", axes_or_new(ax)
+    )
+    if "estimator" in rows:
+        ax.set_title(plain(rows["estimator"].iloc[0]))
+    return ax
+
+
+def plot_shares(flags: pd.Series, x: pd.Series, y: pd.Series, label: str, ax: Axes) -> Axes:
+    """Map the share of true flags over two settings."""
+    shares = flags.groupby([y, x]).mean().unstack()
     image = ax.imshow(shares, origin="lower", aspect="auto", cmap="cividis", vmin=0, vmax=1)
-    ax.figure.colorbar(image, ax=ax, label=f"share with error \u2264 {error:g}")
-    for axis, grid, name in ((ax.xaxis, shares.columns, x), (ax.yaxis, shares.index, y)):
+    ax.figure.colorbar(image, ax=ax, label=label)
+    for axis, grid in ((ax.xaxis, shares.columns), (ax.yaxis, shares.index)):
         shown = range(0, len(grid), math.ceil(len(grid) / 8))
         axis.set_ticks(
             shown, [f"{grid[i]:g}" if isinstance(grid[i], float) else plain(grid[i]) for i in shown]
         )
-        axis.set_label_text(label_of(name))
+        axis.set_label_text(label_of(grid.name))
     if shares.size <= 64:
         for (row, column), share in np.ndenumerate(shares):
             text, colour = f"{share:.0%}" if np.isfinite(share) else "", "black" if share > 0.55 else "white"
-            ax.text(column, row, text, color=colour, ha="center", va="center", fontsize="small")
-    if "estimator" in rows:
-        ax.set_title(plain(rows["estimator"].iloc[0]))
+            ax.text(column, row, text, color=colour, ha="center", va="center", fontsize="x-small")
     return ax
 
 

@@ -1,0 +1,73 @@
+"""The grids for the exponents of Theorems 1 and 3, and their checks.
+
+Each grid keeps the Cramer-Rao limit's own slope within 0.02 of the exponent, which `check_rate` enforces. Task
+vectors have unit norm, so that mu stays put. Trials are as many as make the standard error under 0.01.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from linmeta.experiments.rates import Rate, Side, check_rate
+from linmeta.plotting.errors import plot_error
+from linmeta.theory.claim import Run
+from linmeta.theory.linear.common import SMALL, condition_metrics, panels
+
+EXPONENTS = {"t": -0.5, "m": -0.5, "sigma": 1.0, "d": 0.5, "r": 0.5}
+BOUND = "error <= O~(sqrt(kappa) (sigma / sqrt(lambda_r)) sqrt(mu d r / (m t)))"
+# From the theorem's start, 2^-16 is a thousandth of the smallest error on these grids.
+BATCHES = 16
+
+_SIGMAS = [0.02, 0.04, 0.08, 0.16, 0.32]
+# x: the other fields, the grid, and the trials
+REUSING = {
+    "t": ({}, [100, 200, 400, 800, 1600], 40),
+    "m": ({"t": 100}, [50, 100, 200, 400, 800], 40),
+    "sigma": ({}, _SIGMAS, 8),
+    "d": ({"t": 200, "m": 50}, [40, 80, 160, 320], 16),
+    "r": ({"d": 40, "m": 40}, [1, 2, 4, 8], 32),
+}
+# A batch has a sixteenth of the tasks and half of the rows, so these are larger. Selection needs m/2 >> r.
+SPLITTING = {
+    "t": ({"m": 100}, [2000, 4000, 8000, 16000, 32000], 40),
+    "m": ({"t": 4000}, [100, 200, 400, 800, 1600], 40),
+    "sigma": ({"t": 4000, "m": 100}, _SIGMAS, 8),
+    "d": ({"t": 4000, "m": 100}, [40, 80, 160, 320], 16),
+    "r": ({"t": 8000, "d": 400, "m": 400}, [1, 2, 4, 8], 8),
+}
+
+Tables = dict[str, pd.DataFrame]
+
+
+def sweep_each(
+    run: Run, methods: dict[str, Any], grids: dict[str, Any], selects: bool = False, more: int = 4
+) -> Tables:
+    """One sweep for each setting. The full run has ``more`` times the trials."""
+    return {
+        x: run.sweep(
+            methods,
+            replace(SMALL, **fixed),
+            {x: grid},
+            trials=trials * run.size(1, more),
+            metric=condition_metrics(selects),
+        )
+        for x, (fixed, grid, trials) in grids.items()
+    }
+
+
+def check_exponents(tables: Tables, tight: bool) -> dict[str, Rate]:
+    """The bound alone says that the error falls at least so fast with t, m and 1/sigma, and grows no faster in d, r."""
+    sides: dict[str, Side] = {x: "both" if tight else "lower" if x == "sigma" else "upper" for x in tables}
+    return {
+        f"{name}, {x}": check_rate(table, x, EXPONENTS[x], name, side=sides[x])
+        for x, table in tables.items()
+        for name in table["estimator"].unique()
+    }
+
+
+def draw_exponents(figure: Figure, groups: list[Tables], rates: dict[str, Rate]) -> None:
+    plots = [(x, table) for tables in groups for x, table in tables.items()]
+    for ax, (x, table) in zip(panels(figure, len(plots), height=3.9), plots, strict=True):
+        plot_error(table, x, rate=[rates[f"{name}, {x}"] for name in table["estimator"].unique()], ax=ax)

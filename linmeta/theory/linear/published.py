@@ -1,0 +1,85 @@
+"""The curves that Tripuraneni, Jin and Jordan published with their code (github.com/nileshtrip/MTL)."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from scipy import special
+
+from linmeta.experiments.verdicts import Check
+from linmeta.metrics import sin_theta
+from linmeta.plotting.errors import plot_error
+from linmeta.theory.claim import Evidence, Run, claim
+from linmeta.theory.linear import common
+
+TASKS = [400, 800, 1600, 3200]
+# The mean and standard deviation of the sine of the largest angle, over 30 trials, to three decimals.
+PUBLISHED = {
+    "MoM": ([0.979, 0.868, 0.635, 0.432], [0.027, 0.075, 0.034, 0.025]),
+    "least squares": ([0.353, 0.234, 0.165, 0.115], [0.017, 0.008, 0.009, 0.006]),
+}
+
+
+def agreement(rows: pd.DataFrame, curve: str) -> Check:
+    """Two-sample t statistics at each t, the largest judged after Bonferroni's correction."""
+    means, spreads = np.array(PUBLISHED[curve])
+    ours = rows["sine"].fillna(1.0).groupby(rows["t"]).agg(["mean", "var", "size"])
+    trials = int(ours["size"].min())
+    pooled = (29 * spreads**2 + (trials - 1) * ours["var"]) / (trials + 28)
+    largest = float(
+        np.max(np.abs(ours["mean"] - means) / np.sqrt(pooled * (1 / 30 + 1 / trials) + 0.001**2 / 12))
+    )
+    agrees, differs = (special.stdtrit(trials + 28, 1 - level / (2 * len(TASKS))) for level in (0.01, 1e-4))
+    return Check(
+        "holds" if largest <= agrees else "violated" if largest > differs else "inconclusive",
+        "largest gap from the published mean, in standard errors",
+        largest,
+        (largest, largest),
+        f"at most {agrees:.2f}",
+        f"t = {TASKS[0]} to {TASKS[-1]}, {trials} trials",
+        f"Ours: {', '.join(f'{mean:.3f}' for mean in ours['mean'])}. Published: {', '.join(map(str, means))}.",
+    )
+
+
+@claim(
+    "published-curves",
+    source="Tripuraneni et al. 2021, results published with the code",
+    statement="At d = 100, r = 5, m = 25 and sigma = 1, MoM and least squares (here AltMin) give the published sines of "
+    "the largest angle, within sampling error.",
+)
+def published_curves(run: Run) -> Evidence:
+    methods = common.estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))
+    problem = replace(common.CENTRE, sigma=1)
+    table = run.sweep(
+        methods,
+        problem,
+        {"t": TASKS},
+        trials=run.size(8, 30),
+        metric={"sine": sin_theta} | common.condition_metrics(),
+    )
+    rows = dict(list(table.groupby("estimator")))
+
+    def draw(figure: Figure) -> None:
+        ax = figure.add_subplot()
+        for (name, (means, _)), marker in zip(PUBLISHED.items(), "sD", strict=True):
+            ax.plot(
+                TASKS,
+                means,
+                marker,
+                color="black",
+                fillstyle="none",
+                markersize=11,
+                label=f"published {name}",
+            )
+        plot_error(table[table["estimator"] != "MoM2"], "t", metric="sine", ax=ax).set_ylabel(
+            "sine of the largest angle"
+        )
+
+    return Evidence(
+        checks={"MoM": agreement(rows["MoM"], "MoM"), "AltMin": agreement(rows["AltMin"], "least squares")},
+        controls={f"MoM2 for {curve}": agreement(rows["MoM2"], curve) for curve in PUBLISHED},
+        conditions=common.conditions(table),
+        tables={"t": table},
+        draw=draw,
+    )

@@ -1,0 +1,48 @@
+"""Remark 1: a random start does as well as one from the moments."""
+
+from dataclasses import replace
+
+from matplotlib.figure import Figure
+
+from linmeta.experiments.bounds import check_mean
+from linmeta.linear.altmingd import AltMinGD
+from linmeta.plotting.success import plot_success
+from linmeta.theory.claim import Evidence, Run, claim
+from linmeta.theory.linear import common
+
+
+@claim(
+    "remark1",
+    source=f"{common.PAPER}, Remark 1",
+    statement="AltMinGD ends at the same error from a random start as from the method of moments.",
+)
+def remark1(run: Run) -> Evidence:
+    starts = {
+        init: AltMinGD(init=init, tol=1e-5, max_iter=run.size(400, 3000), whiten=False)
+        for init in ("random", "moments")
+    }
+    stopped = {"stopped early": AltMinGD(init="random", max_iter=10, whiten=False)}
+    table = run.sweep(
+        starts | stopped, common.CENTRE, trials=run.size(8, 100), metric=common.condition_metrics()
+    )
+    # Where they part: noiseless, with hardly more rows than unknowns.
+    grid = {"m": [4, 6, 10, 16], "t": [10, 30, 100]}
+    edge = run.sweep(starts, replace(common.SMALL, sigma=0), grid, trials=run.size(6, 100))
+    wins = (edge["error"] < 0.01).groupby([edge["m"], edge["trial"], edge["estimator"]]).mean().unstack()
+    gaps = wins["random"] - wins["moments"]
+
+    def draw(figure: Figure) -> None:
+        for ax, name in zip(common.panels(figure, 2, height=3.4), starts, strict=True):
+            plot_success(edge, error=0.01, estimator=name, ax=ax).set_title(f"start: {name}")
+
+    quantity = "share of successes from random, less that from moments"
+    return Evidence(
+        checks={"random start": common.check_ratio(table, "random", "moments", 0.95, 1.05)},
+        controls={
+            "random start, 10 iterations": common.check_ratio(table, "stopped early", "moments", 0.95, 1.05)
+        },
+        notes={f"few samples, m = {m}": check_mean(gaps[m], -0.1, 0.1, quantity=quantity) for m in grid["m"]},
+        conditions=common.conditions(table),
+        tables={"centre": table, "edge": edge},
+        draw=draw,
+    )

@@ -1,0 +1,57 @@
+"""Theorem 1: the error's exponents in t, m, sigma, d and r."""
+
+from linmeta.experiments.rates import check_rate
+from linmeta.linear.altmingd import AltMinGD
+from linmeta.linear.simulator import SimulatedAltMinGD
+from linmeta.theory.claim import Evidence, Run, claim
+from linmeta.theory.linear import exponents
+from linmeta.theory.linear.common import PAPER, SMALL, conditions, estimators, uses_root_t_tasks
+
+
+def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
+    simulated = {"Algorithm 1, simulated": SimulatedAltMinGD(n_batches=exponents.BATCHES)}
+    groups = [
+        exponents.sweep_each(run, estimators("AltMinGD", "AltMin", "BMGD"), exponents.REUSING),
+        exponents.sweep_each(run, simulated, exponents.SPLITTING),
+    ]
+    if run.full:
+        literal = {"Algorithm 1": AltMinGD(split=True, n_batches=exponents.BATCHES, whiten=False)}
+        grids = {x: grid for x, grid in exponents.SPLITTING.items() if x in ("t", "sigma", "d")}
+        groups.append(exponents.sweep_each(run, literal, grids, more=1))
+    control = run.sweep(uses_root_t_tasks, SMALL, {"t": exponents.REUSING["t"][1]}, trials=20)
+    return groups, {"control": control}
+
+
+def _evidence(run: Run, tight: bool) -> Evidence:
+    groups, control = run.shared(_experiment)
+    rates = {
+        name: rate for tables in groups for name, rate in exponents.check_exponents(tables, tight).items()
+    }
+    tables = {f"{table['estimator'].iloc[0]}, {x}": table for tables in groups for x, table in tables.items()}
+    return Evidence(
+        checks=rates,
+        controls={
+            "uses sqrt(t) tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")
+        },
+        conditions=conditions(*tables.values()),
+        tables=tables | control,
+        draw=lambda figure: exponents.draw_exponents(figure, groups[1:] if tight else groups[:1], rates),
+    )
+
+
+@claim(
+    "theorem1-rate",
+    source=f"{PAPER}, Theorem 1",
+    statement=f"AltMinGD has {exponents.BOUND}, as split in Algorithm 1 and with sample reuse. So do AltMin and BM-GD.",
+)
+def theorem1_rate(run: Run) -> Evidence:
+    return _evidence(run, tight=False)
+
+
+@claim(
+    "theorem1-tight",
+    source=f"{PAPER}, Theorem 1 and Remark 3",
+    statement="The exponents of Theorem 1 are attained: -1/2 in t and m, 1 in sigma, and 1/2 in d and r.",
+)
+def theorem1_tight(run: Run) -> Evidence:
+    return _evidence(run, tight=True)

@@ -1,0 +1,64 @@
+"""Theorem 1: the samples that exact recovery takes."""
+
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from linmeta.experiments.thresholds import Threshold, check_growth, sample_complexity
+from linmeta.linear.simulator import SimulatedAltMinGD
+from linmeta.plotting.success import plot_thresholds
+from linmeta.theory.claim import Evidence, Run, claim
+from linmeta.theory.linear import common
+
+
+class _UsesRootT(SimulatedAltMinGD):
+    def simulate(self, problem: Any, seed: int = 0) -> Any:
+        return super().simulate(replace(problem, t=max(self.n_batches, round(4 * problem.t**0.5))), seed)
+
+
+@claim(
+    "theorem1-samples",
+    source=f"{common.PAPER}, Theorem 1",
+    statement="Without noise, Algorithm 1 succeeds once m >= O~(r^2 + r log t) and m t >= O~(d r^2). So the smallest m "
+    "has an exponent of at most 0 in t and 2 in r, and the smallest m t has one of at most 1 in d.",
+)
+def theorem1_samples(run: Run) -> Evidence:
+    base, algorithm = replace(common.SMALL, sigma=0, m=20), SimulatedAltMinGD()
+    options = {
+        "error": 1e-3,
+        "probability": 0.5,
+        "trials": run.size(12, 60),
+        "metric": common.condition_metrics(),
+    }
+
+    def smallest(x: str, low: int, method: Any = algorithm, **fields: Any) -> Threshold:
+        problem = replace(base, **fields)
+        return sample_complexity(
+            method, problem, x, low=low, high=10**7, resolution=0.1, **options | run.sweep_options
+        )
+
+    found: dict[str, dict[float, Threshold]] = {
+        "t": {t: smallest("m", 4, t=t) for t in run.size((10**3, 10**5), (10**3, 10**4, 10**5, 10**6))},
+        "r": {r: smallest("m", 2 * r, r=r, d=40, t=8000) for r in run.size((2, 8), (2, 4, 8, 16))},
+        "d": {d: smallest("t", 40, d=d) for d in run.size((40, 1280), (40, 160, 640, 2560))},
+    }
+    wasteful: dict[float, Threshold] = {d: smallest("t", 400, _UsesRootT(), d=d) for d in (80, 640)}
+    tables = {x: pd.concat([own.table for own in thresholds.values()]) for x, thresholds in found.items()}
+
+    def draw(figure: Figure) -> None:
+        for ax, (x, thresholds) in zip(common.panels(figure, 3, height=3.6), found.items(), strict=True):
+            plot_thresholds({"AltMinGD": thresholds} | ({"control": wasteful} if x == "d" else {}), x, ax=ax)
+
+    return Evidence(
+        checks={
+            f"against {x}": check_growth(found[x], most, against=x)
+            for x, most in (("t", 0), ("r", 2), ("d", 1))
+        },
+        controls={"uses sqrt(t) tasks": check_growth(wasteful, 1, against="d")},
+        conditions=common.conditions(*tables.values())
+        | {"success": "error below 0.001 after 20 steps, half the time"},
+        tables=tables,
+        draw=draw,
+    )
