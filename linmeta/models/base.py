@@ -1,7 +1,7 @@
 """What the meta-learners need to know of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Units(NamedTuple):
 
 class Model(ABC):
     """A function f(x; w) with a loss. It holds no parameters: those are the meta-learner's."""
+
+    step_limit: ClassVar[float] = np.inf  # of a backtracking base learner that sets none
 
     @property
     def targets(self) -> Targets:

@@ -7,7 +7,7 @@ standardised data.
 import itertools
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -93,6 +93,9 @@ class Prototype(_Network):
     hidden: tuple[int, ...] = (64,)
     embedding: int = 32
     sharpness: float = 10.0
+
+    # Support rows are their own prototypes, so long steps lower their loss by tearing the embedding apart.
+    step_limit: ClassVar[float] = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from linmeta.backends.adaptation.base import Architecture, Rows
+from linmeta.backends.devices import Device
 from linmeta.models.base import Model, Units
 from linmeta.problems.episodes import Episodes, labelled_tasks
 from linmeta.tasks import Array, Tasks, as_tasks
@@ -34,6 +35,13 @@ class Part:
     def require_rows(self, role: str) -> None:
         if not self.data.sizes.all():
             raise ValueError(f"Task {self.name(int(self.data.sizes.argmin()))} has an empty {role} set.")
+
+
+def placed(values: Any, gpu: bool) -> Any:
+    """Results go where their input was. Labels that are not numbers can only stay on the host."""
+    if isinstance(values, list):
+        return [placed(part, gpu) for part in values]
+    return Device("cuda").put(values) if gpu and values.dtype.kind in "biuf" else values
 
 
 def read_queries(X: Any, tasks: Any) -> Part:

@@ -12,12 +12,22 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
+from linmeta.arrays import on_gpu
 from linmeta.backends.adaptation.base import Architecture, Engine
 from linmeta.backends.adaptation.choose import make_engine
 from linmeta.backends.devices import explain_memory_errors, find_device
 from linmeta.linear.steps import DivergenceError
 from linmeta.models import Custom, Model, check_derivatives
-from linmeta.musml.encoding import Encoded, Encoder, Part, match, probabilities, read_episodes, read_queries
+from linmeta.musml.encoding import (
+    Encoded,
+    Encoder,
+    Part,
+    match,
+    placed,
+    probabilities,
+    read_episodes,
+    read_queries,
+)
 from linmeta.musml.settings import BaseLearner, find_base_learner
 from linmeta.musml.training import Judge, Trainer
 from linmeta.parameters import check_count, check_number
@@ -25,7 +35,7 @@ from linmeta.problems.episodes import Episodes
 from linmeta.tasks import Array
 
 Fresh = Callable[[Array], Array]
-_ADVICE = "Use the default base learner, which cannot diverge, or lower its step_size or the learning_rate."
+_ADVICE = "Use a base learner that backtracks, as the default does, or lower step_size or learning_rate."
 
 
 class MetaLearner(BaseEstimator, ABC):
@@ -78,11 +88,12 @@ class MetaLearner(BaseEstimator, ABC):
         Raises
         ------
         DivergenceError
-            If most steps were not finite, or the validation loss ended infinite or at twice its start.
+            If most steps were not finite, or the validation loss is ten times that of an untrained, unadapted model.
         """
         learner, rng = self._check_settings(), np.random.default_rng(self.random_state)
         first = X[0] if isinstance(X, list | tuple) and X else X
-        self._device = find_device(self.device, getattr(X, "X_support", X))
+        given = getattr(X, "X_support", X)
+        self._device, self._from_gpu = find_device(self.device, given), on_gpu(given)
         if not isinstance(X, Episodes):
             X = Episodes.split(
                 X, y, tasks, support=support, stratify=self.model.targets != "values", seed=rng
@@ -96,7 +107,7 @@ class MetaLearner(BaseEstimator, ABC):
         ranks = self._component_ranks(architecture)
         if isinstance(self.model, Custom):
             check_derivatives(self.model, data.rows.X[:: 1 + len(data.rows.X) // 23], architecture.n_scores)
-        engine, rule = self._engine(data), learner.rule(training=False, free=self._free)
+        engine, rule = self._engine(data), learner.rule(self.model, training=False, free=self._free)
         if validation is None:
             held, kept = self._hold_out(rng.permutation(everything))
             judge = Judge(engine, held, rule)
@@ -109,15 +120,18 @@ class MetaLearner(BaseEstimator, ABC):
             return np.stack([np.pad(own, ((0, ranks.max() - len(own)), (0, 0))) for own in rows])
 
         trainer = Trainer(
-            engine, kept, judge, learner.rule(training=True, free=self._free), float(self.learning_rate),
+            engine, kept, judge, learner.rule(self.model, training=True, free=self._free), float(self.learning_rate),
             self.halvings, self.batch_size, self.patience, rng,
         )  # fmt: skip
         theta = self._learn(trainer, ranks, fresh)
+        judge = judge.with_best_steps(theta, ranks) if learner.test_steps == "auto" else judge
         ridge = judge.best_ridge(theta, ranks) if learner.ridge == "auto" else learner.ridge
         losses, history = judge.run(theta, ranks, ridge)[0], pd.DataFrame(trainer.history)
-        self._check_outcome(history, trainer.steps_tried, float(np.sum(losses / len(losses))))
+        idle = replace(judge, rule=rule._replace(steps=0)).mean_loss(fresh(ranks), ranks)
+        self._check_outcome(int(history["skipped"].sum()), trainer.steps_tried, losses, idle)
 
-        self._encoder, self._theta, self._ranks, self._rule = encoder, theta, ranks, rule
+        self._encoder, self._theta, self._ranks, self._rule = encoder, theta, ranks, judge.rule
+        self.test_steps_ = judge.rule.steps
         self.ridge_, self.history_, self.n_skipped_ = ridge, history, int(history["skipped"].sum())
         with np.errstate(over="ignore"):
             self.validation_losses_ = losses * encoder.units.y_scale * encoder.units.y_scale
@@ -148,17 +162,17 @@ class MetaLearner(BaseEstimator, ABC):
             raise ValueError("Meta-training needs several tasks, but there is one. Label rows with tasks=.")
         return np.split(tasks, [np.clip(round(self.validation_fraction * len(tasks)), 1, len(tasks) - 1)])
 
-    def _check_outcome(self, history: pd.DataFrame, steps: int, loss: float) -> None:
-        name, skipped = type(self).__name__, int(history["skipped"].sum())
-        start = history["validation_loss"].iloc[0]
+    def _check_outcome(self, skipped: int, steps: int, losses: Array, idle: float) -> None:
+        name, loss = type(self).__name__, float(np.sum(losses / len(losses)))
+        comparison = f"its validation loss is {loss:.3g}, against {idle:.3g} with no training or adaptation"
         if 2 * skipped > steps:
             raise DivergenceError(
                 f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {_ADVICE}"
             )
-        if not loss < np.inf or loss > 2 * start + 1e-12:
-            raise DivergenceError(
-                f"{name} diverged: its validation loss went from {start:.3g} to {loss:.3g}. {_ADVICE}"
-            )
+        if not loss < np.inf or loss > 10 * idle + 1e-12:
+            raise DivergenceError(f"{name} diverged: {comparison}. {_ADVICE}")
+        if loss > 2 * idle + 1e-12:
+            warnings.warn(f"{name} overfits: {comparison}.", ConvergenceWarning, stacklevel=4)
         if skipped:
             message = (
                 f"{name} skipped {skipped} of {steps} meta-steps, whose loss or gradient was not finite."
@@ -186,7 +200,9 @@ class MetaLearner(BaseEstimator, ABC):
         self._require_fit()
         support = Part.read(self._encoder.model, X, y, tasks)
         support.require_rows("support")
-        return self._adapted(support, self._encoder.encode(support))
+        adapted = self._adapted(support, self._encoder.encode(support))
+        adapted.coef_ = placed(adapted.coef_, on_gpu(X))
+        return adapted
 
     @explain_memory_errors()
     def _adapted(self, support: Part, data: Encoded) -> Self:
@@ -217,14 +233,14 @@ class MetaLearner(BaseEstimator, ABC):
     def predict(self, X: Any, tasks: Any = None) -> Any:
         """The values or class labels for query rows of the adapted tasks, arranged as X is."""
         query, data, positions, scores = self._scores(X, tasks)
-        return query.data.like_input(data.predictions(scores, positions))
+        return placed(query.data.like_input(data.predictions(scores, positions)), on_gpu(X))
 
     def predict_proba(self, X: Any, tasks: Any = None) -> Any:
         """Class probabilities along a last axis: of ``classes_``, or of each task's own classes in sorted order."""
         query, data, _, scores = self._scores(X, tasks)
         if data.classes is None:
             raise ValueError(f"{self.model!r} is a regression model: it has no class probabilities.")
-        return query.data.like_input(probabilities(scores))
+        return placed(query.data.like_input(probabilities(scores)), on_gpu(X))
 
     @explain_memory_errors()
     def evaluate(self, episodes: Episodes) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
+from linmeta.musml.encoding import placed
 from linmeta.musml.estimator import Fresh, MetaLearner
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
@@ -65,7 +66,7 @@ class MAML(MetaLearner):
     @property
     def starts_(self) -> Array:
         self._require_fit()
-        return self._reported(self._theta[:, 0]).copy()
+        return placed(self._reported(self._theta[:, 0]).copy(), self._from_gpu)
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         return np.ones(1, dtype=np.int64)

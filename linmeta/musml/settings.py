@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from linmeta.backends.adaptation.base import Rule
+from linmeta.models import Model
 from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.tasks import Array
 
@@ -20,9 +21,11 @@ class BaseLearner:
     Parameters
     ----------
     step_size : float, optional
-        :math:`\alpha`. With backtracking it is only an upper limit, and none is needed.
-    steps, test_steps : int
-        The number of steps in meta-training, and for new tasks.
+        :math:`\alpha`. With backtracking it is only an upper limit: by default 0.01 for `Prototype`, else none.
+    steps : int
+        The number of steps in meta-training.
+    test_steps : int or "auto"
+        The number for new tasks. "auto" takes the best of 1, 2 and 4 times ``steps`` on the validation tasks.
     backtrack : bool
         Start from the power of two below :math:`2 L / \|\nabla_v L\|^2`, and halve the step until the loss falls
         by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises. The steps are piecewise constant in
@@ -35,21 +38,22 @@ class BaseLearner:
 
     step_size: float | None = None
     steps: int = 5
-    test_steps: int = 20
+    test_steps: int | Literal["auto"] = "auto"
     backtrack: bool = True
     ridge: float | Literal["auto"] | None = "auto"
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
-        check_count("test_steps", self.test_steps)
+        if self.test_steps != "auto":
+            check_count("test_steps", self.test_steps)
         if self.step_size is not None or not self.backtrack:
             check_number("step_size", self.step_size, above=True)
         if self.ridge not in ("auto", None, math.inf):
             check_number("ridge", self.ridge, above=True)
 
-    def rule(self, *, training: bool, free: bool) -> Rule:
-        steps = self.steps if training else self.test_steps
-        return Rule(float(self.step_size or math.inf), int(steps), bool(self.backtrack), free)
+    def rule(self, model: Model, *, training: bool, free: bool) -> Rule:
+        steps = self.steps if training or self.test_steps == "auto" else self.test_steps
+        return Rule(float(self.step_size or model.step_limit), int(steps), bool(self.backtrack), free)
 
 
 _PRESETS = {

@@ -7,6 +7,7 @@ import numpy as np
 
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
+from linmeta.musml.encoding import placed
 from linmeta.musml.estimator import Fresh, MetaLearner
 from linmeta.musml.reseeding import reseed
 from linmeta.musml.settings import Annealing, BaseLearner
@@ -73,8 +74,8 @@ class MUSML(MetaLearner):
         A row for each check: phase, run, step, train_loss, validation_loss, temperature, learning_rate, skipped.
     validation_losses_ : ndarray
         Each validation task's query loss.
-    ridge_ : float or None
-        The ridge of the step off the subspace.
+    test_steps_, ridge_
+        The base learner's settings for new tasks, as given or as chosen.
     n_skipped_, n_reseeded_ : int
         Meta-steps that were not finite, and the times that reseeding changed the subspaces.
     """
@@ -129,7 +130,8 @@ class MUSML(MetaLearner):
     @property
     def bases_(self) -> list[Array]:
         self._require_fit()
-        return [self._reported(S[:rank]).T.copy() for S, rank in zip(self._theta, self._ranks, strict=True)]
+        bases = [self._reported(S[:rank]).T.copy() for S, rank in zip(self._theta, self._ranks, strict=True)]
+        return placed(bases, self._from_gpu)
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         if self.n_subspaces is not None:

@@ -1,7 +1,7 @@
 """Meta-training with early stopping, and the choices that are made on validation tasks."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,13 @@ class Judge:
 
     def mean_loss(self, theta: Array, ranks: Array, ridge: float | None = None) -> float:
         return float(np.sum(self.run(theta, ranks, ridge)[0] / len(self.tasks)))
+
+    def with_best_steps(self, theta: Array, ranks: Array) -> "Judge":
+        """More steps fit the support set better, but may overfit it."""
+        judges = [
+            replace(self, rule=self.rule._replace(steps=factor * self.rule.steps)) for factor in (1, 2, 4)
+        ]
+        return min(judges, key=lambda judge: judge.mean_loss(theta, ranks))
 
     def best_ridge(self, theta: Array, ranks: Array) -> float | None:
         """The heaviest ridge, None first, whose loss is within 2% of the lowest: a light one risks rare wild fits.

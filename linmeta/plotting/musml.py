@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from linmeta.arrays import to_host
 from linmeta.plotting.style import axes_or_new, plain
 from linmeta.tasks import Array
 
@@ -21,7 +22,7 @@ def _style(k: int) -> dict[str, Any]:
 def _parameters(adapted: Any) -> Array:
     if not hasattr(adapted, "coef_"):
         raise ValueError("This plot shows adapted tasks: pass fit.adapt(X_support, y_support).")
-    return np.asarray(adapted.coef_)
+    return to_host(adapted.coef_)
 
 
 def _kind(fit: Any) -> tuple[str, int]:
@@ -55,7 +56,7 @@ def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | N
         label = f"{kind} {k}" if count <= 6 else None
         ax.plot(*points.T, **style | {"linestyle": ""}, markersize=4, markerfacecolor="none", label=label)
         if kind == "subspace" and adapted.bases_[k].shape[1] == 1:
-            direction = adapted.bases_[k][:, 0] @ view
+            direction = to_host(adapted.bases_[k])[:, 0] @ view
             ax.axline(
                 (0, 0),
                 tuple(direction / abs(direction).max() * 1e-6 * abs(coef).max()),
@@ -63,7 +64,7 @@ def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | N
                 **style | {"marker": ""},
             )
     if kind == "start":
-        ax.plot(*(adapted.starts_ @ view).T, "k*", markersize=10, label="learned starts")
+        ax.plot(*(to_host(adapted.starts_) @ view).T, "k*", markersize=10, label="learned starts")
     names = ("$w_1$", "$w_2$") if flat else ("first singular vector", "second singular vector")
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(fontsize="small")

@@ -89,7 +89,7 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
                 break
             step /= 2
         here, value = after, reached
-    return value if math.isfinite(value) else math.inf
+    return value if value < math.inf else math.inf
 
 
 @inlined

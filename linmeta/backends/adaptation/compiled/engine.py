@@ -41,14 +41,14 @@ class CompiledEngine:
     def train(self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array) -> Array:
         runs, count, rank, _ = state.theta.shape
         losses, shares = np.empty(order.shape[:2]), min(runs, default_threads())
-        special = (0,) if self.model.body == "exp_sine" and rank == 1 else ()
+        direct = (self.model.body == "exp_sine" and rank == 1) or None
 
         def work(share: int) -> None:
             job, table = self._job((1 if rule.free else count) * (rule.steps + 2), rank), np.zeros(3 * count)
             for run in range(share, runs, shares):
                 loops.train(
                     job, state.theta[run], state.ranks, rule, order[run], temperatures[run], rates,
-                    state.moments[run], state.updates[run], table, losses[run], special,
+                    state.moments[run], state.updates[run], table, losses[run], direct,
                 )  # fmt: skip
 
         run_shares(work, shares)

@@ -28,7 +28,7 @@ class Job(NamedTuple):
 
 
 @inlined
-def _sets(job: Job, i: int, direct: bool) -> tuple[Task, Task]:
+def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
     """Task i's support and query sets."""
     cut = shift(pointer(job.cuts), 3 * i)
     X, y = shift(pointer(job.X), cut[0] * job.X.shape[1]), shift(pointer(job.y), cut[0])
@@ -65,19 +65,19 @@ def _add_meta_gradient(
     low, high = _candidates(support, theta, count, d, rule.free, traces)
     lowest, mass, total = math.inf, 0.0, 0.0
     for k in range(low, high):
-        m = 1 if support.direct else ranks[k]
+        m = ranks[k] if support.direct is None else 1
         o[k] = descend(support, shift(theta, k * size), m, d, rule, shift(traces, (k - low) * length), stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
         p[k] = math.exp((lowest - o[k]) / temperature)
         if p[k] > NEGLIGIBLE:
             w = shift(traces, (k - low) * length + last)
-            q[k] = loss(query, w, slot(shift(w, stride), d, 1 if support.direct else ranks[k]).tape)
+            q[k] = loss(query, w, slot(shift(w, stride), d, ranks[k] if support.direct is None else 1).tape)
             mass, total = mass + p[k], total + p[k] * q[k]
     total /= mass
     for k in range(high - 1, low - 1, -1):  # the last trace is still in cache
         if p[k] > NEGLIGIBLE:
-            trace, m = shift(traces, (k - low) * length), 1 if support.direct else ranks[k]
+            trace, m = shift(traces, (k - low) * length), ranks[k] if support.direct is None else 1
             end, spare = slot(shift(trace, last), d, m), slot(shift(trace, last + stride), d, m)
             gradient(query, end.w, spare.tape, spare.g)
             weight = share * p[k] / mass
@@ -92,11 +92,11 @@ def _add_meta_gradient(
 @kernel
 def train(
     job: Job, theta: Array, ranks: Array, rule: Rule, order: Array, temperatures: Array, rates: Array,
-    moments: Array, updates: float, table: Array, losses: Array, special: tuple[int, ...],
+    moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
 ) -> None:  # fmt: skip
-    """One run's Adam steps. A non-empty ``special`` compiles a version for `exp_sine` at rank 1."""
-    direct, count, batch = len(special) > 0, len(theta), order.shape[1]
-    d, size = (2, 2) if direct else (theta.shape[2], theta[0].size)
+    """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1."""
+    count, batch = len(theta), order.shape[1]
+    d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
     x, g, n = pointer(theta), pointer(moments), count * size
     mean, square = shift(g, n), shift(g, 2 * n)
     decay, square_decay = ADAM_DECAY**updates, ADAM_SQUARE_DECAY**updates
@@ -109,7 +109,7 @@ def train(
                 support, query, x, pointer(ranks), count, size, d, rule, temperatures[step], 1 / batch,
                 pointer(job.trace), job.stride, pointer(table), g,
             )  # fmt: skip
-        if not math.isfinite(value + dot(g, g, n)):
+        if not value + dot(g, g, n) < math.inf:  # under reassociation, isfinite of a sum is always true
             losses[step] = math.nan
             continue
         # The floors here and below keep decaying numbers from turning subnormal, which is slow.
@@ -133,7 +133,7 @@ def adapt(
     count, widest, d = theta.shape
     trace = pointer(job.trace)
     for i in range(len(tasks)):
-        support, _ = _sets(job, tasks[i], False)
+        support, _ = _sets(job, tasks[i], None)
         low, high = _candidates(support, pointer(theta), count, d, rule.free, trace)
         for k in range(low, high):
             value = descend(
@@ -152,7 +152,7 @@ def adapt(
 def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> None:
     target, tape = pointer(scores), pointer(job.trace)
     for i in range(len(tasks)):
-        _, query = _sets(job, tasks[i], False)
+        _, query = _sets(job, tasks[i], None)
         size = (query.stop - query.start) * scores.shape[1]
         losses[i] = loss(query, shift(pointer(coef), i * coef.shape[1]), tape) if size else 0.0
         assign(target, 1.0, tape, size)

@@ -41,7 +41,7 @@ class Task(NamedTuple):
     """A model bound to some rows of one task."""
 
     addresses: tuple[int, int, int]
-    direct: bool  # a constant: inline `exp_sine`, whose operations cost less than a call
+    direct: bool | None  # unless None, inline `exp_sine`, whose operations cost less than a call
     spec: Pointer
     sharpness: float
     X: Pointer
@@ -62,27 +62,32 @@ def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
     return types.float64(address, arguments), emit
 
 
-_direct_loss, _direct_gradient, _direct_product = map(inlined, exp_sine.OPERATIONS)
+def _operation(position: int) -> Any:
+    direct_call = inlined(exp_sine.OPERATIONS[position])
+
+    @inlined
+    def operate(direct: bool | None, t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
+        arguments = (t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch)
+        if direct is None:  # numba drops the other branch before it compiles
+            return _call(t.addresses[position], arguments)
+        return direct_call(*arguments)
+
+    return operate
 
 
-@inlined
-def _arguments(t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> tuple[Any, ...]:
-    return t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch
+_loss, _gradient, _hessian_product = map(_operation, range(3))
 
 
 @inlined
 def loss(task: Task, w: Pointer, tape: Pointer) -> float:
-    arguments = _arguments(task, w, w, tape, tape)
-    return _direct_loss(*arguments) if task.direct else _call(task.addresses[0], arguments)
+    return _loss(task.direct, task, w, w, tape, tape)
 
 
 @inlined
-def gradient(task: Task, w: Pointer, tape: Pointer, out: Pointer) -> float:
-    arguments = _arguments(task, w, w, tape, out)
-    return _direct_gradient(*arguments) if task.direct else _call(task.addresses[1], arguments)
+def gradient(task: Task, w: Pointer, tape: Pointer, out: Pointer) -> None:
+    _gradient(task.direct, task, w, w, tape, out)
 
 
 @inlined
-def hessian_product(task: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
-    arguments = _arguments(task, w, u, tape, out)
-    return _direct_product(*arguments) if task.direct else _call(task.addresses[2], arguments)
+def hessian_product(task: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> None:
+    _hessian_product(task.direct, task, w, u, tape, out)

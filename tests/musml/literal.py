@@ -1,0 +1,108 @@
+"""Algorithm 1 written out slowly, with no adjoint. Its arithmetic is analytic, so the complex step applies."""
+
+import itertools
+import math
+
+import numpy as np
+
+from linmeta import models
+
+
+def forward(model, w, X, n_classes):
+    """The outputs, and the map from the loss's gradient in them to its gradient in w."""
+    if isinstance(model, models.Custom):
+        return model.output(w, X).reshape(
+            len(X), -1
+        ), lambda D: D.ravel() @ model.gradient(w, X).reshape(-1, len(w))
+    if isinstance(model, models.ExpSine):
+        growth, height = np.exp(0.1 * w[0] * X), np.abs(np.sin(X))
+        return growth + w[1] * height, lambda D: np.array([np.sum(D * 0.1 * X * growth), np.sum(D * height)])
+    if isinstance(model, models.Linear) and not model.intercept:
+        return X @ w[:, None], lambda D: X.T @ D[:, 0]
+    outputs = getattr(model, "embedding", n_classes if uses_softmax(model) else 1)
+    widths, smooth = (
+        (X.shape[1], *getattr(model, "hidden", ()), outputs),
+        getattr(model, "activation", "") == "tanh",
+    )
+    inputs, matrices, A = [], [], X
+    for a, b in itertools.pairwise(widths):
+        if inputs:
+            A = np.tanh(A) if smooth else A * (A.real > 0)
+        matrices.append(w[: (a + 1) * b].reshape(a + 1, b))
+        inputs.append(np.column_stack([A, np.ones(len(X))]))
+        A, w = inputs[-1] @ matrices[-1], w[(a + 1) * b :]
+
+    def back(D):
+        parts = []
+        for below, matrix in zip(inputs[::-1], matrices[::-1], strict=True):
+            parts.insert(0, (below.T @ D).ravel())
+            D = (D @ matrix.T * (1 - below**2 if smooth else below.real > 0))[:, :-1]
+        return np.concatenate(parts)
+
+    return A, back
+
+
+def uses_softmax(model):
+    return isinstance(model, models.Softmax) or getattr(model, "loss", "") == "softmax"
+
+
+def cross_entropy(Z, y):
+    p = np.exp(Z - Z.real.max(axis=1, keepdims=True))
+    p, labels = p / p.sum(axis=1, keepdims=True), np.eye(Z.shape[1])[y.astype(int)]
+    return -np.mean(np.log(p[labels > 0])), (p - labels) / len(y)
+
+
+def loss_and_gradient(model, w, X, y, support, n_classes):
+    if isinstance(model, models.Prototype):
+        Z, back = forward(model, w, np.vstack([X, support[0]]), n_classes)
+        members = (support[1] == np.unique(support[1])[:, None]) / 1.0
+        members /= members.sum(axis=1, keepdims=True)
+        rows, means = Z[: len(X)], members @ Z[len(X) :]
+        a, b = (np.sqrt(np.sum(M * M, axis=1, keepdims=True)) for M in (rows, means))
+        cosines = rows @ means.T / a / b.T
+        value, D = cross_entropy(model.sharpness * cosines, y)
+        D = model.sharpness * D
+        of_rows = D / a / b.T @ means - np.sum(D * cosines, axis=1)[:, None] * rows / a**2
+        of_means = (D / a / b.T).T @ rows - np.sum(D * cosines, axis=0)[:, None] * means / b**2
+        return value, back(np.vstack([of_rows, members.T @ of_means]))
+    Z, back = forward(model, w, X, n_classes)
+    if model.targets == "values":
+        return np.mean((Z[:, 0] - y) ** 2), back(2 * (Z - y[:, None]) / len(y))
+    value, D = cross_entropy(Z if uses_softmax(model) else np.hstack([0 * Z, Z]), y)
+    return value, back(D[:, -Z.shape[1] :])
+
+
+def descend(loss, S, v, rule):
+    step = rule.step
+    for t in range(rule.steps):
+        value, g = loss(S @ v)
+        direction, taken = S.T @ g, step
+        if rule.backtrack:
+            slope = (direction @ direction).real
+            if t == 0:
+                step = min(step, 2.0 ** math.floor(math.log2(2 * value.real / slope))) if slope else 0.0
+            taken = 0.0
+            for _ in range(12):
+                if loss(S @ (v - step * direction))[0].real <= value.real * (1 + 1e-13) - step * slope / 3:
+                    taken = step
+                    break
+                step /= 2
+        v = v - taken * direction
+    return S @ v
+
+
+def meta_loss(model, components, task, rule, temperature, n_classes=0):
+    """Equation 2, for bases of shape (m, d); or the query loss from the best start, under a free rule."""
+    support, query = task
+
+    def own(w):
+        return loss_and_gradient(model, w, *support, support, n_classes)
+
+    if rule.free:
+        start = min((S[0] for S in components), key=lambda w: own(w)[0].real)
+        ends = [descend(own, np.eye(len(start)), start, rule)]
+    else:
+        ends = [descend(own, S.T, np.full(len(S), 1 / len(S)), rule) for S in components]
+    o = np.array([own(w)[0] for w in ends])
+    p = np.exp((o.real.min() - o) / temperature)
+    return p @ [loss_and_gradient(model, w, *query, support, n_classes)[0] for w in ends] / p.sum()

@@ -1,0 +1,68 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.figure import Figure
+
+import linmeta as lm
+from linmeta.theory.claim import Run
+from linmeta.theory.musml import corollary_3_6, lemma_b2, theorem_3_3, theorem_3_5, theorem_3_7
+from linmeta.theory.musml.instances import BLIND, FAMILY, MEMORISER, Curvature
+from linmeta.theory.musml.measure import measure
+
+RUN = Run(seed=1, n_jobs=1)
+NO_LOSS = pd.DataFrame({"least loss anywhere": [0.0]})
+
+
+@pytest.mark.parametrize("result", [lemma_b2, theorem_3_3, theorem_3_5, corollary_3_6, theorem_3_7])
+def test_each_bound_fails_on_its_counterexample_alone_and_holds_when_repaired(result):
+    printed, repaired = result.as_printed.run(RUN), result.as_repaired.run(RUN)
+    for name, check in printed.evidence.checks.items():
+        assert (check.verdict == "violated") == name.startswith("counterexample")
+    assert (printed.control, repaired.verdict) == ("rejected", "holds")
+
+
+def test_the_memorisers_gap_is_its_closed_form():
+    # A coordinate with a net label count of c ends at the angle c pi / 2, and the population risk is 1/2.
+    rng = np.random.default_rng(0)
+    coordinates, labels = rng.integers(100, size=(20_000, 10)), rng.choice([-1, 1], (20_000, 10))
+    net = np.einsum("tij,tj->ti", coordinates[:, :, None] == coordinates[:, None], labels)
+    gap = measure(MEMORISER, 300, rng).tasks["gap"]
+    assert gap.mean() == pytest.approx(np.mean(labels * np.sin(net * np.pi / 2)) / 2, abs=3 * gap.sem())
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"rho": 0.5}, {"alpha": 2.1}, {"curvature": Curvature(0.6, 1, 1)}, {"curvature": Curvature(0.07, 3, 1)}],
+)
+def test_an_instance_that_breaks_an_assumption_is_refused(changes):
+    with pytest.raises(ValueError, match="breaks the paper's assumptions"):
+        measure(replace(BLIND, **changes), 10, np.random.default_rng(0))
+
+
+@given(s=st.floats(0.01, 0.99), x=st.floats(0.01, 0.99))
+def test_theorem_3_5_needs_phi_squared_and_is_vacuous_without(s, x):
+    # s^2 = alpha lambda c1^2 / 2 and x = c2 sqrt(m / d); the proof's rate is 1 - s^2 (1 - x)^2.
+    instance = replace(FAMILY[1], curvature=Curvature(0.5, s * np.sqrt(20), 2 * x))
+    rate = 1 - (s * (1 - x)) ** 2
+    assert theorem_3_5.printed(instance, NO_LOSS, power=2) == pytest.approx(1 / 4 + np.sqrt(2) * rate**5)
+    assert theorem_3_5.printed(instance, NO_LOSS) > 1
+
+
+def test_the_plots_show_the_fit():
+    data = lm.TwoLines().sample(200, seed=0)
+    fit = lm.MUSML(lm.models.ExpSine(), n_steps=1000, random_state=0).fit(data)
+    adapted, axes = fit.adapt(data.X_support, data.y_support), Figure().subplots(3)
+    own = adapted.coef_[adapted.assignments_ == 0]
+    np.testing.assert_allclose(lm.plot_subspaces(adapted, ax=axes[0]).lines[0].get_xydata(), own)
+    values = np.linalg.svdvals(own)
+    np.testing.assert_allclose(
+        lm.plot_singular_values(adapted, ax=axes[1]).lines[0].get_ydata(), values / values[0]
+    )
+    shares = lm.plot_assignments([0, 2, 2, 2], ["a", "a", "b", "b"], ax=axes[2]).images[0].get_array()
+    assert shares.tolist() == [[0.5, 0, 0.5], [0, 0, 1]]
+    with pytest.raises(ValueError, match="adapt"):
+        lm.plot_subspaces(fit)
