@@ -23,7 +23,7 @@ def split(flat, widths):
 
 
 def jax_trainer(X, y, support, widths, vectorise, unroll):
-    """One jitted `lax.scan` over all meta-steps. `widths` is None for ExpSine, whose X is (x / 10, |sin x|)."""
+    """One jitted `lax.scan` over all meta-steps. `widths` is None for ExpSine."""
     import jax
     import jax.numpy as jnp
 
@@ -83,7 +83,7 @@ def jax_trainer(X, y, support, widths, vectorise, unroll):
 
 
 def torch_trainer(X, y, support, widths):
-    """Eager, with the subspaces in one batch and fused Adam; torch.compile does not take a double backward."""
+    """Eager, with the subspaces in one batch and fused Adam. torch.compile takes no double backward."""
     import torch
 
     torch.set_num_threads(1)  # a second thread slows operations this small

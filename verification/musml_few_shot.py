@@ -26,7 +26,7 @@ def digits():
 
 
 def omniglot(folder):
-    """Images shrunk from 105 x 105 to 15 x 15. The test classes are the 20 standard runs, from other alphabets."""
+    """Images shrunk to 15 x 15. The test classes are the 20 standard runs, from other alphabets."""
 
     def read(archive, name):
         ink = 1 - np.asarray(Image.open(archive.open(name)), dtype=np.float32)

@@ -9,7 +9,7 @@ from linmeta.backends.adaptation.base import Architecture
 from linmeta.tasks import Array
 
 Targets = Literal["values", "classes", "each task's classes"]
-SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; from a standard deviation of 1 they often stick
+SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; large ones often stick
 
 
 class Units(NamedTuple):
@@ -52,7 +52,7 @@ class Model(ABC):
 
 
 def location_and_scale(values: Array, centred: bool) -> tuple[Array, Array]:
-    """Each column's mean, or 0, and its root mean square about that. A column with none gets its size, or 1."""
+    """Each column's mean, or 0, and its root mean square about that. If that is 0, its size or 1."""
     size = np.maximum(values.max(axis=0), -values.min(axis=0))
     size = np.where(size > 0, size, 1.0)
     scaled = values / size  # so that no square overflows

@@ -28,11 +28,13 @@ class Custom(Model):
     output : callable
         ``output(w, X)`` has shape (rows,), or (rows, classes) with the softmax loss.
     gradient : callable
-        ``gradient(w, X)`` is each output's gradient in ``w``: the shape of ``output``, and then (n_parameters,).
+        ``gradient(w, X)`` is each output's gradient in ``w``: the shape of ``output``, and then
+        (n_parameters,).
     n_parameters : int
     hessian_product : callable, optional
-        ``hessian_product(w, X, u)`` is each output's Hessian times ``u``, shaped like ``gradient``. By default
-        it is a central difference of ``gradient``, good to about nine digits.
+        ``hessian_product(w, X, u)`` is each output's Hessian times
+        ``u``, shaped like ``gradient``. By default it is a central difference of ``gradient``, good to about
+        nine digits.
     loss : {"squared", "logistic", "softmax"}
         With the last two, the outputs are log odds.
     start : array-like of shape (n_parameters,), optional
@@ -76,8 +78,8 @@ def _difference(function: Callable[..., Any], w: Array, X: Array, u: Array, rela
 def check_derivatives(model: Custom, X: ArrayLike, n_classes: int | None = None) -> None:
     """Raise a ValueError that names the function and the parameter, if a derivative or a shape is wrong.
 
-    Each derivative is compared with central differences, of three widths, at five points near ``model.start``.
-    It must be wrong at most of them, so a kink such as ReLU's raises no false alarm.
+    Each derivative is compared with central differences, of three widths, at five points near
+    ``model.start``. It must be wrong at most of them, so a kink such as ReLU's raises no false alarm.
 
     Parameters
     ----------

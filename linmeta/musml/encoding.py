@@ -153,7 +153,7 @@ class Encoder:
         )
 
     def _classes(self, support: Part) -> tuple[Array, Array | None]:
-        """The sorted pairs of a task and one of its own classes, as single numbers, and each task's labels."""
+        """The sorted pairs of a task and one of its own classes, as numbers, and each task's labels."""
         t, none = len(support.data), np.empty(0, dtype=np.int64)
         if support.classes is None or self.classes is not None:
             return none, None if self.classes is None else np.broadcast_to(

@@ -54,6 +54,7 @@ class MetaLearner(BaseEstimator, ABC):
     standardize: bool
     device: str | None
     random_state: Any
+    _support: Part | None
 
     @abstractmethod
     def _component_ranks(self, architecture: Architecture) -> Array:
@@ -88,7 +89,8 @@ class MetaLearner(BaseEstimator, ABC):
         Raises
         ------
         DivergenceError
-            If most steps were not finite, or the validation loss is ten times that of an untrained, unadapted model.
+            If most steps were not finite, or the validation loss is ten times that of an untrained, unadapted
+            model.
         """
         learner, rng = self._check_settings(), np.random.default_rng(self.random_state)
         first = X[0] if isinstance(X, list | tuple) and X else X
@@ -107,7 +109,8 @@ class MetaLearner(BaseEstimator, ABC):
         ranks = self._component_ranks(architecture)
         if isinstance(self.model, Custom):
             check_derivatives(self.model, data.rows.X[:: 1 + len(data.rows.X) // 23], architecture.n_scores)
-        engine, rule = self._engine(data), learner.rule(self.model, training=False, free=self._free)
+        engine = self._engine(data)
+        inner, rule = (learner.rule(self.model, training=own, free=self._free) for own in (True, False))
         if validation is None:
             held, kept = self._hold_out(rng.permutation(everything))
             judge = Judge(engine, held, rule)
@@ -120,9 +123,8 @@ class MetaLearner(BaseEstimator, ABC):
             return np.stack([np.pad(own, ((0, ranks.max() - len(own)), (0, 0))) for own in rows])
 
         trainer = Trainer(
-            engine, kept, judge, learner.rule(self.model, training=True, free=self._free), float(self.learning_rate),
-            self.halvings, self.batch_size, self.patience, rng,
-        )  # fmt: skip
+            engine, kept, judge, inner, self.learning_rate, self.halvings, self.batch_size, self.patience, rng
+        )
         theta = self._learn(trainer, ranks, fresh)
         judge = judge.with_best_steps(theta, ranks) if learner.test_steps == "auto" else judge
         ridge = judge.best_ridge(theta, ranks) if learner.ridge == "auto" else learner.ridge
@@ -137,11 +139,9 @@ class MetaLearner(BaseEstimator, ABC):
             self.validation_losses_ = losses * encoder.units.y_scale * encoder.units.y_scale
             history[["train_loss", "validation_loss"]] *= np.square(encoder.units.y_scale)
         self.n_features_in_, self.classes_ = encoder.n_features, encoder.classes
-        self.assignments_ = replace(judge, engine=engine, tasks=everything, rule=trainer.rule).run(
-            theta, ranks
-        )[1]
+        self.assignments_ = Judge(engine, everything, inner).run(theta, ranks)[1]
         self.tasks_, self._support = parts[0].data.labels, None
-        vars(self).pop("coef_", None)
+        self.__dict__.pop("coef_", None)
         return self
 
     def _check_settings(self) -> BaseLearner:
@@ -190,7 +190,7 @@ class MetaLearner(BaseEstimator, ABC):
         return self._encoder.model.in_user_units(W, self._encoder.units)
 
     def adapt(self, X: Any, y: Any, tasks: Any = None) -> Self:
-        """A copy adapted to new tasks, with their ``coef_`` and ``assignments_``, that can `predict` for them.
+        """A copy adapted to new tasks: it has their ``coef_`` and ``assignments_``, and can `predict`.
 
         Parameters
         ----------
@@ -236,7 +236,7 @@ class MetaLearner(BaseEstimator, ABC):
         return placed(query.data.like_input(data.predictions(scores, positions)), on_gpu(X))
 
     def predict_proba(self, X: Any, tasks: Any = None) -> Any:
-        """Class probabilities along a last axis: of ``classes_``, or of each task's own classes in sorted order."""
+        """Probabilities along a last axis: of ``classes_``, or of each task's own classes in sorted order."""
         query, data, _, scores = self._scores(X, tasks)
         if data.classes is None:
             raise ValueError(f"{self.model!r} is a regression model: it has no class probabilities.")
@@ -249,8 +249,9 @@ class MetaLearner(BaseEstimator, ABC):
         Returns
         -------
         DataFrame
-            A row for each task: its ``assignment``, its ``support_loss`` and ``query_loss`` (mean squared error or
-            cross-entropy), and a classifier's ``accuracy``. The losses are infinite if the task diverged.
+            A row for each task: its ``assignment``, its ``support_loss`` and ``query_loss`` (mean squared
+            error or cross-entropy), and a classifier's ``accuracy``. The losses are infinite if the task
+            diverged.
         """
         self._require_fit()
         support, query = read_episodes(self._encoder.model, episodes)

@@ -111,10 +111,19 @@ class TSAMAML(MAML):
         random_state: Any = None,
     ) -> None:
         super().__init__(
-            model, base_learner=base_learner, n_steps=n_steps, batch_size=batch_size, learning_rate=learning_rate,
-            halvings=halvings, patience=patience, n_init=n_init, validation_fraction=validation_fraction,
-            standardize=standardize, device=device, random_state=random_state,
-        )  # fmt: skip
+            model,
+            base_learner=base_learner,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            halvings=halvings,
+            patience=patience,
+            n_init=n_init,
+            validation_fraction=validation_fraction,
+            standardize=standardize,
+            device=device,
+            random_state=random_state,
+        )
         self.n_clusters = n_clusters
 
     def _component_ranks(self, architecture: Architecture) -> Array:

@@ -21,7 +21,7 @@ def reseed(
     trainer: Trainer, theta: Array, ranks: Array, n_steps: int, temperature: Annealing,
     fresh: Callable[[Array], Array],
 ) -> tuple[Array, int]:  # fmt: skip
-    """Recombine for as long as the validation loss falls by two standard errors, and count how often it did."""
+    """Recombine while the validation loss falls by two standard errors, and count how often it did."""
     losses, cold = trainer.judge.run(theta, ranks)[0], replace(temperature, start=temperature.floor)
     brief = 1 + n_steps // 15  # steps for a candidate, and tasks to compare candidates on
     for accepted in range(_ROUNDS):
@@ -77,7 +77,7 @@ def _candidates(
 def _best_combination(
     losses: Array, objectives: Array, pool_ranks: Array, ranks: Array, rng: np.random.Generator
 ) -> Array:
-    """A candidate of each rank, by exchanging one at a time: from the present subspaces, and from random ones."""
+    """A candidate of each rank, by single exchanges from the present subspaces and from random ones."""
     options, tasks = [np.flatnonzero(pool_ranks == rank) for rank in ranks], np.arange(losses.shape[1])
     best, lowest = np.arange(len(ranks)), np.inf
     for chosen in [best.copy(), *(np.array([rng.choice(own) for own in options]) for _ in range(10))]:

@@ -23,8 +23,8 @@ def choose_subspaces(
 ) -> MUSML:
     """Fit MUSML for every K and m, and return the smallest fit that is as good as the best.
 
-    All fits share their validation tasks. A fit is as good if its loss exceeds the lowest by at most 2% of that,
-    or two standard errors of their paired difference. The smallest has the fewest basis vectors, Km.
+    All fits share their validation tasks. A fit is as good if its loss exceeds the lowest by at most 2% of
+    that, or two standard errors of their paired difference. The smallest has the fewest basis vectors, Km.
 
     Parameters
     ----------

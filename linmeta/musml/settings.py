@@ -21,19 +21,21 @@ class BaseLearner:
     Parameters
     ----------
     step_size : float, optional
-        :math:`\alpha`. With backtracking it is only an upper limit: by default 0.01 for `Prototype`, else none.
+        :math:`\alpha`. With backtracking it is only an upper limit: by default 0.01 for `Prototype`, else
+        none.
     steps : int
         The number of steps in meta-training.
     test_steps : int or "auto"
         The number for new tasks. "auto" takes the best of 1, 2 and 4 times ``steps`` on the validation tasks.
     backtrack : bool
-        Start from the power of two below :math:`2 L / \|\nabla_v L\|^2`, and halve the step until the loss falls
-        by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises. The steps are piecewise constant in
-        :math:`S`, so the meta-gradient stays exact.
+        Start from the power of two below :math:`2 L / \|\nabla_v L\|^2`, and halve the step until the loss
+        falls by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises. The steps are piecewise
+        constant in :math:`S`, so the meta-gradient stays exact.
     ridge : "auto", float or None
-        For new tasks, go on from the result :math:`w` to minimise :math:`N L(w + S v + z) + \lambda \|z\|^2` by
-        L-BFGS, and choose the subspace by that minimum. ``math.inf`` stays in the subspace, and None leaves this
-        out. "auto" takes the best of those two and a grid of :math:`\lambda` on the validation tasks.
+        For new tasks, go on from the result :math:`w` to minimise :math:`N L(w + S v + z) + \lambda \|z\|^2`
+        by L-BFGS, and choose the subspace by that minimum. ``math.inf`` stays in the subspace, and None
+        leaves this out. "auto" takes the best of those two and a grid of :math:`\lambda` on the validation
+        tasks.
     """
 
     step_size: float | None = None
@@ -72,7 +74,7 @@ def find_base_learner(choice: str | BaseLearner) -> BaseLearner:
 
 @dataclass(frozen=True)
 class Annealing:
-    r"""The temperature :math:`\gamma_t = \max(\text{floor}, \text{start} - t / T)` of the softmax over subspaces.
+    r"""The temperature :math:`\gamma_t = \max(\text{floor}, \text{start} - t / T)`.
 
     Parameters
     ----------

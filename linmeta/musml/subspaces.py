@@ -39,8 +39,8 @@ class MUSML(MetaLearner):
     temperature : Annealing or float, optional
         :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
     reseed : bool
-        After training, fit candidate subspaces to groups of similar tasks. If some would serve better than the
-        present ones, put them in and train on, for as long as that lowers the validation loss.
+        After training, fit candidate subspaces to groups of similar tasks. If some would serve better than
+        the present ones, put them in and train on, for as long as that lowers the validation loss.
     n_steps, batch_size : int
         The most meta-steps, and the tasks in each.
     learning_rate : float
@@ -55,7 +55,8 @@ class MUSML(MetaLearner):
     validation_fraction : float
         The share of tasks held out when ``fit`` gets no validation tasks.
     standardize : bool
-        Rescale the features and targets, where the model allows, so that the fit does not depend on their units.
+        Rescale the features and targets, where the model allows, so that the fit does not depend on their
+        units.
     device : {None, "cpu", "cuda", "numpy"}
         "cpu" is the compiled back end. The other two batch runs, tasks and subspaces on CuPy or NumPy.
     random_state : int or numpy.random.Generator, optional
@@ -71,7 +72,8 @@ class MUSML(MetaLearner):
     tasks_ : pandas.Index or None
         Those tasks' labels.
     history_ : DataFrame
-        A row for each check: phase, run, step, train_loss, validation_loss, temperature, learning_rate, skipped.
+        A row for each check: phase, run, step, train_loss, validation_loss, temperature, learning_rate,
+        skipped.
     validation_losses_ : ndarray
         Each validation task's query loss.
     test_steps_, ridge_
@@ -125,7 +127,8 @@ class MUSML(MetaLearner):
         if model.targets != "values":
             settings = {"base_learner": "paper-classification", "temperature": Annealing(0.8)}
             settings |= {"n_steps": 100_000, "halvings": 19}
-        return cls(model, n_subspaces, rank, **settings | {"reseed": False, "standardize": False} | options)
+        settings |= {"reseed": False, "standardize": False}
+        return cls(model, n_subspaces, rank, **settings | options)
 
     @property
     def bases_(self) -> list[Array]:

@@ -46,7 +46,7 @@ class Judge:
         return min(judges, key=lambda judge: judge.mean_loss(theta, ranks))
 
     def best_ridge(self, theta: Array, ranks: Array) -> float | None:
-        """The heaviest ridge, None first, whose loss is within 2% of the lowest: a light one risks rare wild fits.
+        """The heaviest ridge, None first, within 2% of the lowest loss: a light one risks wild fits.
 
         The search ends once two ridges in a row are clearly worse than an earlier one.
         """
@@ -85,7 +85,7 @@ class Trainer:
         temperature: Annealing,
         checks: int = CHECKS,
     ) -> tuple[Array, float]:
-        """Train the runs ``theta[0]``, ``theta[1]``, ... together, and return the best checkpoint with its loss."""
+        """Train the runs along theta's first axis, and return the best checkpoint with its loss."""
         state, runs = State.start(theta, ranks), len(theta)
         losses = np.array([self.judge.mean_loss(own, state.ranks) for own in state.theta])
         self._record(phase, 0, losses)

@@ -15,8 +15,12 @@ _COLOURS, _MARKERS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#332288", "#D
 _LINES = ("-", "--", "-.", ":")
 
 
-def _style(k: int) -> dict[str, Any]:
-    return {"color": _COLOURS[k % 6], "marker": _MARKERS[(k + k // 6) % 6], "linestyle": _LINES[k % 4]}
+def _style(k: int, **changes: Any) -> dict[str, Any]:
+    return {
+        "color": _COLOURS[k % 6],
+        "marker": _MARKERS[(k + k // 6) % 6],
+        "linestyle": _LINES[k % 4],
+    } | changes
 
 
 def _parameters(adapted: Any) -> Array:
@@ -52,16 +56,16 @@ def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | N
     if truth is not None:
         ax.plot(*(np.asarray(truth) @ view).T, "x", color="0.6", markersize=4, label="true")
     for k in np.unique(adapted.assignments_):
-        style, points = _style(k), coef[adapted.assignments_ == k] @ view
+        points = coef[adapted.assignments_ == k] @ view
         label = f"{kind} {k}" if count <= 6 else None
-        ax.plot(*points.T, **style | {"linestyle": ""}, markersize=4, markerfacecolor="none", label=label)
+        ax.plot(*points.T, **_style(k, linestyle=""), markersize=4, markerfacecolor="none", label=label)
         if kind == "subspace" and adapted.bases_[k].shape[1] == 1:
             direction = to_host(adapted.bases_[k])[:, 0] @ view
             ax.axline(
                 (0, 0),
                 tuple(direction / abs(direction).max() * 1e-6 * abs(coef).max()),
                 linewidth=1,
-                **style | {"marker": ""},
+                **_style(k, marker=""),
             )
     if kind == "start":
         ax.plot(*(to_host(adapted.starts_) @ view).T, "k*", markersize=10, label="learned starts")
@@ -116,7 +120,7 @@ def plot_singular_values(adapted: Any, count: int = 6, *, ax: Axes | None = None
     coef, (kind, _), ax = _parameters(adapted), _kind(adapted), axes_or_new(ax)
     for k in np.unique(adapted.assignments_):
         values = np.linalg.svd(coef[adapted.assignments_ == k], compute_uv=False)[:count]
-        style = _style(k) | {"markerfacecolor": "none", "label": f"{kind} {k}"}
+        style = _style(k, markerfacecolor="none", label=f"{kind} {k}")
         ax.plot(np.arange(len(values)) + 1, values / (values[0] or 1), **style)
     ax.set_xticks(np.arange(min(count, *coef.shape)) + 1)
     ax.set(xlabel="index", ylabel="singular value / largest")

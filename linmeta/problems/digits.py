@@ -58,8 +58,8 @@ def few_shot(
 class DigitDomains:
     """Episodes of handwritten digits, each seen through one of several distortions.
 
-    The images are the UCI optical digits of Alpaydin and Kaynak, which come with scikit-learn. The domains are
-    "plain"; "striped", with a random offset on each row; "shaded", a negative of random brightness; and
+    The images are the UCI optical digits of Alpaydin and Kaynak, which come with scikit-learn. The domains
+    are "plain"; "striped", with a random offset on each row; "shaded", a negative of random brightness; and
     "scrambled", under one fixed permutation of the pixels.
 
     Parameters

@@ -18,8 +18,8 @@ class Episodes:
     Attributes
     ----------
     X_support, y_support, X_query, y_query
-        Each pair in any of the three input forms: (tasks, samples, features) arrays, lists of per-task arrays,
-        or rows with task labels. Class labels may be of any type.
+        Each pair in any of the three input forms: (tasks, samples, features) arrays, lists of per-task
+        arrays, or rows with task labels. Class labels may be of any type.
     coef : ndarray of shape (tasks, parameters), optional
         The true parameters, where a generator knows them.
     group : ndarray of shape (tasks,), optional
@@ -80,8 +80,8 @@ class Episodes:
         X, y, tasks
             Task data in any of the three input forms.
         support : int or float
-            The number of rows in each support set, or their share. A share leaves the support set at least one
-            row, and the query set too if there are two.
+            The number of rows in each support set, or their share. A share leaves the support set at least
+            one row, and the query set too if there are two.
         stratify : bool
             Treat y as class labels, and apply ``support`` to each class of each task.
         seed : int or numpy.random.Generator, optional
@@ -120,7 +120,7 @@ def labelled_tasks(X: Any, y: Any, tasks: Any = None) -> tuple[Tasks, Array]:
     ragged = nested and getattr(y, "ndim", 1) == 1
     parts = [to_host(part) for part in y] if ragged else [np.asarray(y)]
     codes, classes = pd.factorize(
-        np.concatenate([part.ravel() for part in parts if part.size] or [[]]), sort=True
+        np.concatenate([part.ravel() for part in parts if part.size] or [np.empty(0)]), sort=True
     )
     if (codes < 0).any():
         raise ValueError("y has a missing class label.")

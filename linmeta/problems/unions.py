@@ -14,8 +14,8 @@ from linmeta.tasks import Array
 class SubspaceUnion:
     r"""Tasks :math:`y = x^T (U_k a + \tau \xi) + \sigma \xi'`, with :math:`x \sim N(0, I_d)`.
 
-    The :math:`U_k` are random orthonormal bases. Each :math:`a` is uniform on the unit sphere, since a task near
-    the origin would belong to every subspace.
+    The :math:`U_k` are random orthonormal bases. Each :math:`a` is uniform on the unit sphere, since a task
+    near the origin would belong to every subspace.
 
     Parameters
     ----------

@@ -1,4 +1,4 @@
-"""Algorithm 1 written out slowly, with no adjoint. Its arithmetic is analytic, so the complex step applies."""
+"""Algorithm 1 written out slowly, with no adjoint. It is analytic, so the complex step applies."""
 
 import itertools
 import math

@@ -110,6 +110,7 @@ def test_the_ridge_follows_the_tasks_scatter():
 
 
 @pytest.mark.parametrize("model", [models.Linear(), models.Prototype((4,), embedding=3)])
+@pytest.mark.filterwarnings("ignore:MUSML overfits")
 def test_the_three_input_forms_give_one_fit(model):
     X = np.concatenate([SMALL.X_support, SMALL.X_query], axis=1)
     y = np.concatenate([SMALL.y_support, SMALL.y_query], axis=1)
@@ -347,10 +348,10 @@ def test_a_fit_is_reproducible_and_picklable_and_leaves_its_input():
 SECOND_PROCESS = """
 import linmeta as lm
 from numba.core import event
-with event.install_recorder("numba:compile") as compilations, event.install_recorder("numba:run_pass") as passes:
+with event.install_recorder("numba:compile") as builds, event.install_recorder("numba:run_pass") as passes:
     for model in (lm.models.ExpSine(), lm.models.Linear(), lm.models.MLP((3,))):
         lm.MUSML(model, n_steps=30, random_state=0).fit(lm.TwoLines().sample(20, seed=0))
-print(len(compilations.buffer) + len(passes.buffer))
+print(len(builds.buffer) + len(passes.buffer))
 """
 
 

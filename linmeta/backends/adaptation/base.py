@@ -35,7 +35,7 @@ class Architecture:
 
 
 class Rule(NamedTuple):
-    """The inner descent. With ``free`` it is over all parameters, and a component is its start, as in MAML."""
+    """The inner descent. With ``free`` it is over all parameters, and a component is its start."""
 
     step: float
     steps: int
@@ -45,7 +45,7 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class Rows:
-    """Task i's support set is the rows ``cuts[i, 0]:cuts[i, 1]``, and its query set runs on to ``cuts[i, 2]``."""
+    """Task i's support set is rows ``cuts[i, 0]:cuts[i, 1]``, and its query set ends at ``cuts[i, 2]``."""
 
     X: Array
     y: Array
@@ -57,7 +57,7 @@ class Rows:
 
 @dataclass
 class State:
-    """Independent runs of meta-training. Component k of a run is ``theta[run, k, :ranks[k]]``; the rest is 0."""
+    """Runs of meta-training. Component k of a run is ``theta[run, k, :ranks[k]]``; the rest is 0."""
 
     theta: Array
     ranks: Array
@@ -89,8 +89,11 @@ class Engine(Protocol):
         """
 
     def adapt(self, theta: Array, ranks: Array, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
-        """Descend in one run's components and keep the best. Unless ``ridge`` is None, first go on to minimise
-        the summed support loss plus ``ridge`` times the squared move off the component's span."""
+        """Descend in one run's components and keep the best.
+
+        Unless ``ridge`` is None, first go on to minimise the summed support loss plus ``ridge`` times the
+        squared move off the component's span.
+        """
 
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
         """The tasks' query losses, and the scores of their query rows one after another."""

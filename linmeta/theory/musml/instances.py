@@ -1,4 +1,4 @@
-"""Task distributions with known constants and finitely many possible samples, so that risks are exact sums."""
+"""Task distributions with known constants and finitely many samples, so that risks are exact sums."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -23,8 +23,8 @@ def repaired(instance: Instance, tasks: pd.DataFrame) -> float:
 @claim(
     "musml-lemma-b2",
     source="MUSML, Lemma B.2, as printed",
-    statement="Replacing one of N support samples changes its loss by at most 2 L G / N on average, where the "
-    "loss is L-Lipschitz and beta-smooth, and G = (1 + alpha beta rho^2 m)^T.",
+    statement="Replacing one of N support samples changes its loss by at most 2 L G / N on average, where "
+    "the loss is L-Lipschitz and beta-smooth, and G = (1 + alpha beta rho^2 m)^T.",
     expected="violated",
 )
 def as_printed(run: Run) -> Evidence:

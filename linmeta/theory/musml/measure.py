@@ -32,7 +32,7 @@ def _objective(instance: Instance, optimum: Array, weights: Array) -> Callable[[
 
 @np.errstate(divide="ignore", invalid="ignore")  # backtracking from a stationary point
 def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measured:
-    """Draw tasks and support sets. A support set is its counts of each possible sample, so N costs nothing."""
+    """Draw tasks and support sets. A support set is a count of each possible sample, so N costs nothing."""
     S, N, kinds = instance.bases, instance.N, len(instance.loss.samples)
     optimum, uniform = instance.tasks(trials, rng), np.full(kinds, 1 / kinds)
     own, other = np.eye(kinds)[rng.integers(kinds, size=(2, trials, 1))]

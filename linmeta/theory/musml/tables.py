@@ -87,8 +87,8 @@ def table_11(run: Run) -> Evidence:
 @claim(
     "musml-table-1-ranking",
     source="MUSML, section 4.1",
-    statement="With the paper's base learner for all, MUSML's test MSE is below that of MAML and of TSA-MAML, "
-    "with 2 clusters or with 20.",
+    statement="With the paper's base learner for all, MUSML's test MSE is below that of MAML and of "
+    "TSA-MAML, with 2 clusters or with 20.",
     expected="violated",
 )
 def ranking(run: Run) -> Evidence:

@@ -31,11 +31,11 @@ _CONSTANTS = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 2.0)
 )
 def temperature(run: Run) -> Evidence:
     schedules = {"annealed": Annealing(0.5)} | {f"constant {value:g}": value for value in _CONSTANTS}
-    options = {"base_learner": BaseLearner(ridge=None), "reseed": False, "n_steps": run.size(10_000, 30_000)}
-    cases = {
-        name: (TwoLines(), MUSML(ExpSine(), temperature=own, **options)) for name, own in schedules.items()
-    }
-    cases["annealed, one subspace"] = TwoLines(), MUSML(ExpSine(), 1, temperature=Annealing(0.5), **options)
+    musml = partial(
+        MUSML, ExpSine(), base_learner=BaseLearner(ridge=None), reseed=False, n_steps=run.size(10_000, 30_000)
+    )
+    cases = {name: (TwoLines(), musml(temperature=own)) for name, own in schedules.items()}
+    cases["annealed, one subspace"] = TwoLines(), musml(1, temperature=Annealing(0.5))
     table = trials(run, "temperature", cases, run.size(12, 60), (5000, 500, 2000))
     mse = by_case(table, "query loss")
 

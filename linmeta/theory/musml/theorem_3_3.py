@@ -1,7 +1,8 @@
 """Theorem 3.3: the generalisation gap. Here and in the other bounds the loss is at most nu = 1.
 
 With stability s, each subspace's gap has a mean square of at most 1 / (2N) + 3 s. The printed bound inherits
-Lemma B.2's fault. The chosen subspace's gap is at most the root of the K squares' sum, so sqrt(K) will do for K.
+Lemma B.2's fault. The chosen subspace's gap is at most the root of the K squares' sum, so sqrt(K) will do for
+K.
 """
 
 import math

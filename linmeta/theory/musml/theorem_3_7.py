@@ -26,8 +26,8 @@ def repaired(instance: Instance, tasks: pd.DataFrame) -> float:
 @claim(
     "musml-theorem-3.7",
     source="MUSML, Theorem 3.7, as printed",
-    statement="The excess risk is at most rho sqrt(m) E|v - v*| + L E dist(w*, subspace) plus the printed bound "
-    "of Theorem 3.3.",
+    statement="The excess risk is at most rho sqrt(m) E|v - v*| + L E dist(w*, subspace) plus the printed "
+    "bound of Theorem 3.3.",
     expected="violated",
 )
 def as_printed(run: Run) -> Evidence:

@@ -21,7 +21,7 @@ WORST = 1e6  # what a fit that diverged scores
 def trials(
     run: Run, label: str, cases: Mapping[Any, tuple[Any, Any]], count: int, sizes: tuple[int, int, int]
 ) -> pd.DataFrame:
-    """Fit each case, a problem and an estimator, on ``count`` draws of training, validation and test tasks."""
+    """Fit each case, a problem and an estimator, on ``count`` draws of tasks of the given sizes."""
     seeds = run.rng(label).integers(2**32, size=count).tolist()
     return pd.DataFrame(row for rows in run.map(partial(_trial, cases, sizes), seeds) for row in rows)
 

@@ -79,7 +79,7 @@ def _throughout(run: Run, column: str, axis: str, rises: bool) -> dict[str, Chec
 @claim(
     "musml-trend-k",
     source="MUSML, section 4.3.3 and Figure 8",
-    statement="As the number of subspaces K grows, the support loss falls and its gap to the query loss widens.",
+    statement="With more subspaces K, the support loss falls and its gap to the query loss widens.",
     expected="violated",
 )
 def in_k(run: Run) -> Evidence:
@@ -90,8 +90,8 @@ def in_k(run: Run) -> Evidence:
 @claim(
     "musml-trend-m",
     source="MUSML, section 4.3.3 and Figures 6 and 8",
-    statement="As the dimension m grows, the support loss falls. The query loss falls up to the true m; beyond "
-    "that it rises, and so does the gap.",
+    statement="As the dimension m grows, the support loss falls. The query loss falls up to the true m; "
+    "beyond that it rises, and so does the gap.",
 )
 def in_m(run: Run) -> Evidence:
     checks = _throughout(run, "support loss", "m", False) | _moves(run, "query loss", "m", 1, 2, False)

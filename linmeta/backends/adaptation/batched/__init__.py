@@ -1,1 +1,1 @@
-"""The array-namespace back end. Leading axes batch runs, tasks and components, and broadcast against each other."""
+"""The array-namespace back end. Leading axes batch runs, tasks and components, and broadcast."""

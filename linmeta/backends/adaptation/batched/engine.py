@@ -1,4 +1,4 @@
-"""The `Engine` interface on an array namespace. A call waits for the device once, or once a block of tasks."""
+"""The `Engine` interface on an array namespace. A call waits once, or once for each block of tasks."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -38,7 +38,7 @@ class BatchedEngine:
         self._X, self._y, self._cuts = device.put(rows.X), device.put(rows.y), device.put(rows.cuts)
 
     def _objective(self, tasks: Array, placed: Any, query: bool) -> Objective:
-        """The support or query loss of `tasks`, which are also `placed` on the device, with a component axis."""
+        """The support or query loss of `tasks`, also `placed` on the device, with a component axis."""
         xp, (first, last) = self.xp, (int(query and self.model.head != COSINE), 1 + query)
         n = max(1, int((self.rows.cuts[tasks, last] - self.rows.cuts[tasks, first]).max()))
         cuts = xp.reshape(xp.take(self._cuts, xp.reshape(placed, (-1,)), axis=0), (*tasks.shape, 1, 1, 3))
@@ -70,7 +70,7 @@ class BatchedEngine:
     def _meta_gradient(
         self, theta: Any, v: Any, rule: Rule, tasks: Array, placed: Any, temperature: Any
     ) -> tuple[Any, Any]:
-        """Each run's mean over its tasks of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
+        """Each run's mean of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
         xp = self.xp
         descent, chosen = self._descend(
             self._objective(tasks, placed, False), theta[:, None, ...], v, rule, True

@@ -10,8 +10,7 @@ import numpy as np
 
 from linmeta.backends.adaptation.base import ROUNDING, SUFFICIENT, TRIALS, Rule
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, hessian_product, loss
-from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill, inlined
-from linmeta.backends.simd import shift
+from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill, inlined, shift
 
 
 class Slot(NamedTuple):

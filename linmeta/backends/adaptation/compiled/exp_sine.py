@@ -2,8 +2,7 @@
 
 import math
 
-from linmeta.backends.adaptation.compiled.vectors import Pointer
-from linmeta.backends.simd import shift
+from linmeta.backends.adaptation.compiled.vectors import Pointer, shift
 
 
 def tape_size(n: int) -> int:

@@ -2,8 +2,7 @@
 
 from linmeta.backends.adaptation.compiled.heads import pointwise
 from linmeta.backends.adaptation.compiled.operations import HEAD, SIZE
-from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill
-from linmeta.backends.simd import shift
+from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill, shift
 
 
 def tape_size(n: int) -> int:

@@ -7,9 +7,8 @@ from linmeta.backends.adaptation.base import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUA
 from linmeta.backends.adaptation.compiled.descent import descend, pull_back, slot
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, loss
 from linmeta.backends.adaptation.compiled.quasi_newton import refine
-from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, dot, fill, inlined
+from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, dot, fill, inlined, pointer, shift
 from linmeta.backends.jit import kernel
-from linmeta.backends.simd import pointer, shift
 from linmeta.tasks import Array
 
 
@@ -59,7 +58,7 @@ def _add_meta_gradient(
     support: Task, query: Task, theta: Pointer, ranks: Pointer, count: int, size: int, d: int, rule: Rule,
     temperature: float, share: float, traces: Pointer, stride: int, table: Pointer, out: Pointer,
 ) -> float:  # fmt: skip
-    """Return ``share`` of sum_k p_k q_k, with p = softmax(-o / temperature), and add its gradient to ``out``."""
+    """Return ``share`` of sum_k softmax(-o / temperature)_k q_k, and add its gradient to ``out``."""
     o, p, q = table, shift(table, count), shift(table, 2 * count)
     length, last = (rule.steps + 2) * stride, rule.steps * stride  # the slot after the last is the query's
     low, high = _candidates(support, theta, count, d, rule.free, traces)

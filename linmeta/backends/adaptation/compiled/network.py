@@ -12,10 +12,9 @@ import numpy as np
 from linmeta.backends.adaptation.base import COSINE, SOFTMAX, Architecture
 from linmeta.backends.adaptation.compiled.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
 from linmeta.backends.adaptation.compiled.operations import DEPTH, HEAD, N_SCORES, SIZE, TANH, WIDTHS
-from linmeta.backends.adaptation.compiled.product import multiply
-from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined
+from linmeta.backends.adaptation.compiled.product import multiply, multiply_transposed
+from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined, shift
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import TILE_ROWS, dot_rows, shift
 
 # NumPy integers, since numba would compile a helper anew for each Python literal.
 _NO_BASE, _ZERO, _ONE = np.arange(-1, 2)
@@ -26,9 +25,7 @@ def tape_size(network: Architecture, n: int) -> int:
 
 
 def scratch_size(network: Architecture, n: int) -> int:
-    spare = max(
-        2 * max(network.widths) * n + TILE_ROWS, cosine_scratch(n, network.widths[-1], network.n_scores)
-    )
+    spare = max(2 * max(network.widths) * n, cosine_scratch(n, network.widths[-1], network.n_scores))
     return 2 * tape_size(network, n) + spare
 
 
@@ -75,20 +72,6 @@ def _layer_gradient(inputs: Pointer, D: Pointer, n: int, fan_in: int, fan_out: i
             biases[j] += D[i * fan_out + j]
 
 
-@helper
-def _send_back(D: Pointer, W: Pointer, n: int, fan_in: int, fan_out: int, out: Pointer) -> None:
-    """``out = D W'``. It may spoil `TILE_ROWS` numbers past the end."""
-    if fan_out == 1:
-        multiply(out, out, _NO_BASE, D, _ONE, _ONE, W, n, _ONE, fan_in)
-    elif fan_in % TILE_ROWS == 0:
-        dot_rows(out, fan_in, W, fan_in, D, n, fan_out, fan_out, W)
-    else:  # a row at a time, since each spills into the next
-        for i in range(n):
-            dot_rows(
-                shift(out, i * fan_in), fan_in, W, fan_in, shift(D, i * fan_out), _ONE, fan_out, fan_out, W
-            )
-
-
 @inlined
 def _slope(tanh: int, activation: float) -> float:
     return 1.0 - activation * activation if tanh else (1.0 if activation > 0.0 else 0.0)
@@ -125,7 +108,7 @@ def gradient(
         D, below = shift(tape, at + n * fan_out), shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
         _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first))
         if layer > 1:
-            _send_back(D, shift(w, first), n, fan_in, fan_out, scratch)
+            multiply_transposed(scratch, D, shift(w, first), n, fan_out, fan_in)
             count, tanh = n * fan_in, spec[TANH]
             for i in range(count):
                 below[count + i] = scratch[i] * _slope(tanh, below[i])
@@ -161,8 +144,8 @@ def hessian_product(
         if layer > 1:
             RA, count = shift(scratch, at - 2 * n * fan_in), n * fan_in
             multiply(target, target, fan_out, RA, _ONE, fan_in, D, fan_in, n, fan_out)
-            _send_back(RD, shift(w, first), n, fan_in, fan_out, spare)
-            _send_back(D, shift(u, first), n, fan_in, fan_out, shift(spare, count))
+            multiply_transposed(spare, RD, shift(w, first), n, fan_out, fan_in)
+            multiply_transposed(shift(spare, count), D, shift(u, first), n, fan_out, fan_in)
             for i in range(count):
                 RA[count + i] = (spare[i] + spare[count + i]) * _slope(tanh, below[i])
             if tanh:  # tanh'' = -2 tanh tanh'

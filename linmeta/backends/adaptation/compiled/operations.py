@@ -9,14 +9,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from linmeta.backends.adaptation.compiled import exp_sine
-from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined
+from linmeta.backends.adaptation.compiled.vectors import Pointer, cfunc, inlined, intrinsic
 from linmeta.backends.jit import _OPTIONS
 
 SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
@@ -32,9 +30,9 @@ def compile_operation(function: Callable[..., float]) -> Any:
     """Compile an operation, cached on disk if any cache folder is writable."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
     try:
-        return numba.cfunc(_SIGNATURE, cache=True, **options)(function)
+        return cfunc(_SIGNATURE, cache=True, **options)(function)
     except RuntimeError:
-        return numba.cfunc(_SIGNATURE, **options)(function)
+        return cfunc(_SIGNATURE, **options)(function)
 
 
 class Task(NamedTuple):

@@ -1,19 +1,23 @@
-"""A matrix product for layers so small that BLAS would spend longer packing them than multiplying."""
+"""Matrix products for layers so small that BLAS would spend longer packing them than multiplying."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from linmeta.backends.adaptation.compiled.vectors import Pointer
+from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, intrinsic, shift
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import VECTOR_BYTES, _Vectors, shift
+from linmeta.backends.simd import VECTOR_BYTES, _Vectors
 
 LANES = VECTOR_BYTES // 8
 _ROWS = 5  # by two vectors: the sums and their factors fill 16 registers
 _I64 = ir.IntType(64)
+
+
+def _clamped(builder: Any, last: Any, count: int) -> list[Any]:
+    """The positions in a tile. Those past the last repeat it, so nothing beyond the matrices is touched."""
+    return [builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(count)]
 
 
 def _tile(vectors: int, masked: bool) -> Any:
@@ -25,10 +29,7 @@ def _tile(vectors: int, masked: bool) -> Any:
             )
             v = _Vectors(builder, 64)
             mask = v.first_lanes(left) if masked else None
-            # Rows past the last one repeat it, so nothing beyond the matrices is touched.
-            rows = [
-                builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(_ROWS)
-            ]
+            rows = _clamped(builder, last, _ROWS)
             offsets = [_I64(j * LANES) for j in range(vectors)]
             sums = {(i, j): v.new_sum() for i in range(_ROWS) for j in range(vectors)}
             with builder.if_then(builder.icmp_signed(">=", base_row, _I64(0))):
@@ -74,3 +75,43 @@ def multiply(
             else:
                 _part_of_a_vector(arguments)
         j += 2 * LANES if left >= 2 * LANES else LANES
+
+
+@intrinsic
+def _dots(typing_context: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        C, A, B, k, n, last_row, last_column = cgutils.unpack_tuple(builder, args[0])
+        v, whole = _Vectors(builder, 64), builder.and_(k, _I64(-LANES))
+        rows, columns = _clamped(builder, last_row, _ROWS), _clamped(builder, last_column, 2)
+        left, right = [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in columns]
+        sums = [[v.new_sum() for _ in columns] for _ in rows]
+
+        def step(offset: Any, mask: Any) -> None:
+            factors = [v.load(builder.gep(start, [offset]), mask) for start in right]
+            for start, own in zip(left, sums, strict=True):
+                value = v.load(builder.gep(start, [offset]), mask)
+                for total, factor in zip(own, factors, strict=True):
+                    v.add_product(total, value, factor)
+
+        with cgutils.for_range_slice(builder, _I64(0), whole, _I64(LANES)) as (offset, _):
+            step(offset, None)
+        with builder.if_then(builder.icmp_signed("<", whole, k)):
+            step(whole, v.first_lanes(builder.sub(k, whole)))
+        for row, own in zip(rows, sums, strict=True):
+            pair = v.totals(own)
+            for lane, column in enumerate(columns):
+                builder.store(builder.extract_element(pair, _I64(lane)), v.at(C, n, row, column))
+
+    return types.void(arguments), emit
+
+
+@helper
+def multiply_transposed(C: Pointer, A: Pointer, B: Pointer, m: int, k: int, n: int) -> None:
+    """``C = A B'`` for contiguous C (m, n), A (m, k) and B (n, k)."""
+    if k == 1:
+        for i in range(m):
+            assign(shift(C, i * n), A[i], B, n)
+        return
+    for j in range(0, n, 2):
+        for i in range(0, m, _ROWS):
+            _dots((shift(C, i * n + j), shift(A, i * k), shift(B, j * k), k, n, m - i - 1, n - j - 1))

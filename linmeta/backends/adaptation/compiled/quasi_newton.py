@@ -4,9 +4,8 @@ import math
 
 from linmeta.backends.adaptation.base import EVALUATIONS, MEMORY, SETTLED
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, loss
-from linmeta.backends.adaptation.compiled.vectors import Pointer, add, assign, dot, fill
+from linmeta.backends.adaptation.compiled.vectors import Pointer, add, assign, dot, fill, shift
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import shift
 
 
 def work_size(m: int, d: int) -> int:
