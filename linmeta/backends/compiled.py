@@ -16,7 +16,7 @@ from linmeta.tasks import Tasks
 
 _BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
 _MOST_BLOCKS = 64
-_BLOCKS_A_THREAD = 4
+_BLOCKS_A_THREAD = 2
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _UNWEIGHTED = read_only(np.ones(1))
 _NO_ROWS, _NO_FLAGS = np.empty((0, 0)), np.empty(0, bool)
@@ -155,7 +155,7 @@ class CompiledBackend(Backend):
         self._over_blocks(work)
         total = sums[0] if len(sums) == 1 else sums.sum(axis=0)
         descent, curvature = total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r)
-        return Pass(out, float(total[-1]), descent, curvature, kept if len(kept) else None)
+        return Pass(out, float(total[-1]) / 2, descent, curvature, kept if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
         return np.asarray(self._fit(U, task_kernels.SOLVE).V)
@@ -180,7 +180,7 @@ class CompiledBackend(Backend):
         (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)
         given = self._transposed(model), model[-1].copy() if self.intercept else np.zeros(k), float(variance)
         posterior = np.empty((t, k - 1)), np.empty((t * covariances, k - 1, k - 1))
-        sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 3))
+        sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 2))
 
         def work(first: int, last: int) -> None:
             own = (part[first:last] for part in sums)
@@ -188,6 +188,7 @@ class CompiledBackend(Backend):
 
         self._over_blocks(work)
         second, weighted, reliability, doubt = sums[1].sum(axis=0)
+        squares, log_gain = sums[2].sum(axis=0).tolist()
         matrices = (
             self._unpadded(sums[0])[:width, :k],
             second,
@@ -195,7 +196,7 @@ class CompiledBackend(Backend):
             reliability[:-1, :-1],
             doubt[:-1, :-1],
         )
-        return Marginal(*posterior, *matrices, *sums[2].sum(axis=0).tolist())
+        return Marginal(*posterior, *matrices, squares, float(weighted[-1, -1]), log_gain)
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         tasks, out = self.tasks, np.empty(len(self.tasks.X))

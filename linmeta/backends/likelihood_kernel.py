@@ -1,12 +1,73 @@
-"""The compiled pass of the random-effects model. Tasks and blocks are laid out as in `task_kernels`."""
+"""The compiled pass of the random-effects model. Tasks and blocks are as in `task_kernels`, with no gaps."""
+
+from typing import Any
 
 import numpy as np
 
 from linmeta.arrays import Array
-from linmeta.backends.jit import kernel
-from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, add_rows_to_four, dot_rows, pointer, shift
-from linmeta.backends.small_linalg import factor, solve_factored
-from linmeta.backends.task_kernels import ahead, clear, longest, task_rows
+from linmeta.backends import lanes
+from linmeta.backends.jit import helper, kernel
+from linmeta.backends.lanes import LANES, load, splat, store
+from linmeta.backends.simd import (
+    RUN,
+    TILE_ROWS,
+    add_rows,
+    add_rows_to_four,
+    copy,
+    dot_rows,
+    pointer,
+    shift,
+    short_loops,
+)
+from linmeta.backends.task_kernels import ahead, clear, group_rows, group_size, longest, padded, task_rows
+
+
+@helper
+def _posteriors(u: Any, P: Any, A: Any, F: Any, r: int, variance: float, work: Any) -> float:
+    """Fill the lanes of the means u and covariances P from those of the Gram matrices. Returns -log det P."""
+    short_loops()
+    ridges, unit, definite = work, shift(work, LANES), False
+    store(ridges, 0, splat(variance))
+    while not definite:
+        lanes.factor(F, A, r, 1.0, load(ridges, 0))
+        definite = True
+        for lane in range(LANES):  # rounding can make a singular Gram matrix indefinite
+            if not lanes.is_definite(F, lane, r, 0.0) and ridges[lane] < np.inf:
+                ridges[lane], definite = 4 * ridges[lane], False
+    lanes.solve(u, F, shift(A, r * r * LANES), r)
+    log_volume, volume = 0.0, 1.0
+    for c in range(r):
+        for j in range(r):
+            store(unit, j, load(ridges, 0) if j == c else splat(0.0))
+        lanes.solve(shift(P, c * r * LANES), F, unit, r)
+        for lane in range(LANES):
+            volume *= F[(c * r + c) * LANES + lane] * variance
+        if volume < 1e-100:
+            log_volume, volume = log_volume + np.log(volume), 1.0
+    return float(-log_volume - np.log(volume))
+
+
+@helper
+def _add_moments(sums: Any, u: Any, P: Any, A: Any, r: int, ridges: Any, free: Any) -> None:
+    """Add to the lanes of the four matrices of `Marginal`. ``free`` comes in as the counts, and leaves as f_i."""
+    short_loops()
+    k, present = r + 1, load(u, r)
+    reliability, doubt = shift(sums, 2 * k * k * LANES), shift(sums, 3 * k * k * LANES)
+    for c in range(r):
+        learned = splat(0.0)  # 1 - P[c, c], without the cancellation
+        for j in range(r):
+            learned += load(A, max(c, j) * r + min(c, j)) * load(P, c * r + j) / load(ridges, 0)
+        store(free, 0, load(free, 0) - learned)
+        store(reliability, c * k + c, load(reliability, c * k + c) + learned)
+        for j in range(c):
+            store(reliability, c * k + j, load(reliability, c * k + j) - load(P, c * r + j))
+    for lane in range(LANES):
+        free[lane] = max(free[lane], 0.0)
+    lanes.add_outer(sums, u, present, k)
+    lanes.add_outer(shift(sums, k * k * LANES), u, load(free, 0), k)
+    for c in range(r):
+        for j in range(c + 1):
+            store(doubt, c * k + j, load(doubt, c * k + j) + load(free, 0) * load(P, c * r + j))
 
 
 @kernel
@@ -18,84 +79,75 @@ def marginal_pass(
     """The sums of `Marginal`. ``Wt`` is ``[W mean]'``, and ``intercepts`` its column for a feature that is 1.
 
     For each block, ``descents`` gets the transposed descent, its rows padded to whole tiles, and then its column
-    for the intercepts; ``moments`` gets the four matrices; and ``scalars`` the three numbers.
+    for the intercepts; ``moments`` gets the four matrices; and ``scalars`` the squares and the log gain.
     """
-    (k, d), one = Wt.shape, np.int64(1)
-    r, padded = k - 1, descents.shape[1] // (d + 1)
-    ld, ldg = longest(sizes, blocks[0], blocks[-1]), k + TILE_ROWS
-    scratch = np.zeros(k * (ld + ldg + r + 1) + (k + RUN) * padded)
+    short_loops()
+    (k, d), zero, one, most_rows = Wt.shape, np.int64(0), np.int64(1), group_rows(X)
+    r, wide, square = k - 1, descents.shape[1] // (d + 1), k * k * LANES
+    ld, ldg = max(longest(sizes, blocks[0], blocks[-1]), most_rows) + 8, k + TILE_ROWS
+    scratch = np.zeros((k + 1 + wide) * ld + k * (ldg + wide + 1) + 7 * square + (2 * k + 2) * LANES)
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    Z = pointer(scratch)  # the columns of X_i W, then the residual, each as a row
-    residual, gram = shift(Z, r * ld), shift(Z, k * ld)
-    F = shift(gram, k * ldg)
-    vector = shift(F, k * r)
-    mix = shift(vector, k)  # minus the posterior covariance, above (z, 1)
-    z, weights = shift(mix, r * padded), shift(mix, k * padded)
-    z[r] = 1.0
+    errors = pointer(scratch)  # as rows: the residuals, the columns of X W, and y - X mean
+    Z, centred, weights = shift(errors, ld), shift(errors, k * ld), shift(errors, (k + 1) * ld)
+    gram = shift(weights, wide * ld)
+    mix = shift(gram, k * ldg)  # (z, 1), above minus the posterior covariance
+    minus_z = shift(mix, k * wide)
+    A = shift(minus_z, k)  # in lanes from here on
+    F, P, sums, u = shift(A, square), shift(A, 2 * square), shift(A, 3 * square), shift(A, 7 * square)
+    work, free, squares = shift(u, k * LANES), shift(u, 2 * k * LANES), shift(u, (2 * k + 1) * LANES)
+    mix[r] = 1.0
     for block in range(len(blocks) - 1):
-        descent = shift(pointer(descents), block * descents.shape[1])
-        intercept_descent = shift(descent, padded * d)
-        second = shift(pointer(moments), block * 4 * k * k)
-        weighted, reliability, doubt = (
-            shift(second, k * k),
-            shift(second, 2 * k * k),
-            shift(second, 3 * k * k),
+        descent, first, stop = (
+            shift(pointer(descents), block * descents.shape[1]),
+            blocks[block],
+            blocks[block + 1],
         )
-        squares, all_free, log_volume, volume = 0.0, 0.0, 0.0, 1.0
-        for i in range(blocks[block], blocks[block + 1]):
-            m = sizes[i]
-            rows, targets = task_rows(X, order, starts[i], m, spare), shift(pointer(y), starts[i])
-            dot_rows(Z, ld, rows, m, pointer(Wt), k, d, d, ahead(X, rows))
-            for j in range(m):
-                for c in range(r):
-                    Z[c * ld + j] += intercepts[c]
-                residual[j] = targets[j] - residual[j] - intercepts[r]
-            dot_rows(gram, ldg, Z, r, Z, k, m, ld, Z)
-            ridge = variance
-            while not factor(F, gram, ldg, r, 1.0, ridge) and ridge < np.inf:
-                ridge *= 4.0  # rounding made a singular Gram matrix indefinite
-            solve_factored(z, F, shift(gram, r * ldg), r)
-            free = float(counts[i])
-            for c in range(r):
-                volume *= F[c * r + c] * variance
-                if volume < 1e-200:
-                    log_volume, volume = log_volume + np.log(volume), 1.0
-                clear(vector, r)
-                vector[c] = -ridge
-                row = shift(mix, c * padded)
-                solve_factored(row, F, vector, r)
-                learned = 0.0  # 1 + row[c], without the cancellation
-                for j in range(r):
-                    learned -= gram[c * ldg + j] * row[j]
-                free -= learned / ridge
-                for j in range(r):
-                    reliability[c * k + j] += learned / ridge if j == c else row[j]
-                means[i, c] = z[c]
-            free = max(free, 0.0)
-            all_free += free
+        while first < stop:
+            count = group_size(sizes, first, stop, most_rows)
+            start, total = starts[first], starts[first + count - 1] + sizes[first + count - 1] - starts[first]
+            rows = task_rows(X, order, start, total, spare)
+            dot_rows(Z, ld, rows, total, pointer(Wt), k, d, d, ahead(X, rows))
             for c in range(k):
-                vector[c] = -z[c]
-                for j in range(k):
-                    second[c * k + j] += z[c] * z[j]
-                    weighted[c * k + j] += free * z[c] * z[j]
-            for c in range(r):
-                for j in range(r):
-                    doubt[c * k + j] -= free * mix[c * padded + j]
-                    if len(covariances):
-                        covariances[i, c, j] = -mix[c * padded + j]
-            add_rows(residual, vector, one, Z, r, m, ld)
-            for first in range(0, m, RUN):
-                run = min(RUN, m - first)
-                clear(weights, run * padded)
-                for j in range(run):
-                    own = shift(weights, j * padded)
-                    add_rows(own, shift(Z, first + j), ld, mix, k, padded, padded)
-                    squares += residual[first + j] ** 2
-                    for c in range(k):
-                        intercept_descent[c] += own[c]
+                column = shift(Z, c * ld)
+                for j in range((total + LANES - 1) // LANES if intercepts[c] else 0):
+                    store(column, j, load(column, j) + splat(intercepts[c]))
+            for j in range(total):
+                centred[j] = y[start + j] - centred[j]
+            clear(A, square)
+            for lane in range(LANES):
+                u[r * LANES + lane], free[lane] = lane < count, counts[first + lane] if lane < count else 0
+            for lane in range(count):
+                own = shift(Z, starts[first + lane] - start)
+                dot_rows(gram, ldg, own, r, own, k, sizes[first + lane], ld, own)
+                lanes.scatter(A, lane, gram, ldg, r)
+            scalars[block, 1] += _posteriors(u, P, A, F, r, variance, work)
+            _add_moments(sums, u, P, A, r, work, free)
+            for lane in range(count):
+                i, at, m = first + lane, starts[first + lane] - start, sizes[first + lane]
+                for c in range(r):
+                    means[i, c] = mix[c] = u[c * LANES + lane]
+                    minus_z[c] = -mix[c]
+                    for j in range(r):
+                        mix[(c + 1) * wide + j] = -P[(c * r + j) * LANES + lane]
+                    for j in range(r if len(covariances) else 0):
+                        covariances[i, c, j] = P[(c * r + j) * LANES + lane]
+                # Whole tiles run on into the next task's place, which it then overwrites.
+                copy(shift(errors, at), shift(centred, at), padded(m))
+                add_rows(shift(errors, at), minus_z, one, shift(Z, at), r, padded(m), ld)
+                clear(shift(weights, at * wide), padded(m) * wide)
+                for j in range(at, at + m, TILE_ROWS):
+                    add_rows_to_four(shift(weights, j * wide), shift(errors, j), ld, mix, k, wide, wide)
+            lanes.add_squares(squares, errors, total)
+            add_rows(shift(descent, wide * d), shift(mix, r), zero, weights, total, wide, wide)
+            for j in range(0, total, RUN):
                 for c in range(0, k, TILE_ROWS):
+                    own = shift(weights, j * wide + c)
                     add_rows_to_four(
-                        shift(descent, c * d), shift(weights, c), padded, shift(rows, first * d), run, d, d
+                        shift(descent, c * d), own, wide, shift(rows, j * d), min(RUN, total - j), d, d
                     )
-        scalars[block, 0], scalars[block, 1] = squares, all_free
-        scalars[block, 2] = -log_volume - np.log(volume)
+            first += count
+        for which in range(4):
+            lanes.gather_sums(
+                shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k
+            )
+        lanes.gather_sums(shift(pointer(scalars), 2 * block), squares, one)

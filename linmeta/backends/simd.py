@@ -20,6 +20,8 @@ VECTOR_BYTES = 64 if _WIDE else 32
 TILE_ROWS = 4
 _TILE_COLUMNS = 6 if _WIDE else 3
 _ROW_VECTORS = 8
+_LINE_BYTES = 64
+_PIECE = 3072 // VECTOR_BYTES  # vectors of a long row that are multiplied at a time
 # Rows summed at a time: they stay in the first-level cache, and keep float32 sums short.
 RUN = 32
 
@@ -41,6 +43,22 @@ def pointer(typing_context: Any, array: Any) -> Any:
 def shift(typing_context: Any, address: Any, count: Any) -> Any:
     """The address ``count`` elements on."""
     return address(address, types.int64), lambda context, builder, _, args: builder.gep(args[0], [args[1]])
+
+
+@intrinsic
+def short_loops(typing_context: Any) -> Any:
+    """Keep LLVM from unrolling and vectorising the calling function: on a few rounds, the set-up costs most."""
+    return types.void(), lambda context, builder, *_: builder.function.attributes.add("optsize")
+
+
+@intrinsic
+def copy(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
+    """Copy ``count`` elements."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, *args, source.dtype.bitwidth // 8)
+
+    return types.void(target, source, types.int64), emit
 
 
 @intrinsic
@@ -146,42 +164,52 @@ def _for_each_size(builder: Any, size: Any, largest: int, emit: Any) -> None:
 def _dot_tile(rows: int) -> Any:
     @intrinsic
     def tile(
-        typing: Any, out: Any, ldo: Any, A: Any, lda: Any, last: Any, B: Any, k: Any, n: Any, ahead: Any
-    ) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            out, ldo, A, lda, last, B, k, n, ahead = args
-            v = _Vectors(builder, signature.args[2].dtype.bitwidth)
+        typing: Any, out: Any, ldo: Any, add: Any, A: Any, lda: Any, last: Any, B: Any, k: Any, n: Any,
+        ahead: Any, pace: Any,
+    ) -> Any:  # fmt: skip
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            out, ldo, add, A, lda, last, B, k, n, ahead, pace = args
+            v = _Vectors(builder, signature.args[3].dtype.bitwidth)
             # Rows past the last one repeat it, so nothing beyond A is read.
             clamped = [
                 builder.select(builder.icmp_signed("<", last, _I64(j)), last, _I64(j)) for j in range(rows)
             ]
             starts = [v.at(A, lda, j) for j in clamped]
             whole = builder.and_(n, _I64(-v.lanes))
-            tail = v.first_lanes(builder.sub(n, whole))
+            tail, front = v.first_lanes(builder.sub(n, whole)), cgutils.alloca_once_value(builder, ahead)
 
             def unrolled(columns: int) -> None:
                 sums = [[v.new_sum() for _ in starts] for _ in range(columns)]
 
                 def step(offset: Any, mask: Any) -> None:
-                    left = [v.load(builder.gep(start, [offset]), mask) for start in starts]
-                    for column, own in enumerate(sums):
-                        right = v.load(v.at(B, lda, column, offset), mask)
-                        for total, value in zip(own, left, strict=True):
-                            v.add_product(total, value, right)
-                    for line in range(0, rows * v.lanes, 512 // v.bits):
-                        v.prefetch(v.at(ahead, offset, rows, _I64(line)))
+                    right = [v.load(v.at(B, lda, column, offset), mask) for column in range(columns)]
+                    for row, start in enumerate(starts):
+                        left = v.load(builder.gep(start, [offset]), mask)
+                        for own, value in zip(sums, right, strict=True):
+                            v.add_product(own[row], left, value)
+                    for _ in range(max(1, rows * VECTOR_BYTES // _LINE_BYTES)):
+                        v.prefetch(builder.load(front))
+                        builder.store(builder.gep(builder.load(front), [pace]), front)
 
                 with cgutils.for_range_slice(builder, _I64(0), whole, _I64(v.lanes)) as (offset, _):
                     step(offset, None)
                 with builder.if_then(builder.icmp_signed("<", whole, n)):
                     step(whole, tail)
-                for column, own in enumerate(sums):
-                    v.store(v.widen(v.totals(own)), v.at(out, ldo, column), None)
+                totals = [(v.widen(v.totals(own)), v.at(out, ldo, column)) for column, own in enumerate(sums)]
+                with builder.if_else(add) as (adding, replacing):
+                    with adding:
+                        for total, target in totals:
+                            before = builder.load(builder.bitcast(target, total.type.as_pointer()), align=4)
+                            v.store(builder.fadd(before, total), target, None)
+                    with replacing:
+                        for total, target in totals:
+                            v.store(total, target, None)
 
             _for_each_size(builder, k, _TILE_COLUMNS, unrolled)
+            return builder.load(front)
 
         size = types.int64
-        return types.void(out, size, A, size, size, B, size, size, A), emit
+        return A(out, size, types.boolean, A, size, size, B, size, size, A, size), emit
 
     return tile
 
@@ -194,20 +222,35 @@ def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride:
     """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``; rows of A and B are ``stride`` apart.
 
     Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile as much memory
-    as A takes is fetched into cache from ``ahead`` on.
+    as A takes is fetched into cache from ``ahead`` on, at an even pace.
     """
-    tiles = (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
-    width = k if tiles == 1 else (k + tiles - 1) // tiles
+    short_loops()
+    width, pace, piece = k, _lanes(A) * _LINE_BYTES // VECTOR_BYTES, n
+    if k > _TILE_COLUMNS:
+        tiles = (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
+        width, pace = (k + tiles - 1) // tiles, (pace + tiles - 1) // tiles
+        if n > 3 * _PIECE * _lanes(A) // 2:  # long rows would leave the cache between tiles
+            piece = _PIECE * _lanes(A)
     for j in range(0, m, TILE_ROWS):
-        rows, later = shift(A, j * stride), shift(ahead, j * stride)
-        c = 0
-        while c < k:
-            target, columns, count = shift(out, c * ldo + j), shift(B, c * stride), min(width, k - c)
-            if j + 1 < m:
-                _dot_four_rows(target, ldo, rows, stride, m - j - 1, columns, count, n, later)
-            else:
-                _dot_one_row(target, ldo, rows, stride, 0, columns, count, n, later)
-            c += width
+        front, start = shift(ahead, j * stride), 0
+        while start == 0 or start < n:
+            rows, length, c = shift(A, j * stride + start), min(piece, n - start), 0
+            while c < k:
+                target, columns, count = (
+                    shift(out, c * ldo + j),
+                    shift(B, c * stride + start),
+                    min(width, k - c),
+                )
+                if j + 1 < m:
+                    front = _dot_four_rows(
+                        target, ldo, start > 0, rows, stride, m - j - 1, columns, count, length, front, pace
+                    )
+                else:
+                    front = _dot_one_row(
+                        target, ldo, start > 0, rows, stride, 0, columns, count, length, front, pace
+                    )
+                c += width
+            start += max(piece, 1)
 
 
 def _add_tile(outputs: int, most_vectors: int) -> Any:
@@ -229,11 +272,20 @@ def _add_tile(outputs: int, most_vectors: int) -> Any:
                         weight = v.splat(weight if v.bits == 64 else builder.fptrunc(weight, v.element))
                         for total, value in zip(own, row, strict=True):
                             v.add_product(total, weight, value)
-                for output, own in enumerate(sums):
-                    for total, (offset, mask) in zip(own, parts, strict=True):
-                        target = v.at(out, ldo, output, offset)
+
+                def add_out(position: int, mask: Any) -> None:
+                    for output, own in enumerate(sums):
+                        target = v.at(out, ldo, output, offsets[position])
                         before = v.load(target, mask, as_double=True)
-                        v.store(builder.fadd(before, v.widen(builder.load(total))), target, mask)
+                        v.store(builder.fadd(before, v.widen(builder.load(own[position]))), target, mask)
+
+                for position in range(vectors - 1):
+                    add_out(position, None)
+                # Masked stores are slow on some processors, so a whole vector avoids them.
+                with builder.if_else(builder.icmp_signed("==", n, _I64(vectors * v.lanes))) as branches:
+                    for branch, mask in zip(branches, (None, masks[-1]), strict=True):
+                        with branch:
+                            add_out(vectors - 1, mask)
 
             vectors = builder.sdiv(builder.add(n, _I64(v.lanes - 1)), _I64(v.lanes))
             _for_each_size(builder, vectors, most_vectors, unrolled)
@@ -250,6 +302,7 @@ _add_to_one, _add_to_four = _add_tile(1, _ROW_VECTORS), _add_tile(TILE_ROWS, _TI
 @helper
 def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: int) -> None:
     """``out[:n] += sum(weights[j * step] * A[j, :n] for j < m)``; rows of A are ``stride`` apart."""
+    short_loops()
     width = _ROW_VECTORS * _lanes(A)
     for j in range(0, m, RUN):
         for start in range(0, n, width):
@@ -260,6 +313,7 @@ def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: 
 @helper
 def add_rows_to_four(out: Any, W: Any, ldw: int, A: Any, m: int, n: int, stride: int) -> None:
     """``out[c, :n] += sum(W[j, c] * A[j, :n] for j < m)`` for ``c < 4``; rows of out and A are ``stride`` apart."""
+    short_loops()
     width = _TILE_COLUMNS * _lanes(A)
     for start in range(0, n, width):
         _add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start))

@@ -32,21 +32,6 @@ def factor(F: Any, A: Any, lda: int, r: int, sign: float, offset: float) -> bool
 
 
 @helper
-def solve_factored(x: Any, F: Any, b: Any, r: int) -> None:
-    """Solve ``L D L' x = b`` with the output of `factor`."""
-    for i in range(r):
-        total = b[i]
-        for k in range(i):
-            total -= F[i * r + k] * x[k]
-        x[i] = total
-    for i in range(r - 1, -1, -1):
-        total = x[i] * F[i * r + i]
-        for k in range(i + 1, r):
-            total -= F[k * r + i] * x[k]
-        x[i] = total
-
-
-@helper
 def diagonalize(A: Any, Q: Any, r: int) -> None:
     """Jacobi's method: the symmetric r x r matrix A becomes diagonal, and the rows of Q its eigenvectors."""
     trace = 0.0
@@ -79,22 +64,16 @@ def _rotate(first: Any, second: Any, count: int, step: int, cosine: float, sine:
 
 
 @helper
-def solve_min_norm(x: Any, A: Any, lda: int, b: Any, r: int, work: Any) -> None:
-    """``x = pinv(A) b`` for a positive semidefinite A. ``work`` holds 2 r^2 numbers."""
-    if factor(work, A, lda, r, 1.0, 0.0):
-        trace, inverse_pivots = 0.0, 0.0
-        for i in range(r):
-            trace += A[i * lda + i]
-            inverse_pivots += work[i * r + i]
-        # Pivots only bound the smallest eigenvalue from above, hence the wide margin.
-        if trace * inverse_pivots * SINGULAR < 1e-6:
-            solve_factored(x, work, b, r)
-            return
+def solve_min_norm(x: Any, A: Any, step: int, r: int, work: Any) -> None:
+    """``x = pinv(G) b``, where A holds the lower triangle of a positive semidefinite G, above b.
+
+    Entries of x and A are ``step`` apart. ``work`` holds 2 r^2 numbers.
+    """
     vectors = shift(work, r * r)
     for i in range(r):
-        x[i] = 0.0
+        x[i * step] = 0.0
         for j in range(r):
-            work[i * r + j] = A[max(i, j) * lda + min(i, j)]
+            work[i * r + j] = A[(max(i, j) * r + min(i, j)) * step]
     diagonalize(work, vectors, r)
     largest = 0.0
     for k in range(r):
@@ -103,6 +82,6 @@ def solve_min_norm(x: Any, A: Any, lda: int, b: Any, r: int, work: Any) -> None:
         if work[k * r + k] > SINGULAR * largest:
             along = 0.0
             for i in range(r):
-                along += vectors[k * r + i] * b[i]
+                along += vectors[k * r + i] * A[(r * r + i) * step]
             for i in range(r):
-                x[i] += vectors[k * r + i] * along / work[k * r + k]
+                x[i * step] += vectors[k * r + i] * along / work[k * r + k]

@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from linmeta.arrays import Array
-from linmeta.backends.base import WELL_CONDITIONED
-from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, dot_rows, pointer, shift
-from linmeta.backends.small_linalg import factor, solve_min_norm
+from linmeta.backends import lanes
+from linmeta.backends.base import SINGULAR, WELL_CONDITIONED
+from linmeta.backends.jit import helper, inlined, kernel
+from linmeta.backends.lanes import LANES
+from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, copy, dot_rows, pointer, shift, short_loops
+from linmeta.backends.small_linalg import solve_min_norm
 
 SOLVE, GRADIENT, SPLIT, SELECT, GIVEN = 0, 1, 2, 4, 8
 _LOWEST, _HIGHEST = WELL_CONDITIONED
+_GROUP_BYTES = 2**17
 _PENDING = 8  # tasks whose terms of the gradient are added together
 
 
-@helper
-def task_rows(X: Array, order: Array, start: int, m: int, spare: Array) -> Any:
-    """The address of rows ``start:start + m`` in task order, gathered into ``spare`` if they are scattered."""
+@inlined
+def place_rows(X: Array, order: Array, start: int, m: int, spare: Any, fill: bool) -> Any:
+    """The address of rows ``start:start + m`` in task order: ``spare`` if they are scattered, where ``fill`` puts them."""
     d = X.shape[1]
     if len(order) == 0 or m == 0:
         return shift(pointer(X), start * d)
@@ -31,11 +34,14 @@ def task_rows(X: Array, order: Array, start: int, m: int, spare: Array) -> Any:
             break
     else:
         return shift(pointer(X), order[start] * d)
-    for j in range(m):
-        source, target = shift(pointer(X), order[start + j] * d), shift(pointer(spare), j * d)
-        for k in range(d):
-            target[k] = source[k]
-    return pointer(spare)
+    for j in range(m if fill else 0):
+        copy(shift(spare, j * d), shift(pointer(X), order[start + j] * d), d)
+    return spare
+
+
+@inlined
+def task_rows(X: Array, order: Array, start: int, m: int, spare: Array) -> Any:
+    return place_rows(X, order, start, m, pointer(spare), m > 0)
 
 
 @helper
@@ -60,11 +66,47 @@ def longest(sizes: Array, first: int, last: int) -> int:
 
 
 @helper
+def padded(m: int) -> int:
+    return (m + TILE_ROWS - 1) & -TILE_ROWS
+
+
+@helper
+def group_rows(X: Array) -> int:
+    """The most rows that several tasks may have between them to share the lanes, and still be in cache after."""
+    return min(_GROUP_BYTES // (X.shape[1] * X.itemsize), 1024) & -8
+
+
+@helper
+def group_size(sizes: Array, first: int, stop: int, most_rows: int) -> int:
+    short_loops()
+    count, rows = 1, padded(sizes[first])
+    while count < LANES and first + count < stop and rows + padded(sizes[first + count]) <= most_rows:
+        count, rows = count + 1, rows + padded(sizes[first + count])
+    return count
+
+
+@helper
 def _add_outer(total: Any, V: Any, B: Any, count: int, r: int, d: int) -> None:
     """``total += V' B`` for ``count`` tasks; then B is cleared."""
+    short_loops()
     for c in range(r):
         add_rows(shift(total, c * d), shift(V, c), r, B, count, d, d)
     clear(B, count * d)
+
+
+@helper
+def _solve_group(x: Any, A: Any, F: Any, count: int, r: int, work: Any) -> None:
+    """Minimum-norm solutions of the normal equations in some lanes."""
+    short_loops()
+    lanes.factor(F, A, r, 1.0, lanes.splat(0.0))
+    lanes.solve(x, F, shift(A, r * r * LANES), r)
+    for lane in range(count):
+        trace = 0.0
+        for c in range(r):
+            trace += A[(c * r + c) * LANES + lane]
+        # Pivots only bound the smallest eigenvalue from above, hence the wide margin.
+        if not lanes.is_definite(F, lane, r, 1e6 * SINGULAR * trace):
+            solve_min_norm(shift(x, lane), shift(A, lane), np.int64(LANES), r, work)
 
 
 @kernel
@@ -74,65 +116,91 @@ def fit_tasks(
 ) -> None:  # fmt: skip
     """Per-task least squares (or, with GIVEN, the gradient in V) fused with the gradient in U.
 
-    A row of ``sums`` gets the descent (r, d), the curvature (r, r), and the loss.
+    A row of ``sums`` gets the descent (r, d), the curvature (r, r), and twice the loss.
     """
-    r, d = Ut.shape
-    ld, ldg = longest(sizes, blocks[0], blocks[-1]), r + TILE_ROWS
-    scratch = np.zeros((r + 1) * (ld + ldg) + (2 * r + 1) * r + _PENDING * d)
+    short_loops()
+    (r, d), one, most_rows = Ut.shape, np.int64(1), group_rows(X)
+    ld, ldg, square = max(longest(sizes, blocks[0], blocks[-1]), most_rows) + 8, r + TILE_ROWS, r * r * LANES
+    scratch = np.zeros((r + 1) * (ld + ldg) + (_PENDING + LANES) * d + 4 * square + (2 * r + 3) * LANES + r)
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
     B = pointer(scratch)  # X_i' e_i of the pending tasks
-    Z = shift(B, _PENDING * d)  # the columns of X_i U, then y_i, each as a row
-    gram, residual = shift(Z, (r + 1) * ld), shift(Z, r * ld)
-    cross, work = shift(gram, r * ldg), shift(gram, (r + 1) * ldg)
-    minus_v = shift(work, 2 * r * r)
+    Z = shift(B, (_PENDING + LANES) * d)  # the columns of X_i U, then y_i, each as a row
+    gram = shift(Z, (r + 1) * ld)
+    A = shift(gram, (r + 1) * ldg)  # in lanes from here on: the Gram matrices, above Z'y
+    F, curvature = shift(A, square + r * LANES), shift(A, 2 * square + r * LANES)
+    work, x = shift(curvature, square), shift(curvature, 2 * square)
+    rows_fitted, rows_used, minus_v = (
+        shift(x, r * LANES),
+        shift(x, (r + 1) * LANES),
+        shift(x, (r + 2) * LANES),
+    )
+    squares = shift(minus_v, r)
     for block in range(len(blocks) - 1):
         descent = shift(pointer(sums), block * sums.shape[1])
-        curvature = shift(descent, r * d)
-        loss, pending = 0.0, 0
-        for i in range(blocks[block], blocks[block + 1]):
-            m, v = sizes[i], shift(pointer(V), i * r)
-            rows = task_rows(X, order, starts[i], m, spare)
-            dot_rows(Z, ld, rows, m, pointer(Ut), r, d, d, ahead(X, rows))
-            targets = shift(pointer(y), starts[i])
-            for j in range(m):
-                residual[j] = targets[j]
-            fitted = m // 2 if mode & SPLIT else m
-            dot_rows(gram, ldg, Z, r, Z, r + 1, fitted, ld, Z)
-            keep, count = True, fitted if mode & SPLIT else counts[i]
+        first, stop, pending = blocks[block], blocks[block + 1], 0
+        while first < stop:
+            count, at = group_size(sizes, first, stop, most_rows), 0
+            for lane in range(count):
+                i, own = first + lane, shift(Z, at)
+                m, fitted = sizes[i], sizes[i] // 2 if mode & SPLIT else sizes[i]
+                rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m > 0)
+                copy(shift(own, r * ld), shift(pointer(y), starts[i]), m)
+                dot_rows(own, ld, rows, m, pointer(Ut), r, d, d, ahead(X, rows))
+                if not mode & GIVEN:
+                    dot_rows(gram, ldg, own, r, own, r + 1, fitted, ld, own)
+                    lanes.scatter(A, lane, gram, ldg, r)
+                rows_fitted[lane] = fitted if mode & SPLIT else counts[i]
+                rows_used[lane] = counts[i] - fitted if mode & SPLIT else counts[i]
+                at += padded(m)
             if mode & SELECT:
-                keep = factor(work, gram, ldg, r, 1.0, -_LOWEST * count)
-                kept[i] = keep = keep and factor(work, gram, ldg, r, -1.0, _HIGHEST * count)
-            if mode & GIVEN:
+                for sign, edge in ((1.0, -_LOWEST), (-1.0, _HIGHEST)):
+                    lanes.factor(F, A, r, sign, lanes.splat(edge) * lanes.load(rows_fitted, 0))
+                    for lane in range(count):
+                        kept[first + lane] = (sign > 0 or kept[first + lane]) and lanes.is_definite(
+                            F, lane, r, 0.0
+                        )
+            if not mode & GIVEN:
+                _solve_group(x, A, F, count, r, work)
+            at = 0
+            for lane in range(count):
+                i, own, v = first + lane, shift(Z, at), shift(pointer(V), (first + lane) * r)
+                m, keep = sizes[i], not mode & SELECT or kept[i]
                 for c in range(r):
-                    total = cross[c]
-                    for k in range(r):
-                        total -= gram[c * ldg + k] * v[k]
-                    V_descent[i, c] = total
-            elif keep:
-                solve_min_norm(v, gram, ldg, cross, r, work)
-            else:
-                clear(v, r)
+                    if not mode & GIVEN:
+                        v[c] = x[c * LANES + lane] if keep else 0.0
+                    x[c * LANES + lane], minus_v[c] = v[c], -v[c]
+                if mode != SOLVE and keep:
+                    skip, errors = m // 2 if mode & SPLIT else 0, shift(own, r * ld)
+                    rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m < 0)
+                    add_rows(errors, minus_v, one, own, r, padded(m), ld)
+                    add_rows(
+                        shift(B, (pending + lane) * d),
+                        shift(errors, skip),
+                        one,
+                        shift(rows, skip * d),
+                        m - skip,
+                        d,
+                        d,
+                    )
+                    lanes.add_squares(squares, shift(errors, skip), m - skip)
+                    if mode & GIVEN:
+                        dot_rows(gram, ldg, own, r, errors, one, m, ld, own)
+                        for c in range(r):
+                            V_descent[i, c] = gram[c]
+                at += padded(m)
+            first += count
             if mode == SOLVE:
                 continue
-            if keep:
-                skip = fitted if mode & SPLIT else 0
-                used, errors = m - skip, shift(residual, skip)
+            for lane in range(count, LANES):
                 for c in range(r):
-                    minus_v[c] = -v[c]
-                    for k in range(c + 1):
-                        curvature[c * r + k] += (counts[i] - skip) * v[c] * v[k]
-                add_rows(errors, minus_v, np.int64(1), shift(Z, skip), r, used, ld)
-                for j in range(used):
-                    loss += errors[j] * errors[j]
-                add_rows(shift(B, pending * d), errors, np.int64(1), shift(rows, skip * d), used, d, d)
-            pending += 1
-            if pending == _PENDING or i + 1 == blocks[block + 1]:
-                _add_outer(descent, shift(v, (1 - pending) * r), B, pending, r, d)
+                    x[c * LANES + lane] = 0.0
+            lanes.add_outer(curvature, x, lanes.load(rows_used, 0), r)
+            pending += count
+            if pending >= _PENDING or first == stop:
+                _add_outer(descent, shift(pointer(V), (first - pending) * r), B, pending, r, d)
                 pending = 0
-        for c in range(r):
-            for k in range(c):
-                curvature[k * r + c] = curvature[c * r + k]
-        curvature[r * r] = loss / 2
+        lanes.gather_sums(shift(descent, r * d), curvature, r)
+        lanes.gather_sums(shift(descent, r * (d + r)), squares, one)
 
 
 @kernel
