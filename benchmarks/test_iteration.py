@@ -2,6 +2,7 @@
 
 import time
 from functools import lru_cache, partial
+from itertools import chain, count, islice
 
 import numpy as np
 import peers
@@ -38,7 +39,9 @@ def test_iteration(benchmark, shape, library):
         # The estimator's own loop, on all rows: a whole fit would first compress tasks with m >> d.
         backend, squares = measured(open_backend(X, y))
         objective = Objective(backend, choose_coordinates(backend, squares, whiten=False))
-        iterates = lm.AltMinGD(shape[1])._iterate(objective, start, None)
+        # It starts afresh now and then, since a fit does not iterate on at its optimum.
+        runs = (islice(lm.AltMinGD(shape[1])._iterate(objective, start, None), 20) for _ in count())
+        iterates = chain.from_iterable(runs)
         with serial_blas():
             result = next(iterates).point
             benchmark(next, iterates)

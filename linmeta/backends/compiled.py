@@ -41,8 +41,11 @@ class CompiledBackend(Backend):
         self.blocks, self.n_blocks = np.concatenate(([0], inner, [len(chosen)])), count
         self.shares = int(max(1, min(self.n_threads, count, work[-1] // (_BLOCKS_A_THREAD * _BLOCK_WORK))))
 
+        # Long passes go in several pieces a thread, so that a delayed thread holds up less.
+        self.pieces = int(max(1, min(8, work[-1] // (16 * _BLOCK_WORK * self.shares))))
+
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
-        share_out(work, self.n_blocks, self.shares)
+        share_out(work, self.n_blocks, self.shares, self.pieces)
 
     def _over_tasks(self, work: Callable[[slice], object]) -> None:
         self._over_blocks(lambda first, last: work(slice(self.blocks[first], self.blocks[last])))

@@ -106,7 +106,7 @@ def marginal_pass(
             count = group_size(sizes, first, stop, most_rows)
             start, total = starts[first], starts[first + count - 1] + sizes[first + count - 1] - starts[first]
             rows = task_rows(X, order, start, total, spare)
-            dot_rows(Z, ld, rows, total, pointer(Wt), k, d, d, ahead(X, rows))
+            dot_rows(Z, ld, rows, total, pointer(Wt), k, d, d, ahead(X, rows), np.int64(8))
             for c in range(k):
                 column = shift(Z, c * ld)
                 for j in range((total + LANES - 1) // LANES if intercepts[c] else 0):
@@ -118,7 +118,7 @@ def marginal_pass(
                 u[r * LANES + lane], free[lane] = lane < count, counts[first + lane] if lane < count else 0
             for lane in range(count):
                 own = shift(Z, starts[first + lane] - start)
-                dot_rows(gram, ldg, own, r, own, k, sizes[first + lane], ld, own)
+                dot_rows(gram, ldg, own, r, own, k, sizes[first + lane], ld, own, np.int64(0))
                 lanes.scatter(A, lane, gram, ldg, r)
             scalars[block, 1] += _posteriors(u, P, A, F, r, variance, work)
             _add_moments(sums, u, P, A, r, work, free)

@@ -71,7 +71,7 @@ def moment_product(
         for i in range(blocks[block], blocks[block + 1]):
             start, m = starts[i], sizes[i]
             rows = task_rows(X, order, start, m, spare)
-            dot_rows(pointer(Z), ld, rows, m, pointer(Pt), k, d, d, ahead(X, rows))
+            dot_rows(pointer(Z), ld, rows, m, pointer(Pt), k, d, d, ahead(X, rows), np.int64(8))
             for c in range(k):
                 along[c] = 0.0
                 for j in range(m):

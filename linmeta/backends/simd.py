@@ -112,9 +112,13 @@ class _Vectors:
     def widen(self, value: Any) -> Any:
         return value if self.bits == 64 else self.builder.fpext(value, ir.VectorType(_F64, value.type.count))
 
-    def prefetch(self, address: Any) -> None:
-        address = self.builder.bitcast(address, cgutils.voidptr_t)
-        self.call("llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+    def fetch(self, front: Any, pace: Any, count: int) -> None:
+        """Prefetch ``count`` times, each time moving the address in ``front`` on by ``pace``."""
+        for _ in range(count):
+            address = self.builder.load(front)
+            line = self.builder.bitcast(address, cgutils.voidptr_t)
+            self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+            self.builder.store(self.builder.gep(address, [pace]), front)
 
     def new_sum(self) -> Any:
         return cgutils.alloca_once_value(self.builder, self.type(None))
@@ -187,9 +191,7 @@ def _dot_tile(rows: int) -> Any:
                         left = v.load(builder.gep(start, [offset]), mask)
                         for own, value in zip(sums, right, strict=True):
                             v.add_product(own[row], left, value)
-                    for _ in range(max(1, rows * VECTOR_BYTES // _LINE_BYTES)):
-                        v.prefetch(builder.load(front))
-                        builder.store(builder.gep(builder.load(front), [pace]), front)
+                    v.fetch(front, pace, rows * VECTOR_BYTES // _LINE_BYTES)
 
                 with cgutils.for_range_slice(builder, _I64(0), whole, _I64(v.lanes)) as (offset, _):
                     step(offset, None)
@@ -218,21 +220,28 @@ _dot_four_rows, _dot_one_row = _dot_tile(TILE_ROWS), _dot_tile(1)
 
 
 @helper
-def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, ahead: Any) -> None:
+def _line(address: Any) -> int:
+    return int(_lanes(address) * _LINE_BYTES // VECTOR_BYTES)
+
+
+@helper
+def dot_rows(
+    out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, front: Any, eighths: int
+) -> Any:
     """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``; rows of A and B are ``stride`` apart.
 
-    Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile as much memory
-    as A takes is fetched into cache from ``ahead`` on, at an even pace.
+    Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile memory
+    is fetched into cache from ``front`` on, at an even pace: so many ``eighths`` of A's size. Returns its end.
     """
     short_loops()
-    width, pace, piece = k, _lanes(A) * _LINE_BYTES // VECTOR_BYTES, n
+    width, pace, piece = k, _line(A) * eighths // 8, n
     if k > _TILE_COLUMNS:
         tiles = (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
         width, pace = (k + tiles - 1) // tiles, (pace + tiles - 1) // tiles
         if n > 3 * _PIECE * _lanes(A) // 2:  # long rows would leave the cache between tiles
             piece = _PIECE * _lanes(A)
     for j in range(0, m, TILE_ROWS):
-        front, start = shift(ahead, j * stride), 0
+        start = 0
         while start == 0 or start < n:
             rows, length, c = shift(A, j * stride + start), min(piece, n - start), 0
             while c < k:
@@ -251,13 +260,27 @@ def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride:
                     )
                 c += width
             start += max(piece, 1)
+    return front
 
 
-def _add_tile(outputs: int, most_vectors: int) -> Any:
+def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
     @intrinsic
-    def tile(typing: Any, out: Any, ldo: Any, W: Any, ldw: Any, A: Any, lda: Any, m: Any, n: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            out, ldo, W, ldw, A, lda, m, n = args
+    def tile(
+        typing: Any,
+        out: Any,
+        ldo: Any,
+        W: Any,
+        ldw: Any,
+        A: Any,
+        lda: Any,
+        m: Any,
+        n: Any,
+        ahead: Any,
+        pace: Any,
+    ) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            out, ldo, W, ldw, A, lda, m, n, ahead, pace = args
+            front = cgutils.alloca_once_value(builder, ahead)
             v = _Vectors(builder, signature.args[4].dtype.bitwidth)
 
             def unrolled(vectors: int) -> None:
@@ -272,6 +295,7 @@ def _add_tile(outputs: int, most_vectors: int) -> Any:
                         weight = v.splat(weight if v.bits == 64 else builder.fptrunc(weight, v.element))
                         for total, value in zip(own, row, strict=True):
                             v.add_product(total, weight, value)
+                    v.fetch(front, pace, -(-vectors * VECTOR_BYTES // _LINE_BYTES) if fetches else 0)
 
                 def add_out(position: int, mask: Any) -> None:
                     for output, own in enumerate(sums):
@@ -289,9 +313,10 @@ def _add_tile(outputs: int, most_vectors: int) -> Any:
 
             vectors = builder.sdiv(builder.add(n, _I64(v.lanes - 1)), _I64(v.lanes))
             _for_each_size(builder, vectors, most_vectors, unrolled)
+            return builder.load(front)
 
         size = types.int64
-        return types.void(out, size, W, size, A, size, size, size), emit
+        return A(out, size, W, size, A, size, size, size, A, size), emit
 
     return tile
 
@@ -307,7 +332,26 @@ def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: 
     for j in range(0, m, RUN):
         for start in range(0, n, width):
             rows, own = shift(A, j * stride + start), shift(weights, j * step)
-            _add_to_one(shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start))
+            _add_to_one(
+                shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start), A, 0
+            )
+
+
+_add_fetching = _add_tile(1, _ROW_VECTORS, fetches=True)
+
+
+@helper
+def add_task_rows(out: Any, weights: Any, A: Any, m: int, n: int, front: Any, eighths: int) -> Any:
+    """`add_rows` for adjacent rows and weights, which fetches memory as `dot_rows` does."""
+    short_loops()
+    width, pace = _ROW_VECTORS * _lanes(A), _line(A) * eighths // 8
+    for j in range(0, m, RUN):
+        for start in range(0, n, width):
+            rows, run, length = shift(A, j * n + start), min(RUN, m - j), min(width, n - start)
+            front = _add_fetching(
+                shift(out, start), 0, shift(weights, j), 1, rows, n, run, length, front, pace
+            )
+    return front
 
 
 @helper
@@ -316,4 +360,6 @@ def add_rows_to_four(out: Any, W: Any, ldw: int, A: Any, m: int, n: int, stride:
     short_loops()
     width = _TILE_COLUMNS * _lanes(A)
     for start in range(0, n, width):
-        _add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start))
+        _add_to_four(
+            shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0
+        )

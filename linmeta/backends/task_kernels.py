@@ -14,7 +14,17 @@ from linmeta.backends import lanes
 from linmeta.backends.base import SINGULAR, WELL_CONDITIONED
 from linmeta.backends.jit import helper, inlined, kernel
 from linmeta.backends.lanes import LANES
-from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, copy, dot_rows, pointer, shift, short_loops
+from linmeta.backends.simd import (
+    RUN,
+    TILE_ROWS,
+    add_rows,
+    add_task_rows,
+    copy,
+    dot_rows,
+    pointer,
+    shift,
+    short_loops,
+)
 from linmeta.backends.small_linalg import solve_min_norm
 
 SOLVE, GRADIENT, SPLIT, SELECT, GIVEN = 0, 1, 2, 4, 8
@@ -139,15 +149,20 @@ def fit_tasks(
         descent = shift(pointer(sums), block * sums.shape[1])
         first, stop, pending = blocks[block], blocks[block + 1], 0
         while first < stop:
-            count, at = group_size(sizes, first, stop, most_rows), 0
+            count, at, front = group_size(sizes, first, stop, most_rows), 0, pointer(X)
             for lane in range(count):
                 i, own = first + lane, shift(Z, at)
                 m, fitted = sizes[i], sizes[i] // 2 if mode & SPLIT else sizes[i]
                 rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m > 0)
                 copy(shift(own, r * ld), shift(pointer(y), starts[i]), m)
-                dot_rows(own, ld, rows, m, pointer(Ut), r, d, d, ahead(X, rows))
+                if lane == 0:
+                    group = starts[first + count - 1] + sizes[first + count - 1] - starts[i]
+                    front = ahead(X, rows) if m > most_rows else shift(rows, group * d)
+                # The next group is fetched all through this one's work: 6 eighths here, and 2 on the way back.
+                eighths = 8 if m > most_rows or mode == SOLVE else 6
+                front = dot_rows(own, ld, rows, m, pointer(Ut), r, d, d, front, eighths)
                 if not mode & GIVEN:
-                    dot_rows(gram, ldg, own, r, own, r + 1, fitted, ld, own)
+                    dot_rows(gram, ldg, own, r, own, r + 1, fitted, ld, own, np.int64(0))
                     lanes.scatter(A, lane, gram, ldg, r)
                 rows_fitted[lane] = fitted if mode & SPLIT else counts[i]
                 rows_used[lane] = counts[i] - fitted if mode & SPLIT else counts[i]
@@ -173,18 +188,14 @@ def fit_tasks(
                     skip, errors = m // 2 if mode & SPLIT else 0, shift(own, r * ld)
                     rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m < 0)
                     add_rows(errors, minus_v, one, own, r, padded(m), ld)
-                    add_rows(
-                        shift(B, (pending + lane) * d),
-                        shift(errors, skip),
-                        one,
-                        shift(rows, skip * d),
-                        m - skip,
-                        d,
-                        d,
-                    )
+                    back, used = shift(B, (pending + lane) * d), shift(rows, skip * d)
+                    eighths = 2 if m <= most_rows else 0
+                    if m * d * X.itemsize > 4 * _GROUP_BYTES:  # its own rows have left the cache
+                        front, eighths = shift(used, RUN * d), 8
+                    front = add_task_rows(back, shift(errors, skip), used, m - skip, d, front, eighths)
                     lanes.add_squares(squares, shift(errors, skip), m - skip)
                     if mode & GIVEN:
-                        dot_rows(gram, ldg, own, r, errors, one, m, ld, own)
+                        dot_rows(gram, ldg, own, r, errors, one, m, ld, own, np.int64(0))
                         for c in range(r):
                             V_descent[i, c] = gram[c]
                 at += padded(m)
@@ -212,7 +223,7 @@ def normal_product(
     ld, one = longest(sizes, blocks[0], blocks[-1]), np.int64(1)
     scratch, narrow = np.zeros((_PENDING + 1) * d + RUN), np.empty(d, X.dtype)
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    B = pointer(scratch)
+    B, half, run = pointer(scratch), np.int64(4), max(TILE_ROWS, min(RUN, group_rows(X) // 2))
     coef = shift(B, _PENDING * d)
     outputs = shift(coef, d)
     for block in range(len(blocks) - 1):
@@ -223,10 +234,10 @@ def normal_product(
             for k in range(d):
                 narrow[k], coef[k] = coef[k], 0.0
             task = task_rows(X, order, starts[i], sizes[i], spare)
-            for j in range(0, sizes[i], RUN):
-                rows, m = shift(task, j * d), min(RUN, sizes[i] - j)
-                dot_rows(outputs, ld, rows, m, pointer(narrow), one, d, d, ahead(X, rows))
-                add_rows(shift(B, pending * d), outputs, one, rows, m, d, d)
+            for j in range(0, sizes[i], run):
+                rows, m = shift(task, j * d), min(run, sizes[i] - j)
+                front = dot_rows(outputs, ld, rows, m, pointer(narrow), one, d, d, shift(rows, run * d), half)
+                add_task_rows(shift(B, pending * d), outputs, rows, m, d, front, half)
             pending += 1
             if pending == _PENDING or i + 1 == blocks[block + 1]:
                 total = shift(pointer(sums), block * sums.shape[1])

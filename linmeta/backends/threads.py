@@ -2,10 +2,11 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from queue import SimpleQueue
 
 import joblib
 import numba
@@ -18,29 +19,63 @@ def default_threads() -> int:
     return int(min(joblib.cpu_count(), numba.config.NUMBA_NUM_THREADS))
 
 
+class _Job:
+    """Shares of work, which any thread may take. The standard executor's futures cost as much as a short pass."""
+
+    def __init__(self, work: Callable[[int], object], shares: int) -> None:
+        self.work, self.left = work, deque(range(shares))
+        self.results: SimpleQueue[BaseException | None] = SimpleQueue()
+
+    def take_shares(self) -> None:
+        while True:
+            try:
+                share = self.left.popleft()
+            except IndexError:
+                return
+            try:
+                self.work(share)
+                self.results.put(None)
+            except BaseException as error:
+                self.results.put(error)
+                if not isinstance(error, Exception):
+                    self.left.clear()
+                    raise
+
+
 @cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
+def _pool(process_id: int) -> tuple[SimpleQueue[_Job], list[threading.Thread]]:
     # One pool a process: a forked child inherits the parent's pool without its threads.
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="linmeta")
+    return SimpleQueue(), []
 
 
-def run_shares(work: Callable[[int], object], shares: int) -> None:
-    """Call ``work(0)``, ..., ``work(shares - 1)`` at once, the first on this thread."""
-    others = [_pool(os.getpid()).submit(work, share) for share in range(1, shares)]
-    work(0)
-    for share, future in enumerate(others, start=1):
-        if future.cancel():  # no thread was free
-            work(share)
-        else:
-            future.result()
+def _serve(jobs: SimpleQueue[_Job]) -> None:
+    while True:
+        jobs.get().take_shares()
 
 
-def share_out(work: Callable[[int, int], object], count: int, shares: int) -> None:
-    """Call ``work(first, last)`` at once on ``shares`` ranges that cover ``range(count)``."""
-    if shares == 1:
+def run_shares(work: Callable[[int], object], shares: int, threads: int | None = None) -> None:
+    """Call ``work(0)``, ..., ``work(shares - 1)`` on so many threads, this among them. By default each gets one."""
+    job, (jobs, workers), helpers = _Job(work, shares), _pool(os.getpid()), (threads or shares) - 1
+    while len(workers) < helpers:
+        workers.append(worker := threading.Thread(target=_serve, args=(jobs,), name="linmeta", daemon=True))
+        worker.start()
+    for _ in range(helpers):
+        jobs.put(job)
+    job.take_shares()
+    for error in [job.results.get() for _ in range(shares)]:
+        if error is not None:
+            raise error
+
+
+def share_out(work: Callable[[int, int], object], count: int, threads: int, pieces: int = 1) -> None:
+    """Call ``work(first, last)`` on ranges that cover ``range(count)``: ``pieces`` of them for each thread."""
+    shares = min(count, threads * pieces)
+    if threads == 1:
         work(0, count)
     else:
-        run_shares(lambda share: work(count * share // shares, count * (share + 1) // shares), shares)
+        run_shares(
+            lambda share: work(count * share // shares, count * (share + 1) // shares), shares, threads
+        )
 
 
 class _SerialBlas:
