@@ -28,9 +28,10 @@ class BaseLearner:
     test_steps : int or "auto"
         The number for new tasks. "auto" takes the best of 1, 2 and 4 times ``steps`` on the validation tasks.
     backtrack : bool
-        Start from the power of two below :math:`2 L / \|\nabla_v L\|^2`, and halve the step until the loss
-        falls by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises. The steps are piecewise
-        constant in :math:`S`, so the meta-gradient stays exact.
+        Start from the longest step :math:`2^j / \|S\|_F^2` below :math:`2 L / \|\nabla_v L\|^2`, and halve it
+        until the loss falls by :math:`\alpha \|\nabla_v L\|^2 / 3`. The loss then never rises, and the scale
+        of :math:`S` does not set the step. The integer j is piecewise constant, so the meta-gradient stays
+        exact.
     ridge : "auto", float or None
         For new tasks, go on from the result :math:`w` to minimise :math:`N L(w + S v + z) + \lambda \|z\|^2`
         by L-BFGS, and choose the subspace by that minimum. ``math.inf`` stays in the subspace, and None

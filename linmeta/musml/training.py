@@ -55,7 +55,7 @@ class Judge:
         for ridge in _RIDGES:
             losses[ridge] = self.mean_loss(theta, ranks, ridge)
             path.append(losses[ridge])
-            if min(path[-2:]) > 1.03 * min(path):
+            if min(path[-2:]) > 1.5 * min(path):
                 break
         return next(ridge for ridge, loss in losses.items() if loss <= 1.02 * min(losses.values()))
 

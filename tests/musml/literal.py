@@ -80,10 +80,17 @@ def descend(loss, S, v, rule):
         if rule.backtrack:
             slope = (direction @ direction).real
             if t == 0:
-                step = min(step, 2.0 ** math.floor(math.log2(2 * value.real / slope))) if slope else 0.0
+                size = 1.0 if rule.free else np.sum(S * S)
+                longest = (
+                    2.0 ** math.floor(math.log2(2 * value.real * size.real / slope)) / size if slope else 0.0
+                )
+                step = min(step, longest, key=np.real)
             taken = 0.0
             for _ in range(12):
-                if loss(S @ (v - step * direction))[0].real <= value.real * (1 + 1e-13) - step * slope / 3:
+                if (
+                    loss(S @ (v - step * direction))[0].real
+                    <= value.real * (1 + 1e-13) - step.real * slope / 3
+                ):
                     taken = step
                     break
                 step /= 2

@@ -43,6 +43,7 @@ class Descent:
         self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False
     ) -> None:
         self.xp, self.S, self.trace = xp, S, list[Iterate]()
+        self._shrinkage: Any = 0.0  # the derivative of -log(step) in S, as a multiple of S
         here, step = objective(self._lift(v)), rule.step
         for t in range(rule.steps):
             g = here.gradient()
@@ -50,8 +51,11 @@ class Descent:
             if rule.backtrack:
                 slope, value = inner(xp, direction, direction), here.value[..., None]
                 if t == 0:  # no quadratic that stays above 0 has a longer exact step
-                    longest = 2.0 ** xp.floor(xp.log2(2 * value / slope))
-                    step = xp.where(slope > 1e-290, xp.where(longest < step, longest, step), 0.0)
+                    size = xp.ones_like(slope) if S is None else xp.sum(S * S, axis=(-2, -1))[..., None]
+                    longest = 2.0 ** xp.floor(xp.log2(2 * value * size / slope)) / size
+                    longest = xp.where(slope > 1e-290, longest, 0.0)
+                    self._shrinkage = xp.where((longest > 0) & (longest < step), 2 / size, 0.0)
+                    step = xp.where(longest < step, longest, step)
                 for _ in range(TRIALS):
                     after, taken = objective(self._lift(v - step * direction)), step
                     accepted = after.value[..., None] <= value * ROUNDING - SUFFICIENT * step * slope
@@ -74,13 +78,16 @@ class Descent:
 
     def pull_back(self, u: Any) -> Any:
         """The gradient in S, or in a free start, of a function whose gradient in w is u."""
-        a, left, right = self._project(u), [self.v], [u]
+        xp, a, left, right, gain = self.xp, self._project(u), [self.v], [u], 0.0
         for v, g, step, point in reversed(self.trace):
             h = point.hessian_product(self._lift(a))
             if self.S is not None:
                 left, right = [*left, -step * a, -step * v], [*right, g, h]
+                gain = gain + step * inner(xp, a, self._project(g))
             a = a - step * self._project(h)
         if self.S is None:
             return a
-        xp = self.xp
-        return flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2)
+        through_steps = (gain * self._shrinkage)[..., None] * self.S
+        return (
+            flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2) + through_steps
+        )

@@ -10,7 +10,8 @@ import numpy as np
 
 from linmeta.backends.adaptation.base import ROUNDING, SUFFICIENT, TRIALS, Rule
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, hessian_product, loss
-from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill, inlined, shift
+from linmeta.backends.adaptation.compiled.vectors import Pointer, add, dot, fill, shift
+from linmeta.backends.jit import inlined
 
 
 class Slot(NamedTuple):
@@ -20,12 +21,12 @@ class Slot(NamedTuple):
     g: Pointer
     v: Pointer
     direction: Pointer
-    step: Pointer
+    step: Pointer  # and, in the first slot, the derivative of -log(step) in S, as a multiple of S
     tape: Pointer
 
 
 def slot_size(d: int, m: int, tape: int) -> int:
-    return 2 * aligned.py_func(d) + aligned.py_func(2 * m + 1) + aligned.py_func(tape)
+    return 2 * aligned.py_func(d) + aligned.py_func(2 * m + 2) + aligned.py_func(tape)
 
 
 @inlined
@@ -36,7 +37,7 @@ def aligned(n: int) -> int:
 @inlined
 def slot(w: Pointer, d: int, m: int) -> Slot:
     v = shift(w, 2 * aligned(d))
-    return Slot(w, shift(w, aligned(d)), v, shift(v, m), shift(v, 2 * m), shift(v, aligned(2 * m + 1)))
+    return Slot(w, shift(w, aligned(d)), v, shift(v, m), shift(v, 2 * m), shift(v, aligned(2 * m + 2)))
 
 
 @inlined
@@ -68,7 +69,9 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
             along = dot(here.g if rule.free else shift(S, j * d), here.g, d)
             here.direction[j], slope = along, slope + (along if rule.free else along * along)
         if rule.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
-            step = min(step, 2.0 ** np.floor(np.log2(2 * value / slope))) if slope > 1e-290 else 0.0
+            size = 1.0 if rule.free else dot(S, S, m * d)
+            longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > 1e-290 else 0.0
+            step, here.step[1] = min(step, longest), 2 / size if 0 < longest < step else 0.0
         for trial in range(TRIALS + 1):
             here.step[0] = taken = step if trial < TRIALS else 0.0
             if rule.free:
@@ -98,13 +101,14 @@ def pull_back(
 ) -> None:  # fmt: skip
     """Add to dS the gradient in S of a function whose gradient in the adapted parameters is u, and spoil u.
 
-    Backtracked steps are piecewise constant in S, so the same recursion is exact for them.
+    Backtracked steps are piecewise constant in S but for their factor 1 / |S|^2, which adds the last term.
     """
     a, h, end = spare.v, spare.w, slot(shift(trace, rule.steps * stride), d, m)
     if not rule.free:
         for j in range(m):
             a[j] = dot(shift(S, j * d), u, d)
             add(shift(dS, j * d), end.v[j], u, d)
+    gain = 0.0  # the function's derivative in -log(step)
     for t in range(rule.steps - 1, -1, -1):
         here = slot(shift(trace, t * stride), d, m)
         step = here.step[0]
@@ -126,6 +130,8 @@ def pull_back(
             for i in range(d):
                 target[i] -= of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]
-            a[j] -= step * along
+            gain, a[j] = gain + of_g * here.direction[j], a[j] - step * along
     if rule.free:
         add(dS, 1.0, u, d)
+    elif rule.backtrack:
+        add(dS, gain * slot(trace, d, m).step[1], S, m * d)

@@ -7,8 +7,8 @@ gradient's derivative RdZ along RZ, which is the head's share of a Hessian-vecto
 import math
 
 from linmeta.backends.adaptation.base import SQUARED, TINY_NORM
-from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined, shift
-from linmeta.backends.jit import helper
+from linmeta.backends.adaptation.compiled.vectors import Pointer, shift
+from linmeta.backends.jit import helper, inlined
 
 
 @inlined

@@ -4,11 +4,12 @@ import math
 from typing import NamedTuple
 
 from linmeta.backends.adaptation.base import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE, Rule
+from linmeta.backends.adaptation.compiled.caching import stamped
 from linmeta.backends.adaptation.compiled.descent import descend, pull_back, slot
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, loss
 from linmeta.backends.adaptation.compiled.quasi_newton import refine
-from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, dot, fill, inlined, pointer, shift
-from linmeta.backends.jit import kernel
+from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, dot, fill, pointer, shift
+from linmeta.backends.jit import inlined, kernel
 from linmeta.tasks import Array
 
 
@@ -89,6 +90,7 @@ def _add_meta_gradient(
 
 
 @kernel
+@stamped
 def train(
     job: Job, theta: Array, ranks: Array, rule: Rule, order: Array, temperatures: Array, rates: Array,
     moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
@@ -124,6 +126,7 @@ def train(
 
 
 @kernel
+@stamped
 def adapt(
     job: Job, theta: Array, spans: Array, ranks: Array, rule: Rule, ridge: float, tasks: Array, work: Array,
     coef: Array, choice: Array, objective: Array,
@@ -148,6 +151,7 @@ def adapt(
 
 
 @kernel
+@stamped
 def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> None:
     target, tape = pointer(scores), pointer(job.trace)
     for i in range(len(tasks)):

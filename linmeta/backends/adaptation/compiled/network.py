@@ -13,8 +13,8 @@ from linmeta.backends.adaptation.base import COSINE, SOFTMAX, Architecture
 from linmeta.backends.adaptation.compiled.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
 from linmeta.backends.adaptation.compiled.operations import DEPTH, HEAD, N_SCORES, SIZE, TANH, WIDTHS
 from linmeta.backends.adaptation.compiled.product import multiply, multiply_transposed
-from linmeta.backends.adaptation.compiled.vectors import Pointer, inlined, shift
-from linmeta.backends.jit import helper
+from linmeta.backends.adaptation.compiled.vectors import Pointer, shift
+from linmeta.backends.jit import helper, inlined
 
 # NumPy integers, since numba would compile a helper anew for each Python literal.
 _NO_BASE, _ZERO, _ONE = np.arange(-1, 2)

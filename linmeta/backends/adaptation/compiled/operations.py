@@ -14,8 +14,9 @@ from numba import types
 from numba.core import cgutils
 
 from linmeta.backends.adaptation.compiled import exp_sine
-from linmeta.backends.adaptation.compiled.vectors import Pointer, cfunc, inlined, intrinsic
-from linmeta.backends.jit import _OPTIONS
+from linmeta.backends.adaptation.compiled.caching import stamped
+from linmeta.backends.adaptation.compiled.vectors import Pointer, cfunc, intrinsic
+from linmeta.backends.jit import _OPTIONS, inlined
 
 SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
 
@@ -30,7 +31,7 @@ def compile_operation(function: Callable[..., float]) -> Any:
     """Compile an operation, cached on disk if any cache folder is writable."""
     options = {name: value for name, value in _OPTIONS.items() if name != "nogil"}
     try:
-        return cfunc(_SIGNATURE, cache=True, **options)(function)
+        return cfunc(_SIGNATURE, cache=True, **options)(stamped(function))
     except RuntimeError:
         return cfunc(_SIGNATURE, **options)(function)
 

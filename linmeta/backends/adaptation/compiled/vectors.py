@@ -1,24 +1,16 @@
 """Vector arithmetic on pointers, which cost less to pass than a small model's arithmetic, unlike arrays."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numba
 from numba import extending
 
 from linmeta.backends import simd
-from linmeta.backends.jit import _OPTIONS
+from linmeta.backends.jit import inlined
 
 Pointer = Any
 # numba's own annotations leave out some options, and count an intrinsic's typing context as an argument.
-njit, cfunc, intrinsic, pointer, shift = cast(
-    Any, (numba.njit, numba.cfunc, extending.intrinsic, simd.pointer, simd.shift)
-)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """Compile a short helper into its callers."""
-    return njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+cfunc, intrinsic, pointer, shift = cast(Any, (numba.cfunc, extending.intrinsic, simd.pointer, simd.shift))
 
 
 @inlined
