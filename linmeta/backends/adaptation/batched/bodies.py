@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -101,31 +101,51 @@ def _network(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
     return Local(top.value, gradient, hessian_product, top.scores)
 
 
-def _custom(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
+class _Custom:
     """A user's NumPy functions, called for one task and one parameter vector at a time."""
-    output, jacobian, second = model.functions
-    shape, rows = np.broadcast_shapes(W.shape[:-1], batch.X.shape[:-2]), batch.X.shape[-2]
 
-    def flat(array: Any, axes: int) -> Any:
-        tail = array.shape[-axes:]
-        return np.broadcast_to(array, shape + tail).reshape(-1, *tail)
+    def __init__(self, model: Architecture, batch: Batch) -> None:
+        self.model, self.batch, self.points = model, batch, np.empty(0)
 
-    points, X = flat(W, 1), flat(batch.X, 2)
+    def __call__(self, W: Any) -> Local:
+        (output, jacobian, second), batch, width = self.model.functions, self.batch, self.model.n_scores
+        shape, rows = np.broadcast_shapes(W.shape[:-1], batch.X.shape[:-2]), batch.X.shape[-2]
 
-    def each(function: Callable[..., Any], *more: Any) -> Any:
-        return np.array(list(map(function, points, X, *more))).reshape(*shape, rows * model.n_scores, -1)
+        def flat(array: Any, axes: int) -> Any:
+            tail = array.shape[-axes:]
+            return np.broadcast_to(array, shape + tail).reshape(-1, *tail)
 
-    def back(D: Any, matrix: Any) -> Any:
-        return (D.reshape(*shape, 1, -1) @ matrix)[..., 0, :]
+        points = flat(W, 1)
+        if points.shape != self.points.shape:
+            self.points, self.X = np.full_like(points, np.nan), flat(batch.X, 2)
+            self.outputs = np.empty((len(points), rows * width))
+        for i in np.flatnonzero((points != self.points).any(axis=1)):  # a line search moves only a few
+            self.outputs[i] = np.ravel(output(points[i], self.X[i]))
+        self.points, X = points, self.X
+        top, known = head(np, self.model, self.outputs.reshape(*shape, rows, width).copy(), batch), []
 
-    top = head(xp, model, each(output).reshape(*shape, rows, -1), batch)
-    J = cache(lambda: each(jacobian))
+        def each(function: Callable[..., Any], *more: Any) -> Any:
+            return np.array(list(map(function, points, X, *more))).reshape(*shape, rows * width, -1)
 
-    def hessian_product(U: Any) -> Any:
-        RD = top.curvature((J() @ U[..., None]).reshape(top.scores.shape))
-        return back(RD, J()) + back(top.slope, each(second, flat(U, 1)))
+        def back(D: Any, matrix: Any) -> Any:
+            return (D.reshape(*shape, 1, -1) @ matrix)[..., 0, :]
 
-    return Local(top.value, lambda: back(top.slope, J()), hessian_product, top.scores)
+        def gradient() -> Any:
+            known.append(each(jacobian))
+            return back(top.slope, known[0])
+
+        def hessian_product(U: Any) -> Any:
+            J = known[0] if known else each(jacobian)
+            RD = top.curvature((J @ U[..., None]).reshape(top.scores.shape))
+            return back(RD, J) + back(top.slope, each(second, flat(U, 1)))
+
+        return Local(top.value, gradient, hessian_product, top.scores)
 
 
-BODIES = {"linear": _linear, "exp_sine": _exp_sine, "network": _network, "custom": _custom}
+def objective(xp: Any, model: Architecture, batch: Batch) -> Callable[[Any], Local]:
+    """The model's loss on these rows, as a function of its parameters."""
+    if model.body == "custom":
+        return _Custom(model, batch)
+    return partial(
+        {"linear": _linear, "exp_sine": _exp_sine, "network": _network}[model.body], xp, model, batch
+    )

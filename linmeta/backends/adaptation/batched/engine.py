@@ -1,7 +1,6 @@
 """The `Engine` interface on an array namespace. A call waits once, or once for each block of tasks."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from linmeta.backends.adaptation.base import (
     in_use,
     spans,
 )
-from linmeta.backends.adaptation.batched.bodies import BODIES
+from linmeta.backends.adaptation.batched.bodies import objective
 from linmeta.backends.adaptation.batched.descent import Descent, Objective
 from linmeta.backends.adaptation.batched.heads import Batch, flip, inner
 from linmeta.backends.adaptation.batched.quasi_newton import refine
@@ -49,7 +48,7 @@ class BatchedEngine:
         X, y = (xp.reshape(xp.take(a, index, axis=0), (*rows.shape[:-1], -1)) for a in (self._X, self._y))
         weight = xp.where(counted, 1 / xp.asarray(stop - start, dtype=xp.float64), 0.0)
         batch = Batch(X, y, weight, xp.asarray(rows < cuts[..., 1:2], dtype=xp.float64))
-        return partial(BODIES[self.model.body], xp, self.model, batch)
+        return objective(xp, self.model, batch)
 
     def _lowest(self, values: Any) -> Any:
         """A mask of the lowest value along the last axis."""
@@ -139,8 +138,8 @@ class BatchedEngine:
             choice = xp.argmax(xp.asarray(chosen[:, 0, :] if rule.free else best, dtype=xp.float64), axis=-1)
             coef = xp.sum(xp.where(best[..., None], w, 0.0), axis=1)
             parts.append(self.device.get_all(coef, choice, xp.min(value, axis=-1)))
-        coef, choice, objective = (np.concatenate(part) for part in zip(*parts, strict=True))
-        return Adapted(coef, choice.astype(np.int64), objective)
+        coef, choice, lowest = (np.concatenate(part) for part in zip(*parts, strict=True))
+        return Adapted(coef, choice.astype(np.int64), lowest)
 
     @np.errstate(all="ignore")
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
