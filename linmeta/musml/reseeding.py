@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from linmeta.musml.settings import Annealing
-from linmeta.musml.training import Judge, Trainer
+from linmeta.musml.training import Judge, Trainer, clearly_lower
 from linmeta.tasks import Array
 
 _LINES = 3  # for each subspace, to find groups of similar tasks with
@@ -34,9 +34,8 @@ def reseed(
             return theta, accepted
         trial = trainer.train("reseeded", pool[chosen][None], ranks, 1 + n_steps // 2, cold, checks=6)[0]
         new = trainer.judge.run(trial, ranks)[0]
-        with np.errstate(all="ignore"):
-            if not np.mean(losses - new) > 2 * np.std(losses - new) / np.sqrt(len(new)):
-                return theta, accepted
+        if not clearly_lower(new, losses):
+            return theta, accepted
         theta, losses = trial, new
     return theta, _ROUNDS
 

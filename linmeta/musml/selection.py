@@ -23,7 +23,7 @@ def choose_subspaces(
 ) -> MUSML:
     """Fit MUSML for every K and m, and return the smallest fit that is as good as the best.
 
-    All fits share their validation tasks. A fit is as good if its loss exceeds the lowest by at most 2% of
+    All fits share their validation tasks. A fit is as good if its loss exceeds the lowest by at most 5% of
     that, or two standard errors of their paired difference. The smallest has the fewest basis vectors, Km.
 
     Parameters
@@ -70,7 +70,7 @@ def choose_subspaces(
     table["standard_error"] = pd.Series(
         {i: np.std(own - best) / np.sqrt(len(own)) for i, own in losses.items()}
     )
-    margin = np.maximum(2 * table["standard_error"], 0.02 * best.mean())
+    margin = np.maximum(2 * table["standard_error"], 0.05 * best.mean())
     winner = int((table["validation_loss"] <= best.mean() + margin).idxmax())
     fits[winner].selection_ = table.assign(chosen=table.index == winner)
     return fits[winner]

@@ -48,8 +48,8 @@ class MUSML(MetaLearner):
     halvings : int
         How often the rate is halved, at even intervals.
     patience : int or None
-        The validation loss is checked 15 times. Training stops after this many checks without a gain of 0.1%,
-        and the best checkpoint is kept.
+        The validation loss is checked 15 times. Training stops after this many checks without a gain of 0.1%.
+        The last checkpoint within two standard errors of the best, and within twice its loss, is kept.
     n_init : int
         Independent runs, trained together. The best on the validation tasks is kept.
     validation_fraction : float
@@ -97,7 +97,7 @@ class MUSML(MetaLearner):
         batch_size: int = 1,
         learning_rate: float = 1e-3,
         halvings: int = 5,
-        patience: int | None = 5,
+        patience: int | None = 10,
         n_init: int = 1,
         validation_fraction: float = 0.125,
         standardize: bool = True,
@@ -127,7 +127,7 @@ class MUSML(MetaLearner):
         if model.targets != "values":
             settings = {"base_learner": "paper-classification", "temperature": Annealing(0.8)}
             settings |= {"n_steps": 100_000, "halvings": 19}
-        settings |= {"reseed": False, "standardize": False}
+        settings |= {"reseed": False, "standardize": False, "patience": 5}
         return cls(model, n_subspaces, rank, **settings | options)
 
     @property

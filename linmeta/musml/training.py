@@ -14,6 +14,13 @@ CHECKS = 15  # of the validation loss in one training: the paper's 2,000 steps i
 _RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
 
 
+@np.errstate(all="ignore")
+def clearly_lower(first: Array, second: Array) -> Array:
+    """Whether the same tasks' losses, along the last axis, are lower by two standard errors."""
+    gain = second - first
+    return gain.mean(axis=-1) > 2 * gain.std(axis=-1) / math.sqrt(gain.shape[-1])
+
+
 @dataclass(frozen=True)
 class Judge:
     """Scores components on some tasks, as new tasks would be scored."""
@@ -85,23 +92,35 @@ class Trainer:
         temperature: Annealing,
         checks: int = CHECKS,
     ) -> tuple[Array, float]:
-        """Train the runs along theta's first axis, and return the best checkpoint with its loss."""
+        """Train the runs along theta's first axis, and return the best one's checkpoint with its loss.
+
+        That is its last checkpoint not clearly worse than its best: a later one has had a lower rate and
+        temperature, and the lowest mean alone is often decided by one task.
+        """
         state, runs = State.start(theta, ranks), len(theta)
-        losses = np.array([self.judge.mean_loss(own, state.ranks) for own in state.theta])
+
+        def validate() -> tuple[Array, Array]:
+            each = np.array([self.judge.run(own, state.ranks)[0] for own in state.theta])
+            return each, np.sum(each / each.shape[1], axis=1)
+
+        each, losses = validate()
         self._record(phase, 0, losses)
-        best, lowest, stale = state.theta.copy(), np.full(runs, np.inf), np.zeros(runs)
+        kept, best = state.theta.copy(), each
+        kept_loss, lowest, stale = np.full(runs, np.inf), np.full(runs, np.inf), np.zeros(runs)
         for steps in np.array_split(np.arange(n_steps), min(checks, n_steps)):
             order = self.rng.choice(self.tasks, (runs, len(steps), self.batch_size))
             rates = self.learning_rate * 0.5 ** (steps * (self.halvings + 1) // n_steps)
             heat = temperature(steps / n_steps, losses)
             trained = self.engine.train(state, self.rule, order, heat, rates)
-            losses = np.array([self.judge.mean_loss(own, state.ranks) for own in state.theta])
+            each, losses = validate()
             self._record(phase, steps[-1] + 1, losses, trained, heat[:, -1], rates[-1])
             stale = np.where(losses < (1 - 1e-3) * lowest, 0, stale + 1)
-            best[losses < lowest], lowest = state.theta[losses < lowest], np.minimum(lowest, losses)
+            best, lowest = np.where((losses < lowest)[:, None], each, best), np.minimum(lowest, losses)
+            keep = np.isfinite(losses) & (losses / 2 <= lowest) & ~clearly_lower(best, each)
+            kept[keep], kept_loss[keep] = state.theta[keep], losses[keep]
             if self.patience is not None and stale.min() >= self.patience:
                 break
-        return best[lowest.argmin()], float(lowest.min())
+        return kept[kept_loss.argmin()], float(kept_loss.min())
 
     def sketch(
         self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float

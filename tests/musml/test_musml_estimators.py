@@ -72,13 +72,13 @@ def test_the_papers_schedules():
     assert (fit.test_steps_, fit.ridge_) == (20, None)
 
 
-def test_early_stopping_keeps_the_best_checkpoint():
-    fit = quick(
-        base_learner=lm.BaseLearner(test_steps=5, ridge=None), n_steps=15_000, patience=2, reseed=False
-    )
-    history = fit.fit(SMALL).history_
-    assert history["step"].max() < 15_000
-    assert fit.validation_losses_.mean() == pytest.approx(history["validation_loss"][1:].min())
+def test_training_stops_early_and_goes_back_to_before_it_overfitted():
+    problem = lm.SubspaceUnion(ranks=(1,), n_support=4, n_query=4, sigma=1)
+    learner = lm.BaseLearner(1e-3, test_steps=5, ridge=None)
+    fit = lm.MAML(models.MLP(), base_learner=learner, n_steps=3000, patience=4, random_state=0)
+    history = fit.fit(problem.sample(30, seed=0), validation=problem.sample(300, seed=1)).history_
+    assert history["step"].max() == 1000
+    assert fit.validation_losses_.mean() < 0.9 * history["validation_loss"].iloc[-1]
 
 
 @pytest.mark.parametrize(
