@@ -3,8 +3,8 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from queue import SimpleQueue
 
@@ -78,40 +78,16 @@ def share_out(work: Callable[[int, int], object], count: int, threads: int, piec
         )
 
 
-class _SerialBlas:
-    """Counts the callers that want BLAS on one thread, so that the last to leave restores it."""
-
-    def __init__(self) -> None:
-        self.callers, self.restore = 0, ExitStack()
-        self.libraries = ThreadpoolController().select(user_api="blas")
-
-
 @cache
-def _serial_blas(process_id: int) -> _SerialBlas:
+def _blas() -> ThreadpoolController:
     import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
 
-    return _SerialBlas()
+    return ThreadpoolController().select(user_api="blas")
 
 
-_blas_lock = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
-    )
+def serial_blas() -> AbstractContextManager[object]:
+    """Keep BLAS to one thread, since its idle threads spin against the kernels'.
 
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Keep BLAS to one thread: its idle threads spin against the kernels', and their number changes rounding."""
-    with _blas_lock:
-        state = _serial_blas(os.getpid())
-        if state.callers == 0:
-            state.restore.enter_context(state.libraries.limit(limits=1))
-        state.callers += 1
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            state.callers -= 1
-            if state.callers == 0:
-                state.restore.close()
+    Only the main thread does so: the limit is shared by all, and threads could not restore it in order.
+    """
+    return _blas().limit(limits=1) if threading.current_thread() is threading.main_thread() else nullcontext()

@@ -14,6 +14,11 @@ def orthonormalize(U: Array) -> Array:
     return np.asarray(lapack.dorgqr(packed, reflectors)[0] * np.copysign(1.0, packed.diagonal()))
 
 
+def long_dot(first: Array, second: Array) -> float:
+    """A dot product over all rows. BLAS would round it differently on another number of threads."""
+    return float(np.einsum("i,i", first, second))
+
+
 def spectrum(matrix: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and eigenvectors of a positive semidefinite matrix. Those lost in rounding are raised."""
     values, vectors, _ = lapack.dsyevd(matrix)

@@ -31,7 +31,8 @@ _PARAMETERS = """
 rank : int
     The dimension r of the subspace. In a sweep it defaults to the problem's.
 init : {"moments", "random"} or array of shape (d, rank)
-    The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis.
+    The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
+    the pooled regression replaces MoM2's weakest direction if that lowers the loss.
 step : float, optional
     A fixed step, on the gradient summed over the samples used. If it diverges, `DivergenceError` is raised.
 split : bool
@@ -141,8 +142,8 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                     )
                 fitted = self._estimate(backend, coordinates)
                 fitted |= self._task_attributes(backend, fitted, on_gpu(X))
-        fitted.setdefault("basis_", orthonormalize(fitted["_map"]))
-        fitted["basis_"] = namespace(X).asarray(np.ascontiguousarray(fitted["basis_"]))
+        basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
+        fitted["basis_"] = namespace(X).asarray(np.ascontiguousarray(basis))
         fitted |= {"whitened_": coordinates.whitened, "n_features_in_": data.n_features}
         if data.columns is not None:
             fitted["feature_names_in_"] = data.columns.to_numpy(dtype=object, copy=True)

@@ -10,7 +10,7 @@ from scipy import special
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device, explain_memory_errors
-from linmeta.linear.algebra import orthonormalize
+from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.base import Fitted
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
 from linmeta.linear.likelihood import Likelihood, Point, climb
@@ -41,6 +41,8 @@ class EmpiricalBayes(IterativeEstimator):
         """,
         """
         rank_ : int
+            With "auto", the columns of W, and one more if the mean lies clearly outside their span. ``basis_``
+            leaves out a direction that only the intercepts take.
         mean_, components_ : ndarray of shape (d,) and (d, rank)
             The features' rows of the mean and of W.
         mean_intercept_, intercept_components_ : float and ndarray of shape (rank,)
@@ -105,19 +107,22 @@ class EmpiricalBayes(IterativeEstimator):
         whole = backend.with_targets(y - centre)
         likelihood = Likelihood(whole.compressed() if coordinates.squares_safely else whole, coordinates)
         iterates = self._iterate(RankSearch(whole, likelihood))
-        point, record = self._follow(iterates, lambda point: _basis(point, backend), self.max_iter)
+        point, record = self._follow(
+            iterates, lambda point: _subspace(point, backend, False)[0], self.max_iter
+        )
         model, r = coordinates.to_user(point.model), point.rank
         model[d:, r] += centre
         intercepts, free = model[d:].sum(axis=0), coordinates.size - r
         spent = free * np.trace(point.outer @ point.sums.weighted) / point.variance + r
         inflation = point.freedom / max(point.freedom - spent, point.freedom / 10)
+        basis, rank = _subspace(point, backend, self.rank == "auto")
         return record | {
             "_map": model,
             "_inflation": inflation,
             "_model_doubt": free * inflation * point.outer,
-            "basis_": _basis(point, backend),
+            "basis_": basis,
             "n_passes_": likelihood.passes,
-            "rank_": r,
+            "rank_": rank,
             "mean_": model[:d, r].copy(),
             "components_": model[:d, :r].copy(),
             "mean_intercept_": float(intercepts[r]),
@@ -127,7 +132,7 @@ class EmpiricalBayes(IterativeEstimator):
         }
 
     def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
-        model, r = fitted["_map"], fitted["rank_"]
+        model, r = fitted["_map"], fitted["components_"].shape[1]
         posterior = backend.marginal(model, fitted["noise_std_"] ** 2, covariances=True)
         V = np.ones((len(backend.sizes) + 1, r + 1))
         V[:-1, :r], V[-1, :r] = backend.to_host(posterior.means), 0.0
@@ -167,10 +172,20 @@ class EmpiricalBayes(IterativeEstimator):
         return self._like_input(backend, centre - half, X), self._like_input(backend, centre + half, X)
 
 
-def _basis(point: Point, backend: Backend) -> Array:
+def _subspace(point: Point, backend: Backend, automatic: bool) -> tuple[Array, int]:
+    """``basis_`` and ``rank_``."""
     coordinates, model, d = point.likelihood.coordinates, point.model, backend.tasks.n_features
+    rank = count = point.rank
+    intercepts_vary = False
     if backend.intercept:  # slopes are what is left of a function without its mean
         constant = orthonormalize(coordinates.from_user(np.arange(d + 1.0)[:, None] // d))
         model = model - constant @ (constant.T @ model)
-    count = max(1, min(point.rank, coordinates.size - backend.intercept))
-    return orthonormalize(coordinates.to_user(np.linalg.svd(model, full_matrices=False)[0][:, :count])[:d])
+        intercepts_vary = bool(np.linalg.norm(point.axes.T @ constant) ** 2 > 0.5)
+    if automatic:  # the mean may add a direction to W's, and one of W's may be the intercept alone
+        values, vectors = spectrum(point.outer)
+        in_standard_errors = np.linalg.svd(model @ vectors / np.sqrt(values), compute_uv=False)
+        clear = np.count_nonzero(in_standard_errors > 1.2 * (math.sqrt(d) + 4))
+        count = int(np.clip(clear, rank - intercepts_vary, rank + 1))
+    count = max(1, min(count, coordinates.size - backend.intercept))
+    top = np.linalg.svd(model, full_matrices=False)[0][:, :count]
+    return orthonormalize(coordinates.to_user(top)[:d]), max(rank, count)

@@ -115,6 +115,16 @@ class LeastSquaresEstimator(IterativeEstimator):
         backend = backend.compressed() if coordinates.squares_safely else backend
         return backend if useful.all() else backend.subset(np.flatnonzero(useful))
 
+    def _moment_start(self, backend: Backend, objective: Objective) -> Array:
+        coordinates = objective.coordinates
+        start = Moment(backend, coordinates, pairs=True).top(self.rank, rough=True)[1]
+        if not coordinates.whitened:
+            return start
+        # Whitening cannot make each task isotropic. Where tasks differ in their features, MoM2 can miss even
+        # the pooled regression, so that takes the place of its weakest direction if it fits better.
+        pooled = orthonormalize(np.column_stack((coordinates.pull(backend.cross()[:, None]), start[:, :-1])))
+        return min(start, pooled, key=lambda U: objective.least_squares(U).loss)
+
     def _most_iterations(self, backend: Backend) -> int:
         return self.max_iter
 
@@ -126,7 +136,7 @@ class LeastSquaresEstimator(IterativeEstimator):
         elif self.init == "random":
             start = rng.standard_normal((coordinates.size, self.rank))
         else:
-            start = Moment(backend, coordinates, pairs=True).top(self.rank, rough=True)[1]
+            start = self._moment_start(backend, objective)
         iterates = self._iterate(objective, orthonormalize(start), rng)
         U, record = self._follow(
             iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend)

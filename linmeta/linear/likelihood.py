@@ -7,6 +7,7 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
+from linmeta.linear.algebra import long_dot
 from linmeta.linear.lbfgs import Memory
 from linmeta.linear.whitening import Coordinates
 
@@ -17,7 +18,7 @@ class Likelihood:
     def __init__(self, backend: Backend, coordinates: Coordinates) -> None:
         self.backend, self.coordinates = backend, coordinates
         self.rows, self.tasks = int(backend.counts.sum()), int(np.count_nonzero(backend.counts))
-        self.mean_square = float(np.vdot(backend.tasks.targets, backend.tasks.targets)) / self.rows or 1e-120
+        self.mean_square = long_dot(backend.tasks.targets, backend.tasks.targets) / self.rows or 1e-120
         self.unexplained = self.mean_square  # by a pooled regression, once that is known
         self.lost_in_rounding = max(1e-12, (100 * coordinates.precision) ** 2) * self.mean_square
         self._floors: dict[int, float] = {}

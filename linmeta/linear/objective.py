@@ -8,7 +8,7 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend, Pass
-from linmeta.linear.algebra import spectrum
+from linmeta.linear.algebra import long_dot, spectrum
 from linmeta.linear.whitening import Coordinates
 
 
@@ -18,7 +18,7 @@ class Objective:
     def __init__(self, backend: Backend, coordinates: Coordinates) -> None:
         self.backend, self.coordinates, self.precision = backend, coordinates, coordinates.precision
         self.passes = [0]  # a list, so that subsets add to it
-        self.energy = float(np.vdot(backend.tasks.targets, backend.tasks.targets))
+        self.energy = long_dot(backend.tasks.targets, backend.tasks.targets)
         self.mean_square = self.energy / int(backend.all_counts.sum())
 
     def subset(self, positions: Array) -> Self:

@@ -8,6 +8,7 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
+from linmeta.linear.algebra import long_dot
 from linmeta.linear.likelihood import Likelihood, Point, climb
 from linmeta.linear.moments import Moment
 
@@ -16,12 +17,13 @@ _FIRST_LOOK = 10  # eigenvalues that the first guess of the rank looks at
 
 
 def gain_from_noise(free_dimensions: int) -> float:
-    """The rise in log likelihood that one more column of W gets from noise alone, at most 99 times in 100.
+    """The rise in log likelihood that one more column of W gets from noise alone, exceeded once in 200 times.
 
     The scores of all directions form a Wigner matrix, whose top eigenvalue lies near 2 sqrt(d), with Tracy-Widom
     fluctuations. The rise is a quarter of its square.
     """
-    return (2 * math.sqrt(free_dimensions) + 2.5 * free_dimensions ** (-1 / 6)) ** 2 / 4
+    size = free_dimensions - 0.5  # the half corrects the limit for small matrices
+    return float(2 * math.sqrt(size) + 2.4 * size ** (-1 / 6)) ** 2 / 4
 
 
 class RankSearch:
@@ -48,7 +50,7 @@ class RankSearch:
         y, d, sizes = self.whole.tasks.targets, self.coordinates.size, self.whole.sizes
         mean = self.coordinates.pull(self.whole.cross()[:, None])
         pooled = self._outputs(mean, np.ones((1, 1)), np.zeros(len(sizes), int))
-        length = y @ pooled / (pooled @ pooled or 1.0)
+        length = long_dot(y, pooled) / (long_dot(pooled, pooled) or 1.0)
         moment = self._moment(y - length * pooled)
         self.likelihood.unexplained = moment.unit
         values, vectors = self._variances(moment, rank or min(_FIRST_LOOK, self.largest))

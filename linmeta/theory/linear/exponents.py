@@ -1,7 +1,8 @@
 """The grids for the exponents of Theorems 1 and 3, and their checks.
 
-Each grid keeps the Cramer-Rao limit's own slope within 0.02 of the exponent, which `check_rate` enforces. Task
-vectors have unit norm, so that mu stays put. Trials are as many as make the standard error under 0.01.
+Each grid keeps the Cramer-Rao limit's own slope within 0.02 of the exponent, which `check_rate` enforces. Two
+more rules keep finite sizes out of the slope: d r is at most 2% of the rows, and a batch has at least 250 r tasks,
+since the step depends on its largest eigenvalue. Task vectors have unit norm, so that mu stays put. Trials are as many as make the standard error under 0.01.
 """
 
 from dataclasses import replace
@@ -23,19 +24,19 @@ BATCHES = 16
 _SIGMAS = [0.02, 0.04, 0.08, 0.16, 0.32]
 # x: the other fields, the grid, and the trials
 REUSING = {
-    "t": ({}, [100, 200, 400, 800, 1600], 40),
-    "m": ({"t": 100}, [50, 100, 200, 400, 800], 40),
+    "t": ({}, [100, 200, 400, 800, 1600], 44),
+    "m": ({"t": 100}, [100, 200, 400, 800, 1600], 44),
     "sigma": ({}, _SIGMAS, 8),
-    "d": ({"t": 200, "m": 50}, [40, 80, 160, 320], 16),
+    "d": ({"r": 1, "t": 200, "m": 100}, [40, 80, 160, 320], 32),
     "r": ({"d": 40, "m": 40}, [1, 2, 4, 8], 32),
 }
 # A batch has a sixteenth of the tasks and half of the rows, so these are larger. Selection needs m/2 >> r.
 SPLITTING = {
-    "t": ({"m": 100}, [2000, 4000, 8000, 16000, 32000], 40),
-    "m": ({"t": 4000}, [100, 200, 400, 800, 1600], 40),
-    "sigma": ({"t": 4000, "m": 100}, _SIGMAS, 8),
-    "d": ({"t": 4000, "m": 100}, [40, 80, 160, 320], 16),
-    "r": ({"t": 8000, "d": 400, "m": 400}, [1, 2, 4, 8], 8),
+    "t": ({"m": 100}, [8000, 16000, 32000, 64000, 128000], 44),
+    "m": ({"t": 8000}, [100, 200, 400, 800, 1600], 44),
+    "sigma": ({"t": 8000, "m": 100}, _SIGMAS, 8),
+    "d": ({"t": 8000, "m": 100}, [40, 80, 160, 320], 24),
+    "r": ({"t": 128000, "d": 400, "m": 400}, [1, 2, 4, 8], 8),
 }
 
 Tables = dict[str, pd.DataFrame]

@@ -1,0 +1,180 @@
+"""What a subspace estimator should do. Each property raises AssertionError if it does not."""
+
+import pickle
+import random
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from linmeta.arrays import Array
+from linmeta.experiments.trials import Method, basis_of
+from linmeta.metrics import span, subspace_error
+from linmeta.testing.strategies import TaskSet
+
+
+@dataclass(frozen=True)
+class Trial:
+    """An estimator on one task set."""
+
+    estimator: Any
+    case: TaskSet
+    tolerance: float
+
+    @property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.case.seed)
+
+    def fit(self, X: Any = None, y: Any = None) -> Array:
+        """The basis from the case's data, or from data given in its place. Its own randomness has one seed."""
+        problem = self.case.problem
+        method = Method(
+            self.estimator, {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {}
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            fit = method.run(self.case.X if X is None else X, self.case.y if y is None else y, problem.r, 0)
+        return basis_of(fit, problem.d, problem.r).copy()
+
+    def expect_same(self, first: Array, second: Array, change: str) -> None:
+        gap = subspace_error(first, second)
+        _expect(gap <= self.tolerance, f"The subspace moved by {gap:.2g} when {change}.")
+
+
+@dataclass(frozen=True)
+class Property:
+    """A named check, with the problems that it needs and its share of the examples."""
+
+    check: Callable[[Trial], None]
+    fields: dict[str, Any] = field(default_factory=dict)
+    share: float = 1.0
+
+
+def _expect(condition: Any, message: str) -> None:
+    if not condition:
+        raise AssertionError(message)
+
+
+def _each(tasks: Any, change: Callable[..., Array], *more: Any) -> Any:
+    changed = [change(*parts) for parts in zip(tasks, *more, strict=True)]
+    return changed if isinstance(tasks, list) else np.array(changed)
+
+
+def valid_basis(trial: Trial) -> None:
+    """The result is a finite real (d, rank) array with independent columns."""
+    rank = span(trial.fit()).shape[1]
+    _expect(rank == trial.case.problem.r, f"The columns span {rank} dimensions, not {trial.case.problem.r}.")
+
+
+def orthonormal(trial: Trial) -> None:
+    """Its columns are orthonormal."""
+    basis = trial.fit()
+    gap = np.abs(basis.T @ basis - np.eye(basis.shape[1])).max()
+    _expect(gap <= trial.tolerance, f"basis.T @ basis is {gap:.2g} from the identity.")
+
+
+def inputs_untouched(trial: Trial) -> None:
+    """X and y are left as they were."""
+    X, y = trial.case.X, trial.case.y
+    trial.fit(X, y)
+    for name, used, fresh in (("X", X, trial.case.X), ("y", y, trial.case.y)):
+        _expect(len(used) == len(fresh) and all(map(np.array_equal, used, fresh)), f"{name} was changed.")
+
+
+def deterministic(trial: Trial) -> None:
+    """The same data and seed give the same basis, and no global generator is used."""
+
+    def global_state() -> Any:
+        return random.getstate(), pickle.dumps(np.random.get_state())  # noqa: NPY002
+
+    np.random.random(), random.random()  # noqa: NPY002  (so that reseeding shows as a change)
+    before, first = global_state(), trial.fit()
+    _expect(
+        global_state() == before, "A global random generator was used. Take rng= or random_state instead."
+    )
+    gap = np.abs(trial.fit() - first).max()
+    _expect(gap <= trial.tolerance / 1000, f"A second call gave a basis that differs by {gap:.2g}.")
+
+
+def rotation_equivariant(trial: Trial) -> None:
+    """Rotating the features rotates the subspace."""
+    rotation = np.linalg.qr(trial.rng.standard_normal((trial.case.problem.d,) * 2))[0]
+    rotated = trial.fit(X=_each(trial.case.X, lambda task: task @ rotation))
+    trial.expect_same(
+        trial.fit(), rotation @ rotated, "the features were rotated, and the result turned back"
+    )
+
+
+def task_order_invariant(trial: Trial) -> None:
+    """The order of the tasks does not matter."""
+    order = trial.rng.permutation(trial.case.problem.t)
+    X, y = (
+        [own[i] for i in order] if isinstance(own, list) else own[order]
+        for own in (trial.case.X, trial.case.y)
+    )
+    trial.expect_same(trial.fit(), trial.fit(X, y), "the tasks were shuffled")
+
+
+def row_order_invariant(trial: Trial) -> None:
+    """The order of a task's rows does not matter."""
+    rng = trial.rng
+    orders = [rng.permutation(len(task)) for task in trial.case.y]
+    X, y = (_each(own, lambda task, order: task[order], orders) for own in (trial.case.X, trial.case.y))
+    trial.expect_same(trial.fit(), trial.fit(X, y), "each task's rows were shuffled")
+
+
+def scale_invariant(trial: Trial) -> None:
+    """The units of y do not matter."""
+    basis = trial.fit()
+    for factor in (1e-3, 1e3):
+        scaled = trial.fit(y=_each(trial.case.y, lambda task, factor=factor: task * factor))
+        trial.expect_same(basis, scaled, f"y was multiplied by {factor:g}")
+
+
+def sign_invariant(trial: Trial) -> None:
+    """The sign of y does not matter."""
+    trial.expect_same(trial.fit(), trial.fit(y=_each(trial.case.y, np.negative)), "y was negated")
+
+
+def exact_recovery(trial: Trial) -> None:
+    """Without noise the true subspace is found."""
+    error = subspace_error(trial.fit(), trial.case.basis)
+    _expect(error <= trial.tolerance, f"Without noise the error is {error:.2g}.")
+
+
+def consistent(trial: Trial) -> None:
+    """With 64 times the tasks the error falls to under 0.4 of what it was. The usual rate gives 0.125."""
+    errors = []
+    for t in (32, 2048):
+        # The mean over 8 samples has 24 degrees of freedom or more, so a sound estimator does not fail by chance.
+        cases = [
+            replace(trial.case, problem=replace(trial.case.problem, t=t), seed=trial.case.seed + i)
+            for i in range(8)
+        ]
+        errors.append(
+            np.sqrt(
+                np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases])
+            )
+        )
+    _expect(
+        errors[1] < 0.4 * errors[0],
+        f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.",
+    )
+
+
+_PLAIN = (
+    valid_basis,
+    orthonormal,
+    inputs_untouched,
+    deterministic,
+    task_order_invariant,
+    row_order_invariant,
+)
+_SYMMETRIES = (rotation_equivariant, scale_invariant, sign_invariant)
+
+PROPERTIES: dict[str, Property] = {check.__name__: Property(check) for check in (*_PLAIN, *_SYMMETRIES)} | {
+    "exact_recovery": Property(exact_recovery, {"sigma": 0.0}),
+    "consistent": Property(consistent, {"d": 5, "r": 2, "t": 32, "m": 30, "sigma": 0.3}, share=0.0),
+}

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import linmeta as lm
+
+
+def test_a_sample_follows_its_model_and_reports_its_diversity():
+    data = lm.LinearProblem(6, 2, 500, 40, sigma=0.3).sample(0)
+    noise = data.y - np.einsum("tmd,td->tm", data.X, data.coef)
+    assert stats.kstest(noise.ravel() / 0.3, "norm").pvalue > 1e-3
+    assert stats.kstest(data.X.ravel(), "norm").pvalue > 1e-3
+    np.testing.assert_allclose(data.basis.T @ data.basis, np.eye(2), atol=1e-14)
+    values = np.linalg.svd(data.coef, compute_uv=False)[:2] ** 2 * 2 / 500
+    np.testing.assert_allclose([data.lambda_1, data.lambda_r, data.kappa], [*values, values[0] / values[1]])
+    assert data.mu == pytest.approx((data.coef**2).sum(axis=1).max() / values[1])
+    assert data.limit**2 == pytest.approx(0.09 * 4 * np.trace(np.linalg.inv(data.V.T @ data.V)) / (2 * 38))
+
+
+@pytest.mark.parametrize("law", ["gaussian", "unit", "clustered", "heavy"])
+def test_each_law_of_v_has_the_asked_condition_number(law):
+    data = lm.LinearProblem(3, 3, 100_000, 1, kappa=10, task_vectors=law).sample(0)
+    assert data.kappa == pytest.approx(10, rel=0.25 if law == "heavy" else 0.05)
+    norms = (data.V**2).sum(axis=1)
+    assert norms.mean() == pytest.approx(1, rel=0.15 if law == "heavy" else 0.02)
+    assert (np.ptp(norms) < 1e-12) == (law == "unit")
+
+
+def test_duplicates_sizes_tails_and_covariance():
+    assert len(np.unique(lm.LinearProblem(4, 2, 100, 3, duplicates=0.6).sample(0).V, axis=0)) == 41
+    assert [len(x) for x in lm.LinearProblem(4, 2, 3, [1, 5, 2]).sample(0).X] == [1, 5, 2]
+    assert set(lm.LinearProblem(4, 2, 500, 4, size_spread=0.5).sample(0).sizes) == {2, 3, 4, 5, 6}
+    heavy = lm.LinearProblem(4, 1, 100, 200, sigma=1, feature_dof=5, noise_dof=4).sample(0)
+    assert stats.kstest(heavy.X.ravel(), stats.t(5, scale=0.6**0.5).cdf).pvalue > 1e-3
+    noise = heavy.y - np.einsum("tmd,td->tm", heavy.X, heavy.coef)
+    assert stats.kstest(noise.ravel(), stats.t(4, scale=0.5**0.5).cdf).pvalue > 1e-3
+    covariance = [[2.0, 1.0], [1.0, 3.0]]
+    rows = lm.LinearProblem(2, 1, 100, 1000, covariance=covariance).sample(0).X.reshape(-1, 2)
+    np.testing.assert_allclose(np.cov(rows.T), covariance, atol=0.06)
+    rows = lm.LinearProblem(5, 1, 100, 1000, feature_condition=1e4).sample(0).X.reshape(-1, 5)
+    assert np.linalg.cond(rows.T @ rows) == pytest.approx(1e4, rel=0.05)
+
+
+def test_seeds_decide_the_sample_and_equal_problems_are_equal():
+    problem = lm.LinearProblem(np.int32(5), 2, 1e1, 4, sigma=1)
+    assert problem == lm.LinearProblem(5, 2, 10, 4, 1.0)
+    np.testing.assert_array_equal(problem.sample(3).y, problem.sample(3).y)
+    assert not np.allclose(problem.sample(3).y, problem.sample(4).y)
+    assert (
+        lm.subspace_error(problem.sample(4, basis=problem.true_basis(3)).basis, problem.sample(3).basis)
+        < 1e-14
+    )
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"r": 6}, {"t": 0}, {"m": 2.5}, {"m": [1, 2]}, {"sigma": -1}, {"kappa": 0.5}, {"noise_dof": 2},
+     {"task_vectors": "cube"}, {"covariance": -np.eye(5)}, {"dtype": "int8"}],
+)  # fmt: skip
+def test_bad_fields_are_named(bad):
+    with pytest.raises(ValueError, match=rf"\b{next(iter(bad))}\b"):
+        lm.LinearProblem(**{"d": 5, "r": 2, "t": 10, "m": 4} | bad)

@@ -1,0 +1,134 @@
+"""device="cuda" on the strict stand-in, and what happens with no GPU. The estimator suite runs on it too."""
+
+import ast
+import importlib.util
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import linmeta as lm
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+needs_cupy = pytest.mark.skipif(importlib.util.find_spec("cupy") is None, reason="CuPy is not installed")
+
+DATA = lm.LinearProblem(8, 2, 60, 30, 0.1, size_spread=0.5).sample(0)
+ITERATIVE = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes]
+
+
+@pytest.mark.parametrize("kind", ITERATIVE)
+def test_the_host_waits_once_a_pass(kind, gpu):
+    counts = []
+    for iterations in (2, 6):
+        gpu.waits = 0
+        fit = kind(2, max_iter=iterations, device="cuda").fit(DATA.X, DATA.y)
+        counts.append((gpu.waits, fit.n_passes_))
+    waits, passes = np.subtract(*counts[::-1])
+    assert waits == passes
+    assert waits == 4 or kind is lm.AltMin  # whose iteration is a run of conjugate gradients
+
+
+@pytest.mark.parametrize("kind", [*ITERATIVE, lm.MoM, lm.MoM2])
+@pytest.mark.parametrize(
+    "fields", [{}, {"size_spread": 0.5, "feature_condition": 100, "feature_dof": 9}, {"dtype": "float32"}]
+)
+def test_results_stay_where_the_input_was(kind, fields, gpu):
+    data = lm.LinearProblem(8, 2, 60, 30, 0.1, **fields).sample(0, device="cuda")
+    fit = kind(2).fit(data.X, data.y)
+    results = [
+        data.X,
+        fit.basis_,
+        fit.coef_,
+        fit.predict(data.X),
+        fit.transform(data.X),
+        fit.adapt(data.X, data.y).coef_,
+    ]
+    assert all(isinstance(own[0] if isinstance(own, list) else own, gpu.ndarray) for own in results)
+    X, y = (
+        [gpu.asnumpy(task) for task in own] if isinstance(own, list) else gpu.asnumpy(own)
+        for own in (data.X, data.y)
+    )
+    on_cpu, tolerance = kind(2).fit(X, y), 1e-4 if "dtype" in fields else 1e-9
+    assert lm.sin_theta(fit.basis_, on_cpu.basis_) < tolerance
+    assert fit.score(data.X, data.y) == pytest.approx(fit.score(X, y), abs=tolerance)
+    assert lm.subspace_error(fit.basis_, data.basis) < 0.6
+
+
+def test_data_larger_than_the_card_goes_through_in_blocks(gpu):
+    data = lm.LinearProblem(100, 2, 200, 20, 0.1).sample(0)
+    gpu.free_bytes = data.X.nbytes // 2
+    fit = lm.VarPro(2, device="cuda").fit(data.X, data.y)
+    assert gpu.largest_upload < data.X.nbytes / 8
+    np.testing.assert_allclose(
+        fit.predict(data.X), lm.VarPro(2).fit(data.X, data.y).predict(data.X), atol=1e-9
+    )
+    gpu.free_bytes = 1000
+    with pytest.raises(lm.DeviceError, match="too little free memory"):
+        lm.VarPro(2, device="cuda").fit(data.X, data.y)
+
+
+def test_sweeps_batch_their_trials_and_stores_record_the_device(gpu, tmp_path, monkeypatch):
+    problem, estimators = lm.LinearProblem(8, 2, 40, 20, 0.1), [kind() for kind in (*ITERATIVE, lm.MoM2)]
+    estimators += [lambda X, y, rank: np.linalg.svd(np.einsum("tmd,tm->td", X, y))[2][:rank].T]
+    together = lm.sweep(estimators, problem, trials=6, device="cuda", store=tmp_path / "runs.db")
+    waits, gpu.waits = gpu.waits, 0
+    monkeypatch.setattr(sys.modules["linmeta.experiments.sweep"], "_MOST_IN_LOCKSTEP", 1)
+    alone = lm.sweep(estimators, problem, trials=6, device="cuda")
+    assert (together["status"] == "ok").all()
+    np.testing.assert_allclose(together["error"], alone["error"], atol=1e-9)
+    assert waits < gpu.waits / 2
+    lm.sweep(lm.MoM2(), problem, trials=6, n_jobs=1, store=tmp_path / "runs.db")
+    assert lm.read_store(tmp_path / "runs.db")["device"].value_counts().to_dict() == {"cuda": 48, "cpu": 6}
+
+
+def test_claims_run_on_the_device(gpu):
+    report = lm.verify(["moments-floor", "theorem1-step"], device="cuda", progress=False)
+    assert [own.verdict for own in report.outcomes.values()] == ["holds", "holds"]
+    assert gpu.waits > 0
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [lambda: lm.MoM(2, device="cuda").fit(DATA.X, DATA.y), lambda: lm.sweep(lm.MoM(), DATA.problem, device="cuda"), lambda: lm.verify(device="cuda")],
+)  # fmt: skip
+def test_no_cupy_is_a_clear_error(request_, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(lm.DeviceError, match=r"linmeta\[cuda12\]"):
+        request_()
+
+
+NO_DRIVER = """
+import cupy, linmeta as lm
+data = lm.LinearProblem(6, 2, 30, 20).sample(0)
+print(lm.subspace_error(lm.VarPro(2).fit(data.X, data.y).basis_, data.basis) < 1e-8)
+lm.VarPro(2, device="cuda").fit(data.X, data.y)
+"""
+
+
+@needs_cupy
+def test_real_cupy_without_a_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    output = subprocess.run([sys.executable, "-c", NO_DRIVER], capture_output=True, text=True)
+    assert output.stdout.strip() == "True"
+    assert re.search("DeviceError: CuPy found no usable GPU.*NVIDIA driver", output.stderr)
+
+
+@needs_cupy
+def test_every_cupy_name_exists():
+    names = {"float32"}
+    for path in Path(lm.__file__).parent.rglob("*.py"):
+        chains = (
+            ast.unparse(node)
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.Attribute)
+        )
+        pattern = r"(?:(?:[\w.]+\.)?xp|cupy|namespace\([\w.]+\)|sys.modules\['cupy'\])\.([\w.]+)"
+        names |= {match[1] for chain in chains if (match := re.fullmatch(pattern, chain))}
+    assert {"linalg.eigh", "cuda.runtime.memGetInfo", "asnumpy", "random.default_rng"} <= names
+    names |= {"random.Generator.standard_normal", "random.Generator.chisquare", "cuda.MemoryPool.free_bytes"}
+    check = "import cupy, operator, sys; operator.attrgetter(*sys.argv[1:])(cupy)"
+    output = subprocess.run([sys.executable, "-c", check, *names], capture_output=True, text=True)
+    assert output.returncode == 0, output.stderr

@@ -1,0 +1,68 @@
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import linmeta as lm
+
+PROBLEM = lm.LinearProblem(20, 2, 100, 25, 0.1)
+
+
+@pytest.fixture(scope="module")
+def table():
+    return lm.sweep(
+        [lm.VarPro(), lm.MoM()], PROBLEM, {"t": [100, 200, 400, 800], "m": [3, 25]}, trials=5, n_jobs=1
+    )
+
+
+@pytest.fixture
+def ax():
+    before, figure = dict(matplotlib.rcParams), Figure(layout="constrained")
+    yield figure.add_subplot()
+    figure.draw_without_rendering()
+    assert dict(matplotlib.rcParams) == before
+
+
+def lines(ax):
+    return {line.get_label(): line for line in ax.get_lines()}
+
+
+def test_errors_with_the_slope_and_the_limit(table, ax):
+    rows = table[table["m"] == 25]
+    rate = lm.check_rate(rows, "t", -0.5, "VarPro")
+    assert lm.plot_error(rows, "t", rate=rate, ax=ax) is ax
+    drawn = lines(ax)
+    np.testing.assert_allclose(drawn[f"VarPro: slope {rate.slope:.2f}"].get_ydata(), rate.points["error"])
+    np.testing.assert_allclose(
+        drawn["Cram\u00e9r\u2013Rao limit"].get_ydata(), 0.1 * np.sqrt(18 * 2 / 23 / rate.points["t"])
+    )
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    alone = lm.plot_trials(rows[rows["estimator"] == "MoM"], "t", ax=Figure().add_subplot())
+    assert lines(alone)["MoM"].get_color() == drawn["MoM"].get_color()
+    assert len(lines(alone)["MoM"].get_ydata()) == 20
+
+
+def test_other_settings_get_their_own_curves(table, ax):
+    assert set(lines(lm.plot_error(table, "t", ax=ax))) == {
+        f"{name}, m = {m}" for name in ("VarPro", "MoM") for m in (3, 25)
+    }
+
+
+def test_success_map(table, ax):
+    lm.plot_success(table, error=0.03, estimator="VarPro", ax=ax)
+    rows = table[table["estimator"] == "VarPro"]
+    expected = [
+        [(rows.query(f"m == {m} and t == {t}")["error"] <= 0.03).mean() for t in (100, 200, 400, 800)]
+        for m in (3, 25)
+    ]
+    np.testing.assert_array_equal(ax.images[0].get_array(), expected)
+
+
+def test_convergence(ax):
+    data = PROBLEM.sample(0)
+    drawn = lines(lm.plot_convergence(lm.trace({"AltMinGD": lm.AltMinGD()}, data), "seconds", ax=ax))[
+        "AltMinGD"
+    ]
+    fit = lm.AltMinGD(2).fit(data.X, data.y)
+    assert len(drawn.get_ydata()) == fit.n_iter_
+    assert drawn.get_ydata()[-1] == pytest.approx(lm.subspace_error(fit.basis_, data.basis))

@@ -1,0 +1,93 @@
+"""Claims, the report and the command line."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import linmeta as lm
+from linmeta.cli import main
+from linmeta.theory import catalogue
+
+HOLDS, VIOLATED, UNDECIDED = (
+    lm.check_mean(0.0, high=1),
+    lm.check_mean(2.0, high=1),
+    lm.check_mean([0, 3], high=1),
+)
+
+
+def fixed(check, control, name="mine", **more):
+    return lm.claim(name, source="here", statement="It works.")(
+        lambda run: lm.Evidence({"it": check}, {"not it": control}, **more)
+    )
+
+
+@pytest.mark.parametrize(
+    ("check", "control", "verdict", "status"),
+    [(HOLDS, VIOLATED, "holds", 0), (VIOLATED, VIOLATED, "violated", 1), (UNDECIDED, VIOLATED, "inconclusive", 0),
+     (HOLDS, HOLDS, "inconclusive", 1), (HOLDS, UNDECIDED, "inconclusive", 0)],
+)  # fmt: skip
+def test_exit_status(check, control, verdict, status, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(catalogue, "claims", lambda: {"mine": fixed(check, control)})
+    assert main(["verify", "--out", str(tmp_path)]) == status
+    (result,) = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
+    assert (result["claim"], result["verdict"], bool(result["flag"])) == ("mine", verdict, verdict != "holds")
+    assert verdict in capsys.readouterr().out
+
+
+def test_a_real_claim_end_to_end(tmp_path):
+    slopes = []
+    for seed in "01":
+        assert main(["verify", "moments-floor", "--seed", seed, "--jobs", "1", "--out", str(tmp_path)]) == 0
+        (result,) = json.loads((tmp_path / "results.json").read_text())
+        table = pd.read_csv(tmp_path / result["tables"][0])
+        slopes.append(result["checks"][0]["estimate"])
+        assert lm.check_rate(table, "sigma", 0, "MoM").slope == pytest.approx(slopes[-1])
+    page = (tmp_path / "report.html").read_text()
+    assert slopes[0] != slopes[1]
+    assert "linmeta verify moments-floor --seed 1" in page
+    assert page.count("src=") == page.count('src="data:image/png') == 1
+
+
+def test_users_text_stays_text(tmp_path):
+    table = pd.DataFrame({"estimator": ["=1+1", "$a^$"], "t": [1, 2], "error": [-1e-3, 0.5]})
+    own = fixed(
+        HOLDS,
+        VIOLATED,
+        tables={"../up": table},
+        conditions={"<i>": np.float32(2)},
+        draw=lambda figure: lm.plot_error(table[1:], "t", ax=figure.add_subplot()),
+    )
+    report = lm.verify(replace(own, statement="<script>x</script>"), out=tmp_path / "out")
+    assert (
+        "<script>" not in (tmp_path / "out/report.html").read_text() + report.outcomes["mine"]._repr_html_()
+    )
+    assert pd.read_csv(tmp_path / "out/tables/mine.up.csv").iloc[0].tolist() == ["'=1+1", 1, -1e-3]
+    with pytest.raises(ValueError, match="names files"):
+        fixed(HOLDS, VIOLATED, name="../mine")
+
+
+def test_one_broken_experiment_loses_no_other(tmp_path):
+    broken = lm.claim("broken", source="", statement="")(lambda run: 1 / 0)
+    report = lm.verify([broken, fixed(HOLDS, VIOLATED)], out=tmp_path)
+    assert not report.passed
+    assert [own["verdict"] for own in json.loads((tmp_path / "results.json").read_text())] == [
+        "holds",
+        "error",
+    ]
+
+
+def test_bad_arguments_are_refused_before_any_work(tmp_path, capsys):
+    assert main(["verify", "theorem1-rat"]) == 2
+    assert "Did you mean 'theorem1-rate'" in capsys.readouterr().err
+    (tmp_path / "results.json").write_text("mine")
+    assert main(["verify", "--out", str(tmp_path)]) == 2
+    assert (tmp_path / "results.json").read_text() == "mine"
+
+
+def test_claims_are_listed(capsys):
+    assert main(["claims"]) == 0
+    listed = capsys.readouterr().out
+    assert all(f"{name} ({claim.expected})" in listed for name, claim in lm.claims().items())
