@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from literal import descend, loss_and_gradient, meta_loss
+from musml_reference import descend, loss_and_gradient, meta_loss
 
 import linmeta as lm
 from linmeta import models
