@@ -54,7 +54,7 @@ def test_results_stay_where_the_input_was(kind, fields, gpu):
     on_cpu, tolerance = kind(2).fit(X, y), 1e-4 if "dtype" in fields else 1e-9
     assert lm.sin_theta(fit.basis_, on_cpu.basis_) < tolerance
     assert fit.score(data.X, data.y) == pytest.approx(fit.score(X, y), abs=tolerance)
-    assert lm.subspace_error(fit.basis_, data.basis) < 0.6
+    assert kind not in ITERATIVE or lm.subspace_error(fit.basis_, data.basis) < 0.1
 
 
 def test_data_larger_than_the_card_goes_through_in_blocks(gpu):

@@ -5,11 +5,10 @@ import itertools
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, nullcontext
 from typing import Any, NamedTuple
 
-import joblib
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
@@ -20,6 +19,7 @@ from linmeta.backends.threads import serial_blas
 from linmeta.experiments.fingerprint import fingerprint
 from linmeta.experiments.store import Store
 from linmeta.experiments.trials import PASSING_ERRORS, Method, Metric, Result, Runner, Work
+from linmeta.experiments.workers import compute
 from linmeta.metrics import subspace_error
 from linmeta.parameters import check_count
 from linmeta.problems.linear import check_memory
@@ -106,7 +106,7 @@ def sweep(
         works = _missing(cells, done, trials, 1 if device is None else int(min(room, _MOST_IN_LOCKSTEP)))
         total = sum(len(work.methods) * len(work.trials) for work in works)
         with tqdm(total=total, unit="fit", disable=not progress, delay=1, leave=False) as bar, serial_blas():
-            for results in _computed(runner, works, 1 if device == "cuda" else n_jobs, room):
+            for results in compute(runner, works, n_jobs, room, local=device == "cuda"):
                 for key, trial, result in results:
                     done[key][trial] = result
                     if opened and not result["message"].startswith(PASSING_ERRORS):
@@ -240,17 +240,6 @@ def _missing(
             ]
     # The largest go first, so that no worker is left alone with one at the end.
     return sorted(works, key=lambda work: -getattr(work.problem, "nbytes", 0))
-
-
-def _computed(runner: Runner, works: list[Work], n_jobs: int | None, room: float) -> Iterator[Any]:
-    workers = joblib.effective_n_jobs(n_jobs) if works else 1
-    on_cluster = type(joblib.parallel.get_active_backend()[0]).__name__ == "DaskDistributedBackend"
-    if not on_cluster and min(workers, len(works), int(room)) == 1:
-        return map(runner, works)
-    parallel = joblib.Parallel(
-        n_jobs if on_cluster else min(workers, int(room)), return_as="generator_unordered"
-    )
-    return iter(parallel(joblib.delayed(runner)(work) for work in works) if works else ())
 
 
 def _table(cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int) -> pd.DataFrame:

@@ -41,7 +41,12 @@ def test_one_sided_forms():
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda rows: rows.assign(error=rows["error"] + 0.05), "bends"),
+        (
+            lambda rows: rows.assign(
+                error=rows["error"] * (rows["t"] / 566) ** np.where(rows["t"] < 566, -0.15, 0.15)
+            ),
+            "bends",
+        ),
         (lambda rows: rows.assign(error=np.tanh(10 * rows["error"])), "saturates"),
         (lambda rows: rows.assign(error=rows["error"] * 1e-12), "floor"),
         (lambda rows: rows.assign(error=0.0), "floor"),
