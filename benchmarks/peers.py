@@ -6,23 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+from numpy_fits import gradient, stepped
 
 jax.config.update("jax_enable_x64", True)
-
-
-def gradient(xp, X, y, U, wide=False):
-    """The per-task solutions, the loss, minus the gradient in U, and the sum of m v v'."""
-    t, m, d = X.shape
-    flat = X.reshape(t * m, d)
-    Z = ((U.T @ flat.T).T if wide else flat @ U).reshape(t, m, -1)
-    v = xp.linalg.solve(Z.mT @ Z, Z.mT @ y[..., None])
-    errors = y - (Z @ v)[..., 0]
-    v = v[..., 0]
-    return v, (errors * errors).sum() / 2, (errors[:, None, :] @ X)[:, 0].T @ v, m * v.T @ v
-
-
-def stepped(xp, U, descent, curvature):
-    return xp.linalg.qr(U + descent / (2 * xp.linalg.eigvalsh(curvature)[-1]))[0]
 
 
 def block_count(X):
@@ -31,9 +17,12 @@ def block_count(X):
     return max(count for count in range(1, max(min(wanted, len(X)), 1) + 1) if len(X) % count == 0)
 
 
-def eager_iteration(xp, X, y, U, wide=False, blocks=1):
+def eager_iteration(xp, X, y, U, wide=False, blocks=1, select=False):
     size = len(X) // blocks
-    parts = [gradient(xp, X[at : at + size], y[at : at + size], U, wide)[2:] for at in range(0, len(X), size)]
+    parts = [
+        gradient(xp, X[at : at + size], y[at : at + size], U, wide, select)[2:]
+        for at in range(0, len(X), size)
+    ]
     return stepped(xp, U, *(sum(terms) for terms in zip(*parts, strict=True)))
 
 

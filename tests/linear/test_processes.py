@@ -18,6 +18,10 @@ import linmeta as lm
 DATA = lm.LinearProblem(60, 3, 900, 30, 0.1).sample(0)
 
 
+def blas_threads():
+    return {library["filepath"]: library["num_threads"] for library in threadpoolctl.threadpool_info()}
+
+
 def basis(kind=lm.AltMinGD, **options):
     return kind(3, **options).fit(DATA.X, DATA.y).basis_
 
@@ -26,12 +30,12 @@ def basis(kind=lm.AltMinGD, **options):
 def test_threads_change_no_bit(kind):
     first, *others = (basis(kind, n_threads=count) for count in (1, 2, 5))
     np.testing.assert_array_equal(others, [first, first])
-    before = threadpoolctl.threadpool_info()
+    before = blas_threads()
     with ThreadPoolExecutor(
         3
     ) as pool:  # off the main thread BLAS keeps its threads, and may round differently
         np.testing.assert_allclose(list(pool.map(basis, [kind] * 3)), [first] * 3, rtol=0, atol=1e-12)
-    assert threadpoolctl.threadpool_info() == before
+    assert blas_threads() == before
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

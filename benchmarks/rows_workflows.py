@@ -1,0 +1,108 @@
+"""The table's rows for sweeps, statistics, the simulator, MUSML and start-up."""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import joblib
+import numpy as np
+import numpy_fits
+from scipy import stats
+from timing import best_time, row
+
+import linmeta as lm
+
+
+def headline_sweep(seed):
+    """MoM, MoM2, AltMinGD and AltMin against t, 30 trials, data included, on warm workers."""
+    problem, counts = lm.LinearProblem(100, 5, 100, 25, 0.1), [6400, 3200, 1600, 800, 400, 200, 100]
+    estimators = [lm.MoM(), lm.MoM2(), lm.AltMinGD(), lm.AltMin()]
+    lm.sweep(estimators, problem, {"t": [400]}, trials=8, progress=False)
+
+    def script():
+        return joblib.Parallel(-1)(
+            joblib.delayed(numpy_fits.sweep_trial)(t, trial) for t in counts for trial in range(30)
+        )
+
+    ours = partial(lm.sweep, estimators, problem, {"t": counts}, seed=seed, progress=False)
+    yield row("sweep", "100, 5, 100 to 6400, 25", ours, {"NumPy under joblib": script}, memory=False, least=1)
+
+
+def _pooled(X, y, rank):
+    return np.linalg.svd((y[:, None] @ X)[:, 0], full_matrices=False)[2][:rank].T
+
+
+def _cheap_trial(seed):
+    X, y, truth = numpy_fits.draw(10, 2, 50, 10, 0.1, seed)
+    basis = _pooled(X, y, 2)
+    return np.linalg.norm(basis - truth @ (truth.T @ basis))
+
+
+def experiments(seed):
+    cheap = partial(
+        lm.sweep, _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), trials=2000, seed=seed, progress=False
+    )
+    case, script = (
+        "2000 trials of 10, 2, 50, 10",
+        lambda: joblib.Parallel(-1)(map(joblib.delayed(_cheap_trial), range(2000))),
+    )
+    cheap(), script()
+    yield row("sweep of a function", case, cheap, {"NumPy under joblib": script}, memory=False)
+    plain = {"our sweep with no store": best_time(cheap)}
+    with tempfile.TemporaryDirectory() as folder:
+        paths = (Path(folder, f"{number}.db") for number in range(1000))
+        yield row("filling a store", case, lambda: cheap(store=next(paths)), plain, memory=False)
+        yield row("reading it back", case, partial(cheap, store=Path(folder, "0.db")), plain)
+    table = lm.sweep(
+        _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), {"t": [50, 100, 200, 400]}, progress=False
+    )
+
+    def by_hand():
+        slopes = np.polyfit(
+            np.log([50, 100, 200, 400]), np.log(table.pivot(index="t", columns="trial", values="error")), 1
+        )[0]
+        return stats.ttest_1samp(slopes, 0).confidence_interval()
+
+    yield row(
+        "check_rate",
+        "120 rows",
+        partial(lm.check_rate, table, "t", -0.5),
+        {"pandas and SciPy, slope only": by_hand},
+    )
+    problem = lm.LinearProblem(100, 5, 20_000, 50, 0.1)
+    for select, kind in ((False, lm.AltMinGD), (True, lm.AltMinGDS)):
+
+        def literal(kind=kind):
+            data = problem.sample(seed)
+            return kind(5, split=True, n_batches=20, whiten=False).fit(data.X, data.y)
+
+        simulated = partial(lm.SimulatedAltMinGD(select=select).simulate, problem, seed)
+        yield row(
+            f"simulated {kind.__name__}",
+            "100, 5, 20000, 50",
+            simulated,
+            {"our draw and fit": best_time(literal)},
+        )
+
+
+def start_up(seed):
+    """New processes, with a warm compile cache, beside the imports that they cannot avoid."""
+
+    def python(*arguments):
+        return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+
+    fit = "import linmeta as lm; d = lm.LinearProblem(20, 2, 100, 10).sample(0); lm.AltMinGD(2).fit(d.X, d.y)"
+    yield row(
+        "linmeta --help",
+        "",
+        python("-m", "linmeta", "--help"),
+        {"python -c pass": python("-c", "pass")},
+        memory=False,
+    )
+    floor = {"importing numba and scikit-learn": best_time(python("-c", "import numba, sklearn.base"))}
+    yield row("import and first fit", "20, 2, 100, 10", python("-c", fit), floor, memory=False, least=3)
+
+
+SECTIONS = {section.__name__: section for section in (experiments, start_up, headline_sweep)}
