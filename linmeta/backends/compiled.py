@@ -19,7 +19,7 @@ _MOST_BLOCKS = 64
 _BLOCKS_A_THREAD = 2
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _UNWEIGHTED = read_only(np.ones(1))
-_NO_ROWS, _NO_FLAGS = np.empty((0, 0)), np.empty(0, bool)
+_NO_TARGETS, _NO_FLAGS = read_only(np.empty(0)), np.empty(0, bool)
 
 
 class CompiledBackend(Backend):
@@ -76,15 +76,20 @@ class CompiledBackend(Backend):
         return other
 
     def column_squares(self) -> Array:
-        X, count = self.tasks.X, self.n_blocks
-        sums = np.zeros((count, X.shape[1] + 16))[:, : X.shape[1]]  # apart, so that threads share no line
+        (n, d), count = self.tasks.X.shape, self.n_blocks
+        joined = -(-256 // d)  # short rows are joined, to fill the vectors
+        long, rest = self.tasks.X[: n - n % joined].reshape(-1, joined * d), self.tasks.X[n - n % joined :]
+        sums = np.zeros((count, joined * d + 16))[:, :-16]  # apart, so that threads share no line
 
         def work(first: int, last: int) -> None:
             for b in range(first, last):
-                moment_kernels.add_column_squares(X[len(X) * b // count : len(X) * (b + 1) // count], sums[b])
+                moment_kernels.add_column_squares(
+                    long[len(long) * b // count : len(long) * (b + 1) // count], sums[b]
+                )
 
         self._over_blocks(work)
-        return sums.sum(axis=0)
+        moment_kernels.add_column_squares(rest, sums[0, :d])
+        return sums.reshape(count, joined, d).sum(axis=(0, 1))
 
     def _crosses(self, starts: Array, sizes: Array) -> Array:
         """``X_i' y_i`` for some runs of rows."""
@@ -143,22 +148,19 @@ class CompiledBackend(Backend):
         padded = len(total) // (d + 1)
         return np.vstack((total[:-padded].reshape(padded, d).T, total[-padded:]))
 
-    def _fit(self, U: Array, mode: int, V: Array | None = None) -> Pass:
+    def _fit(self, U: Array, mode: int) -> Pass:
         (d, r), X, y, t = U.shape, self.tasks.X, self.tasks.targets, len(self.chosen)
-        Ut, out = self._transposed(U), np.empty((t, r))
-        V, V_descent = (out, _NO_ROWS) if V is None else (np.ascontiguousarray(V), out)
+        Ut, V = self._transposed(U), np.empty((t, r))
         kept = np.empty(t, bool) if mode & task_kernels.SELECT else _NO_FLAGS
         sums = np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            task_kernels.fit_tasks(
-                X, y, *self._spans(first, last), Ut, mode, V, V_descent, kept, sums[first:last]
-            )
+            task_kernels.fit_tasks(X, y, *self._spans(first, last), Ut, mode, V, kept, sums[first:last])
 
         self._over_blocks(work)
         total = sums[0] if len(sums) == 1 else sums.sum(axis=0)
         descent, curvature = total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r)
-        return Pass(out, float(total[-1]) / 2, descent, curvature, kept if len(kept) else None)
+        return Pass(V, float(total[-1]) / 2, descent, curvature, kept if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
         return np.asarray(self._fit(U, task_kernels.SOLVE).V)
@@ -166,18 +168,23 @@ class CompiledBackend(Backend):
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
         return self._fit(U, task_kernels.GRADIENT + split * task_kernels.SPLIT + select * task_kernels.SELECT)
 
-    def joint_descent(self, U: Array, V: Array) -> Pass:
-        return self._fit(U, task_kernels.GRADIENT + task_kernels.GIVEN, V)
-
-    def normal_product(self, P: Array, V: Array) -> Array:
-        Pt, sums = self._transposed(P), np.zeros((self.n_blocks, P.size))
+    def _residuals(self, y: Array, U: Array, V: Array) -> tuple[Array, float, Array]:
+        Ut, V, sums = self._transposed(U), np.ascontiguousarray(V), np.zeros((self.n_blocks, U.size + 1))
+        V_descent = np.empty_like(V if len(y) else V[:0])
 
         def work(first: int, last: int) -> None:
-            spans = (self.order, self.starts, self.sizes, self.blocks[first : last + 1])
-            task_kernels.normal_product(self.tasks.X, *spans, Pt, V, sums[first:last])
+            spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
+            task_kernels.residual_pass(self.tasks.X, y, *spans, Ut, V, V_descent, sums[first:last])
 
         self._over_blocks(work)
-        return sums.sum(axis=0).reshape(Pt.shape).T
+        total = sums.sum(axis=0)
+        return V_descent, float(total[-1]) / 2, total[:-1].reshape(Ut.shape).T
+
+    def joint_descent(self, U: Array, V: Array) -> Pass:
+        return Pass(*self._residuals(self.tasks.targets, U, V), V.T * self.counts @ V)
+
+    def normal_product(self, P: Array, V: Array) -> Array:
+        return -self._residuals(_NO_TARGETS, P, V)[2]
 
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
         (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)

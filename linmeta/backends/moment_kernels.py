@@ -30,13 +30,14 @@ def cross_products(X: Array, y: Array, order: Array, starts: Array, sizes: Array
 def _add_run(
     out: Any, rows: Any, weights: Any, step: int, m: int, d: int, share: int, shares: int, scaled: Any
 ) -> None:
+    for j in range(m):
+        row, own = shift(rows, j * d), shift(scaled, j * d)
+        own[0] = weights[j * step]
+        weight = own[0]  # now in X's precision
+        for k in range(d):
+            own[k] = weight * row[k]
     for top in range(share * TILE_ROWS, d, shares * TILE_ROWS):
-        height = min(TILE_ROWS, d - top)
-        for j in range(m):
-            weight, row = weights[j * step], shift(rows, j * d + top)
-            for c in range(TILE_ROWS):
-                scaled[j * TILE_ROWS + c] = weight * row[min(c, height - 1)]
-        add_rows_to_four(shift(out, top * d), scaled, np.int64(TILE_ROWS), rows, m, top + height, d)
+        add_rows_to_four(shift(out, top * d), shift(scaled, top), d, rows, m, min(top + TILE_ROWS, d), d)
 
 
 @kernel
@@ -49,7 +50,7 @@ def add_moment(
     one order, whatever ``shares`` is.
     """
     d, step = X.shape[1], np.int64(len(weights) > 1)
-    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.empty(_MOMENT_RUN * TILE_ROWS)
+    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
     for j in range(start, stop, _MOMENT_RUN):
         m = min(_MOMENT_RUN, stop - j)
         rows, own = task_rows(X, order, j, m, spare), shift(pointer(weights), j * step)
@@ -107,7 +108,7 @@ def compress_tasks(
     """
     d, width = X.shape[1], X_out.shape[1]
     n, zero, one = width + 1, np.int64(0), np.int64(1)
-    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.empty(_MOMENT_RUN * TILE_ROWS)
+    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
     lower, R, minus, unit = np.empty((d + TILE_ROWS + 2, d)), np.empty((n, n)), np.empty(n), np.ones(1)
     ones, cross = shift(pointer(lower), (d + TILE_ROWS) * d), shift(pointer(lower), (d + TILE_ROWS + 1) * d)
     for i in range(len(starts)):

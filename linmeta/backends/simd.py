@@ -292,7 +292,8 @@ def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
                     row = [v.load(v.at(A, lda, loop.index, offset), mask) for offset, mask in parts]
                     for output, own in enumerate(sums):
                         weight = builder.load(v.at(W, ldw, loop.index, _I64(output)))
-                        weight = v.splat(weight if v.bits == 64 else builder.fptrunc(weight, v.element))
+                        narrowed = weight if weight.type == v.element else builder.fptrunc(weight, v.element)
+                        weight = v.splat(narrowed)
                         for total, value in zip(own, row, strict=True):
                             v.add_product(total, weight, value)
                     v.fetch(front, pace, -(-vectors * VECTOR_BYTES // _LINE_BYTES) if fetches else 0)

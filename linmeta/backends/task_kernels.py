@@ -27,7 +27,7 @@ from linmeta.backends.simd import (
 )
 from linmeta.backends.small_linalg import solve_min_norm
 
-SOLVE, GRADIENT, SPLIT, SELECT, GIVEN = 0, 1, 2, 4, 8
+SOLVE, GRADIENT, SPLIT, SELECT = 0, 1, 2, 4
 _LOWEST, _HIGHEST = WELL_CONDITIONED
 _GROUP_BYTES = 2**17
 _PENDING = 8  # tasks whose terms of the gradient are added together
@@ -122,9 +122,9 @@ def _solve_group(x: Any, A: Any, F: Any, count: int, r: int, work: Any) -> None:
 @kernel
 def fit_tasks(
     X: Array, y: Array, order: Array, starts: Array, sizes: Array, counts: Array, blocks: Array,
-    Ut: Array, mode: int, V: Array, V_descent: Array, kept: Array, sums: Array,
+    Ut: Array, mode: int, V: Array, kept: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """Per-task least squares (or, with GIVEN, the gradient in V) fused with the gradient in U.
+    """Per-task least squares, fused with the gradient in U.
 
     A row of ``sums`` gets the descent (r, d), the curvature (r, r), and twice the loss.
     """
@@ -161,9 +161,8 @@ def fit_tasks(
                 # The next group is fetched all through this one's work: 6 eighths here, and 2 on the way back.
                 eighths = 8 if m > most_rows or mode == SOLVE else 6
                 front = dot_rows(own, ld, rows, m, pointer(Ut), r, d, d, front, eighths)
-                if not mode & GIVEN:
-                    dot_rows(gram, ldg, own, r, own, r + 1, fitted, ld, own, np.int64(0))
-                    lanes.scatter(A, lane, gram, ldg, r)
+                dot_rows(gram, ldg, own, r, own, r + 1, fitted, ld, own, np.int64(0))
+                lanes.scatter(A, lane, gram, ldg, r)
                 rows_fitted[lane] = fitted if mode & SPLIT else counts[i]
                 rows_used[lane] = counts[i] - fitted if mode & SPLIT else counts[i]
                 at += padded(m)
@@ -174,15 +173,13 @@ def fit_tasks(
                         kept[first + lane] = (sign > 0 or kept[first + lane]) and lanes.is_definite(
                             F, lane, r, 0.0
                         )
-            if not mode & GIVEN:
-                _solve_group(x, A, F, count, r, work)
+            _solve_group(x, A, F, count, r, work)
             at = 0
             for lane in range(count):
                 i, own, v = first + lane, shift(Z, at), shift(pointer(V), (first + lane) * r)
                 m, keep = sizes[i], not mode & SELECT or kept[i]
                 for c in range(r):
-                    if not mode & GIVEN:
-                        v[c] = x[c * LANES + lane] if keep else 0.0
+                    v[c] = x[c * LANES + lane] if keep else 0.0
                     x[c * LANES + lane], minus_v[c] = v[c], -v[c]
                 if mode != SOLVE and keep:
                     skip, errors = m // 2 if mode & SPLIT else 0, shift(own, r * ld)
@@ -194,10 +191,6 @@ def fit_tasks(
                         front, eighths = shift(used, RUN * d), 8
                     front = add_task_rows(back, shift(errors, skip), used, m - skip, d, front, eighths)
                     lanes.add_squares(squares, shift(errors, skip), m - skip)
-                    if mode & GIVEN:
-                        dot_rows(gram, ldg, own, r, errors, one, m, ld, own, np.int64(0))
-                        for c in range(r):
-                            V_descent[i, c] = gram[c]
                 at += padded(m)
             first += count
             if mode == SOLVE:
@@ -215,34 +208,52 @@ def fit_tasks(
 
 
 @kernel
-def normal_product(
-    X: Array, order: Array, starts: Array, sizes: Array, blocks: Array, Pt: Array, V: Array, sums: Array
-) -> None:
-    """A row of ``sums`` gets the transpose of the sum of ``X_i' X_i P v_i v_i'``."""
-    r, d = Pt.shape
-    ld, one = longest(sizes, blocks[0], blocks[-1]), np.int64(1)
-    scratch, narrow = np.zeros((_PENDING + 1) * d + RUN), np.empty(d, X.dtype)
-    spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    B, half, run = pointer(scratch), np.int64(4), max(TILE_ROWS, min(RUN, group_rows(X) // 2))
+def residual_pass(
+    X: Array, y: Array, order: Array, starts: Array, sizes: Array, blocks: Array,
+    Ut: Array, V: Array, V_descent: Array, sums: Array,
+) -> None:  # fmt: skip
+    """With ``e_i = y_i - X_i U v_i``, a row of ``sums`` gets the sums of ``v_i e_i' X_i`` and of ``e_i' e_i``.
+
+    ``V_descent[i]`` gets ``U' X_i' e_i``. With an empty y, ``e_i`` is ``-X_i U v_i`` and only the first sum is taken.
+    """
+    r, d = Ut.shape
+    one, half, run = (
+        np.int64(1),
+        np.int64(4),
+        max(TILE_ROWS, min(4 * RUN, group_rows(X) // 8 * TILE_ROWS // 2)),
+    )
+    scratch, narrow = np.zeros((_PENDING + 1) * d + run + r + 2 * TILE_ROWS + LANES), np.empty(d, X.dtype)
+    spare = np.empty((run if len(order) else 0, d), X.dtype)
+    B = pointer(scratch)  # X_i' e_i of the pending tasks
     coef = shift(B, _PENDING * d)
-    outputs = shift(coef, d)
+    squares = shift(coef, d)
+    errors = shift(squares, LANES)
     for block in range(len(blocks) - 1):
-        pending = 0
+        total, pending = shift(pointer(sums), block * sums.shape[1]), 0
         for i in range(blocks[block], blocks[block + 1]):
-            v = shift(pointer(V), i * r)
-            add_rows(coef, v, one, pointer(Pt), r, d, d)
+            v, back = shift(pointer(V), i * r), shift(B, pending * d)
+            add_rows(coef, v, one, pointer(Ut), r, d, d)
             for k in range(d):
-                narrow[k], coef[k] = coef[k], 0.0
-            task = task_rows(X, order, starts[i], sizes[i], spare)
-            for j in range(0, sizes[i], run):
-                rows, m = shift(task, j * d), min(run, sizes[i] - j)
-                front = dot_rows(outputs, ld, rows, m, pointer(narrow), one, d, d, shift(rows, run * d), half)
-                add_task_rows(shift(B, pending * d), outputs, rows, m, d, front, half)
+                narrow[k], coef[k] = -coef[k], 0.0
+            for j in range(starts[i], starts[i] + sizes[i], run):
+                m = min(run, starts[i] + sizes[i] - j)
+                rows = task_rows(X, order, j, m, spare)
+                front = dot_rows(errors, run, rows, m, pointer(narrow), one, d, d, shift(rows, run * d), half)
+                if len(y):
+                    for k in range(m):
+                        errors[k] += y[j + k]
+                    lanes.add_squares(squares, errors, m)
+                add_task_rows(back, errors, rows, m, d, front, half)
+            if len(y):
+                for k in range(d):
+                    narrow[k] = back[k]
+                dot_rows(errors, run, pointer(Ut), r, pointer(narrow), one, d, d, pointer(Ut), np.int64(0))
+                copy(shift(pointer(V_descent), i * r), errors, r)
             pending += 1
             if pending == _PENDING or i + 1 == blocks[block + 1]:
-                total = shift(pointer(sums), block * sums.shape[1])
                 _add_outer(total, shift(v, (1 - pending) * r), B, pending, r, d)
                 pending = 0
+        lanes.gather_sums(shift(total, r * d), squares, one)
 
 
 @kernel

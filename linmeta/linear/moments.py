@@ -19,14 +19,16 @@ class Moment:
         sizes, squares = backend.sizes, backend.tasks.targets**2
         self.unit = float(squares.mean()) or 1.0
         if not pairs:
-            self.task_weights, self.row_weights = np.zeros(len(sizes)), squares / (self.unit * len(squares))
+            self.task_weights = np.zeros(len(sizes))
+            squares /= self.unit * len(squares)
         elif (usable := sizes > 1).any():
             self.task_weights = usable / (np.maximum(sizes * (sizes - 1.0), 1) * usable.sum() * self.unit)
-            self.row_weights = squares * np.repeat(self.task_weights, sizes)
+            squares *= np.repeat(self.task_weights, sizes)
         else:
             raise ValueError(
                 "Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes."
             )
+        self.row_weights = squares
 
     def matrix(self) -> Array:
         transform = None if self.coordinates.squares_safely else self.coordinates.forward
