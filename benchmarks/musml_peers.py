@@ -4,6 +4,7 @@ Each function returns one that takes the bases and an order of tasks, and gives 
 """
 
 import itertools
+import math
 
 STEP, INNER_STEPS, TEMPERATURE, RATE = 0.01, 5, 10.0, 1e-3
 
@@ -82,34 +83,52 @@ def jax_trainer(X, y, support, widths, vectorise, unroll):
     return lambda theta, order: train(theta, order).block_until_ready()
 
 
-def torch_trainer(X, y, support, widths):
-    """Eager, with the subspaces in one batch and fused Adam. torch.compile takes no double backward."""
+def torch_trainer(X, y, support, widths, compiled):
+    """The subspaces in one batch: eager with fused Adam, or the whole meta-step under torch.compile."""
     import torch
 
     torch.set_num_threads(1)  # a second thread slows operations this small
     X, y = torch.tensor(X), torch.tensor(y)
 
     def losses(S, v, X, y):
-        w = (v[:, None, :] @ S)[:, 0]
+        w = (v[:, :, None] * S).sum(1)
         if widths is None:
             return ((torch.exp(w[:, :1] * X[:, 0]) + w[:, 1:] * X[:, 1] - y) ** 2).mean(1)
-        sizes = [torch.Size(shape).numel() for shape in shapes(widths)]
-        parts, X = w.split(sizes, dim=1), X.expand(len(w), -1, -1)
+        parts, X = w.split([math.prod(shape) for shape in shapes(widths)], dim=1), X.expand(len(w), -1, -1)
         for layer, (W, b) in enumerate(zip(parts[::2], parts[1::2], strict=True)):
             X = torch.baddbmm(b[:, None], X.relu() if layer else X, W.view(len(w), -1, b.shape[1]))
         return ((X[..., 0] - y) ** 2).mean(1)
 
-    def train(theta, order):
+    def objective(S, X, y):
+        own, query = (X[:support], y[:support]), (X[support:], y[support:])
+        v = torch.full(S.shape[:2], 1 / S.shape[1], dtype=S.dtype, requires_grad=not compiled)
+        for _ in range(INNER_STEPS):
+            if compiled:
+                v = v - STEP * torch.func.grad(lambda v: losses(S, v, *own).sum())(v)
+            else:
+                v = v - STEP * torch.autograd.grad(losses(S, v, *own).sum(), v, create_graph=True)[0]
+        return torch.softmax(-losses(S, v, *own) / TEMPERATURE, 0) @ losses(S, v, *query)
+
+    def eager(theta, order):
         S = torch.tensor(theta, requires_grad=True)
         adam = torch.optim.Adam([S], lr=RATE, fused=True)
         for task in order.tolist():
-            own, query = (X[task, :support], y[task, :support]), (X[task, support:], y[task, support:])
-            v = torch.full(S.shape[:2], 1 / S.shape[1], dtype=S.dtype, requires_grad=True)
-            for _ in range(INNER_STEPS):
-                v = v - STEP * torch.autograd.grad(losses(S, v, *own).sum(), v, create_graph=True)[0]
             adam.zero_grad()
-            (torch.softmax(-losses(S, v, *own) / TEMPERATURE, 0) @ losses(S, v, *query)).backward()
+            objective(S, X[task], y[task]).backward()
             adam.step()
         return S.detach()
 
-    return train
+    @torch.compile(fullgraph=True, dynamic=False)
+    def meta_step(S, mean, square, t, X, y):
+        g = torch.func.grad(objective)(S, X, y)
+        mean, square = 0.9 * mean + 0.1 * g, 0.999 * square + 0.001 * g * g
+        return S - RATE * mean / (1 - 0.9**t) / ((square / (1 - 0.999**t)).sqrt() + 1e-8), mean, square, t + 1
+
+    def train(theta, order):
+        S = torch.tensor(theta)
+        state = S, torch.zeros_like(S), torch.zeros_like(S), torch.ones((), dtype=S.dtype)
+        for task in order.tolist():
+            state = meta_step(*state, X[task], y[task])
+        return state[0]
+
+    return train if compiled else eager

@@ -20,7 +20,8 @@ CASES = {"ExpSine": (models.ExpSine(), 2, 1, 5, 10_000), "MLP 1-40-40-1": (model
 PEERS = {
     "jax, subspaces by vmap": partial(jax_trainer, vectorise=True, unroll=INNER_STEPS),
     "jax, subspaces in turn": partial(jax_trainer, vectorise=False, unroll=INNER_STEPS),
-    "torch": torch_trainer,
+    "torch, eager": partial(torch_trainer, compiled=False),
+    "torch, compiled": partial(torch_trainer, compiled=True),
 }
 
 
@@ -47,7 +48,7 @@ def test_meta_step(benchmark, case, library):
         pytest.importorskip(library.split(",")[0])
         data = rows.X.reshape(1000, n, -1), rows.y.reshape(1000, n)
         train = PEERS[library](*data, support, architecture.widths or None)
-    steps = 20 if library == "torch" else steps
+    steps = 20 if "torch" in library else steps
     order, benchmark.group = rng.integers(1000, size=steps), f"MUSML, {case}, {steps} meta-steps"
     np.testing.assert_allclose(train(theta, order), ours(theta, order), atol=1e-7)
-    benchmark.pedantic(train, (theta, order), rounds=10 if library == "torch" else 50)
+    benchmark.pedantic(train, (theta, order), rounds=10 if "torch" in library else 50)
