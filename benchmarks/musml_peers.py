@@ -74,11 +74,7 @@ def jax_trainer(X, y, support, widths, vectorise, unroll):
         bases = parts(theta) if vectorise else [parts(S) for S in theta]
         zeros = tree(jnp.zeros_like, bases)
         bases = jax.lax.scan(meta_step, (bases, zeros, zeros, 1.0, 1.0), order)[0][0]
-        return (
-            join(bases, theta.shape[:2])
-            if vectorise
-            else jnp.stack([join(S, theta.shape[1:2]) for S in bases])
-        )
+        return join(bases, theta.shape[:2]) if vectorise else jnp.stack([join(S, theta.shape[1:2]) for S in bases])
 
     return lambda theta, order: train(theta, order).block_until_ready()
 

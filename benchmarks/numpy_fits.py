@@ -90,9 +90,9 @@ def lbfgs(X, y, U, done):
             raise StopIteration
 
     options = {"ftol": 0, "gtol": 0, "maxiter": 500}
-    return optimize.minimize(
-        loss, U.ravel(), jac=True, method="L-BFGS-B", callback=stop, options=options
-    ).x.reshape(U.shape)
+    return optimize.minimize(loss, U.ravel(), jac=True, method="L-BFGS-B", callback=stop, options=options).x.reshape(
+        U.shape
+    )
 
 
 def draw(d, r, t, m, sigma, seed, dtype="float64"):

@@ -19,10 +19,7 @@ def block_count(X):
 
 def eager_iteration(xp, X, y, U, wide=False, blocks=1, select=False):
     size = len(X) // blocks
-    parts = [
-        gradient(xp, X[at : at + size], y[at : at + size], U, wide, select)[2:]
-        for at in range(0, len(X), size)
-    ]
+    parts = [gradient(xp, X[at : at + size], y[at : at + size], U, wide, select)[2:] for at in range(0, len(X), size)]
     return stepped(xp, U, *(sum(terms) for terms in zip(*parts, strict=True)))
 
 
@@ -53,9 +50,7 @@ def iterations(library, X, y):
     if library == "JAX":
         data = jnp.asarray(X), jnp.asarray(y)
         forms = [
-            partial(jax_iteration, *data, blocks=blocks, fused=fused)
-            for blocks in counts
-            for fused in (False, True)
+            partial(jax_iteration, *data, blocks=blocks, fused=fused) for blocks in counts for fused in (False, True)
         ]
         return [lambda U, form=form: form(U).block_until_ready() for form in forms], jnp.asarray
     xp, convert = (np, np.asarray) if library == "NumPy" else (torch, torch.from_numpy)

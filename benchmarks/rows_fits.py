@@ -27,9 +27,7 @@ def shapes(seed, count, most_entries=3e7):
     """Log-uniform shapes, in alternating precision, that fit the budget and that least squares can determine."""
     rng, found = np.random.default_rng(seed), []
     while len(found) < count:
-        d, r, m, t = (
-            np.exp(rng.uniform(np.log([5, 1, 2, 10]), np.log([5000, 50, 5000, 10**6]))).round().astype(int)
-        )
+        d, r, m, t = np.exp(rng.uniform(np.log([5, 1, 2, 10]), np.log([5000, 50, 5000, 10**6]))).round().astype(int)
         if (
             2 * r <= d
             and m >= 2 * r + 2
@@ -63,9 +61,7 @@ def _fits_of(problem):
         return numpy_fits.coefficients(X, y, numpy_fits.moments(X, y, r, pairs))
 
     def with_ends(loops):
-        return {
-            name: ends + (best_time(loop, 0, 1) if callable(loop) else loop) for name, loop in loops.items()
-        }
+        return {name: ends + (best_time(loop, 0, 1) if callable(loop) else loop) for name, loop in loops.items()}
 
     def each_library(loop, *more):
         return with_ends(
@@ -86,19 +82,14 @@ def _fits_of(problem):
         name: min(best_time(partial(own, to(start)), 0.02) for own in functions)
         for name, (functions, to) in forms.items()
     }
-    yield row(
-        "AltMinGD", case, ours, with_ends({name: fitted.n_iter_ * step for name, step in steps.items()})
-    )
+    yield row("AltMinGD", case, ours, with_ends({name: fitted.n_iter_ * step for name, step in steps.items()}))
     if problem.m >= 6 * r:
         fitted, ours = fit(lm.AltMinGDS)
         step = partial(peers.eager_iteration, blocks=peers.block_count(X), select=True)
         steps = {
-            name: best_time(partial(step, xp, to(X), to(y), to(start)), 0.02)
-            for name, (xp, to) in libraries.items()
+            name: best_time(partial(step, xp, to(X), to(y), to(start)), 0.02) for name, (xp, to) in libraries.items()
         }
-        yield row(
-            "AltMinGDS", case, ours, with_ends({name: fitted.n_iter_ * own for name, own in steps.items()})
-        )
+        yield row("AltMinGDS", case, ours, with_ends({name: fitted.n_iter_ * own for name, own in steps.items()}))
     fitted, ours = fit(lm.AltMin)
     yield row("AltMin", case, ours, each_library(numpy_fits.altmin, tol, fitted.n_iter_))
     fitted, ours = fit(lm.BMGD)
@@ -118,9 +109,7 @@ def bayes(seed):
         varpro = {"our VarPro": best_time(partial(lm.VarPro(r).fit, data.X, data.y))}
         for rank in (r, "auto"):
             ours = partial(lm.EmpiricalBayes(rank).fit, data.X, data.y)
-            yield row(
-                f"EmpiricalBayes, rank {rank}", f"{name_of(problem)}, sigma {problem.sigma:g}", ours, varpro
-            )
+            yield row(f"EmpiricalBayes, rank {rank}", f"{name_of(problem)}, sigma {problem.sigma:g}", ours, varpro)
     data = lm.LinearProblem(3, 3, 200, 10, 0.5).sample(0)
     rows, labels = data.X.reshape(-1, 3), np.arange(2000) // 10
     theirs = {"MixedLM": lambda: MixedLM(data.y.ravel(), rows, labels, rows).fit(reml=False)}
@@ -201,16 +190,12 @@ def _interfaces_of(problem):
     with threadpool_limits(1):
         ours = partial(lm.AltMinGD(problem.r, max_iter=MOST_ITERATIONS, n_threads=1).fit, X, y)
         theirs = {
-            "NumPy": lambda: numpy_fits.altmingd(
-                X, y_own, numpy_fits.moments(X, y_own, problem.r, True), 0, iterations
-            )
+            "NumPy": lambda: numpy_fits.altmingd(X, y_own, numpy_fits.moments(X, y_own, problem.r, True), 0, iterations)
         }
         yield row("AltMinGD, 1 thread", case, ours, theirs)
     coef, basis = fit.coef_.astype(X.dtype), fit.basis_.astype(X.dtype)
     yield row("predict", case, partial(fit.predict, X), {"NumPy": lambda: X @ coef[..., None]})
-    yield row(
-        "adapt", case, partial(fit.adapt, X, y), {"NumPy": partial(numpy_fits.coefficients, X, y_own, basis)}
-    )
+    yield row("adapt", case, partial(fit.adapt, X, y), {"NumPy": partial(numpy_fits.coefficients, X, y_own, basis)})
     numpy_draw = partial(numpy_fits.draw, problem.d, problem.r, problem.t, problem.m, 0.1, 0, problem.dtype)
     yield row("sample", case, partial(problem.sample, 0), {"NumPy": numpy_draw})
     bases = fit.basis_, data.basis
@@ -255,9 +240,7 @@ def large(seed):
         data = lm.LinearProblem(*shape, 0.1).sample(seed)
         X, y, r = data.X, data.y, shape[1]
         ours = partial(lm.AltMinGD(r, tol=0, max_iter=10).fit, X, y)
-        theirs = {
-            "NumPy": lambda X=X, y=y, r=r: numpy_fits.altmingd(X, y, numpy_fits.moments(X, y, r, True), 0, 11)
-        }
+        theirs = {"NumPy": lambda X=X, y=y, r=r: numpy_fits.altmingd(X, y, numpy_fits.moments(X, y, r, True), 0, 11)}
         timed = row("AltMinGD, 10 iterations", name_of(data.problem), ours, theirs, least=1)
         yield timed | {"reads of X": timed["ours, ms"] / 1e3 / best_time(partial(read, X))}
 

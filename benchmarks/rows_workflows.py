@@ -41,9 +41,7 @@ def _cheap_trial(seed):
 
 
 def experiments(seed):
-    cheap = partial(
-        lm.sweep, _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), trials=2000, seed=seed, progress=False
-    )
+    cheap = partial(lm.sweep, _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), trials=2000, seed=seed, progress=False)
     case, script = (
         "2000 trials of 10, 2, 50, 10",
         lambda: joblib.Parallel(-1)(map(joblib.delayed(_cheap_trial), range(2000))),
@@ -55,9 +53,7 @@ def experiments(seed):
         paths = (Path(folder, f"{number}.db") for number in range(1000))
         yield row("filling a store", case, lambda: cheap(store=next(paths)), plain, memory=False)
         yield row("reading it back", case, partial(cheap, store=Path(folder, "0.db")), plain)
-    table = lm.sweep(
-        _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), {"t": [50, 100, 200, 400]}, progress=False
-    )
+    table = lm.sweep(_pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), {"t": [50, 100, 200, 400]}, progress=False)
 
     def by_hand():
         slopes = np.polyfit(

@@ -47,8 +47,6 @@ def test_iteration(benchmark, shape, library):
             benchmark(next, iterates)
     else:
         forms, convert = peers.iterations(library, X, y)
-        fastest = min(
-            (partial(form, convert(start)) for form in forms), key=partial(best_time, budget=0.05, least=3)
-        )
+        fastest = min((partial(form, convert(start)) for form in forms), key=partial(best_time, budget=0.05, least=3))
         result = np.asarray(benchmark(fastest))
     assert lm.subspace_error(result, expected) < 1e-9

@@ -53,6 +53,4 @@ def row(feature, case, ours, peers, memory=True, least=2):
     times = {name: best_time(own, 0.1, 1) if callable(own) else own for name, own in peers.items()}
     best = min(times, key=times.get)
     timed = {"ours, ms": 1e3 * seconds, "peer": best, "peer, ms": 1e3 * times[best]}
-    return (
-        {"feature": feature, "case": case} | timed | {"peer / ours": times[best] / seconds, "peak MB": peak}
-    )
+    return {"feature": feature, "case": case} | timed | {"peer / ours": times[best] / seconds, "peak MB": peak}

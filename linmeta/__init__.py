@@ -13,7 +13,7 @@ _MODULES = {
     "linmeta.linear.altmingd": "AltMinGD AltMinGDS",
     "linmeta.linear.altmin": "AltMin",
     "linmeta.linear.bmgd": "BMGD",
-    "linmeta.linear.steps": "DivergenceError",
+    "linmeta.errors": "DeviceError DivergenceError",
     "linmeta.linear.varpro": "VarPro",
     "linmeta.linear.empirical_bayes": "EmpiricalBayes",
     "linmeta.linear.simulator": "SimulatedAltMinGD Simulation",
@@ -38,7 +38,6 @@ _MODULES = {
     "linmeta.experiments.verdicts": "Check",
     "linmeta.experiments.rates": "check_rate Rate",
     "linmeta.experiments.bounds": "check_bound check_mean check_share Bound",
-    "linmeta.backends.devices": "DeviceError",
     "linmeta.theory.claim": "claim Claim Evidence Outcome Run",
 }
 _SUBPACKAGES = ("models", "testing")

@@ -42,6 +42,15 @@ def as_gpu_floats(values: Any) -> Any:
     return values if values.dtype == xp.float32 else xp.asarray(values, dtype=xp.float64)
 
 
+def scattered(values: Array, places: Array | None) -> Array:
+    """A C-ordered copy with ``copy[places] = values``, made in pieces that stay in cache while they are transposed."""
+    copy, step = np.empty(values.shape, values.dtype), max(64, 2**15 // max(values[:1].size, 1))
+    for start in range(0, len(values), step):
+        own = slice(start, start + step)
+        copy[own if places is None else places[own]] = values[own] if places is None else values[own].copy()
+    return copy
+
+
 def read_only(array: Array) -> Array:
     """A C-ordered view (a copy if need be) that cannot be written to."""
     view = np.require(array, requirements=["C", "A", "E"]).view()

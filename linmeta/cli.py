@@ -10,9 +10,7 @@ import linmeta
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="linmeta", description="Check the theory of meta-learning by experiment."
-    )
+    parser = argparse.ArgumentParser(prog="linmeta", description="Check the theory of meta-learning by experiment.")
     parser.add_argument("--version", action="version", version=f"linmeta {linmeta.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("claims", help="list the claims, with their documented verdicts")
@@ -28,9 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("--full", action="store_true", help="run the larger experiments")
     verify.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
     verify.add_argument("--out", type=Path, default=Path("report"), metavar="DIR", help="default: report")
-    verify.add_argument(
-        "--jobs", type=int, default=-1, metavar="N", help="worker processes (default: all cores)"
-    )
+    verify.add_argument("--jobs", type=int, default=-1, metavar="N", help="worker processes (default: all cores)")
     verify.add_argument("--device", choices=["cpu", "cuda"], help="default: cpu")
     return parser
 

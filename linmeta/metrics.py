@@ -1,5 +1,7 @@
 """Distances between subspaces, each given by a matrix whose columns span it."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -36,8 +38,9 @@ def subspace_error(estimate: ArrayLike, truth: ArrayLike) -> float:
     estimate, truth : array-like of shape (d, p) and (d, q)
         Any spanning sets.
     """
-    angles = _padded_angles(estimate, truth)
-    return float(np.sqrt(np.sum(np.sin(angles) ** 2) / max(len(angles), 1)))
+    small, large = _spans(estimate, truth)
+    missed, rank = small - large @ (large.T @ small), large.shape[1]
+    return min(math.sqrt((np.vdot(missed, missed) + (rank - small.shape[1])) / max(rank, 1)), 1.0)
 
 
 def sin_theta(A: ArrayLike, B: ArrayLike) -> float:
@@ -93,9 +96,7 @@ def _spans(A: ArrayLike, B: ArrayLike) -> tuple[Array, Array]:
     """Orthonormal bases of both spans, the lower rank first."""
     first, second = span(A, "The first basis"), span(B, "The second basis")
     if len(first) != len(second):
-        raise ValueError(
-            f"The bases have {len(first)} and {len(second)} rows. Both must be (d, rank) with the same d."
-        )
+        raise ValueError(f"The bases have {len(first)} and {len(second)} rows. Both must be (d, rank) with the same d.")
     return (first, second) if first.shape[1] <= second.shape[1] else (second, first)
 
 

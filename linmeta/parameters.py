@@ -14,9 +14,7 @@ def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> 
     return int(value)
 
 
-def check_number(
-    name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False
-) -> float:
+def check_number(name: str, value: Any, low: float = 0.0, high: float = math.inf, *, above: bool = False) -> float:
     """A finite number from ``low`` (or, with ``above``, beyond it) to ``high``, or a ValueError."""
     number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
     if not (math.isfinite(number) and low <= number <= high) or (above and number == low):

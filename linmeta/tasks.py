@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array, as_floats, as_gpu_floats, namespace, on_gpu, read_only, to_host
+from linmeta.arrays import Array, as_floats, as_gpu_floats, namespace, on_gpu, read_only, scattered, to_host
 
 Form = Literal["stack", "list", "rows", "single"]
 
@@ -21,7 +21,7 @@ class Tasks:
     Attributes
     ----------
     X : ndarray of shape (rows, d)
-        Read-only, C-ordered, float32 or float64, in the user's row order. A view where the input allows.
+        Read-only, C-ordered, float32 or float64, in any row order. A view where the input allows.
         With ``keep_on_gpu``, a CuPy array if the input was.
     y : ndarray of shape (rows,) or None
         Read-only float64 targets in task order: task ``i`` has ``y[offsets[i]:offsets[i + 1]]``.
@@ -32,6 +32,8 @@ class Tasks:
         Each task's label, if the user gave any.
     columns : pandas.Index or None
         The feature names, if the input had any.
+    input_order : ndarray of shape (rows,) or None
+        The same for the user's rows. It differs from ``order`` if X had to be copied, and so was sorted.
     form : {"stack", "list", "rows", "single"}
         How the data came, so that per-row results go back the same way.
     """
@@ -43,6 +45,7 @@ class Tasks:
     labels: pd.Index | None
     columns: pd.Index | None
     form: Form
+    input_order: Array | None = None
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -71,16 +74,12 @@ class Tasks:
     def rows(self, index: Array) -> Array:
         """Some rows of X, numbered in task order, on the host."""
         xp = namespace(self.X)
-        return to_host(
-            xp.take(self.X, xp.asarray(index if self.order is None else self.order[index]), axis=0)
-        )
+        return to_host(xp.take(self.X, xp.asarray(index if self.order is None else self.order[index]), axis=0))
 
     def like_input(self, values: Array) -> Any:
         """Arrange per-row values, given in task order, as the user's rows were."""
-        if self.order is not None:
-            arranged = np.empty_like(values)
-            arranged[self.order] = values
-            return arranged
+        if self.input_order is not None:
+            return scattered(values, self.input_order)
         if self.form == "stack":
             return namespace(values).reshape(values, (len(self), int(self.sizes[0]), *values.shape[1:]))
         if self.form == "list":
@@ -120,13 +119,11 @@ class Tasks:
         task = int(np.searchsorted(self.offsets, row, side="right")) - 1
         label = task if self.labels is None else self.labels[[task]].tolist()[0]
         if self.form == "rows":
-            return f"task {label!r} (row {row if self.order is None else self.order[row]} of the input)"
+            return f"task {label!r} (row {row if self.input_order is None else self.input_order[row]} of the input)"
         return f"task {label!r} (its row {row - self.offsets[task]})"
 
 
-def as_tasks(
-    X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, keep_on_gpu: bool = False
-) -> Tasks:
+def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, keep_on_gpu: bool = False) -> Tasks:
     """Validate task data in any of its forms.
 
     Parameters
@@ -230,7 +227,10 @@ def _assemble(
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
     offsets = np.concatenate(([0], np.cumsum(sizes)))
-    return Tasks(X if on_gpu(X) else read_only(X), y, offsets, order, labels, columns, form)
+    if on_gpu(X) or X.flags.c_contiguous:
+        return Tasks(X if on_gpu(X) else read_only(X), y, offsets, order, labels, columns, form, order)
+    places = None if order is None else scattered(np.arange(len(order)), order)
+    return Tasks(read_only(scattered(X, places)), y, offsets, None, labels, columns, form, order)
 
 
 def _factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:

@@ -14,9 +14,7 @@ def top(matrix, rank):
 
 
 def mom(X, y, rank):
-    return top(
-        sum(b**2 * np.outer(a, a) for x, z in zip(X, y, strict=True) for a, b in zip(x, z, strict=True)), rank
-    )
+    return top(sum(b**2 * np.outer(a, a) for x, z in zip(X, y, strict=True) for a, b in zip(x, z, strict=True)), rank)
 
 
 def mom2(X, y, rank):
@@ -65,10 +63,7 @@ def bmgd(X, y, U, iterations, balance):
 
 def log_likelihood(X, y, mean, W, sigma):
     covariances = [x @ W @ W.T @ x.T + sigma**2 * np.eye(len(x)) for x in X]
-    return sum(
-        stats.multivariate_normal.logpdf(z, x @ mean, own)
-        for x, z, own in zip(X, y, covariances, strict=True)
-    )
+    return sum(stats.multivariate_normal.logpdf(z, x @ mean, own) for x, z, own in zip(X, y, covariances, strict=True))
 
 
 def posterior_mean(x, z, mean, W, sigma):

@@ -34,18 +34,14 @@ class StandIn(ModuleType):
         super().__init__("cupy")
         self.waits, self.free_bytes, self.largest_upload = 0, 2**34, 0
         runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (self.free_bytes, 2**34))
-        self.cuda = SimpleNamespace(
-            runtime=runtime, memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
-        )
+        self.cuda = SimpleNamespace(runtime=runtime, memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError))
         self.random = SimpleNamespace(default_rng=lambda seed: _Generator(self, seed))
 
     def __getattr__(self, name):
         if name in MISSING or name.startswith("__"):
             raise AttributeError(f"CuPy 13 has no {name}")
         value = getattr(strict, name)
-        return (
-            (lambda *args, **options: value(*args, **options, device=DEVICE)) if name in CREATORS else value
-        )
+        return (lambda *args, **options: value(*args, **options, device=DEVICE)) if name in CREATORS else value
 
     def get_default_memory_pool(self):
         return SimpleNamespace(free_bytes=lambda: 0)

@@ -48,8 +48,7 @@ def test_results_stay_where_the_input_was(kind, fields, gpu):
     ]
     assert all(isinstance(own[0] if isinstance(own, list) else own, gpu.ndarray) for own in results)
     X, y = (
-        [gpu.asnumpy(task) for task in own] if isinstance(own, list) else gpu.asnumpy(own)
-        for own in (data.X, data.y)
+        [gpu.asnumpy(task) for task in own] if isinstance(own, list) else gpu.asnumpy(own) for own in (data.X, data.y)
     )
     on_cpu, tolerance = kind(2).fit(X, y), 1e-4 if "dtype" in fields else 1e-9
     assert lm.sin_theta(fit.basis_, on_cpu.basis_) < tolerance
@@ -62,9 +61,7 @@ def test_data_larger_than_the_card_goes_through_in_blocks(gpu):
     gpu.free_bytes = data.X.nbytes // 2
     fit = lm.VarPro(2, device="cuda").fit(data.X, data.y)
     assert gpu.largest_upload < data.X.nbytes / 8
-    np.testing.assert_allclose(
-        fit.predict(data.X), lm.VarPro(2).fit(data.X, data.y).predict(data.X), atol=1e-9
-    )
+    np.testing.assert_allclose(fit.predict(data.X), lm.VarPro(2).fit(data.X, data.y).predict(data.X), atol=1e-9)
     gpu.free_bytes = 1000
     with pytest.raises(lm.DeviceError, match="too little free memory"):
         lm.VarPro(2, device="cuda").fit(data.X, data.y)
@@ -92,8 +89,12 @@ def test_claims_run_on_the_device(gpu):
 
 @pytest.mark.parametrize(
     "request_",
-    [lambda: lm.MoM(2, device="cuda").fit(DATA.X, DATA.y), lambda: lm.sweep(lm.MoM(), DATA.problem, device="cuda"), lambda: lm.verify(device="cuda")],
-)  # fmt: skip
+    [
+        lambda: lm.MoM(2, device="cuda").fit(DATA.X, DATA.y),
+        lambda: lm.sweep(lm.MoM(), DATA.problem, device="cuda"),
+        lambda: lm.verify(device="cuda"),
+    ],
+)
 def test_no_cupy_is_a_clear_error(request_, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(lm.DeviceError, match=r"linmeta\[cuda12\]"):
@@ -121,9 +122,7 @@ def test_every_cupy_name_exists():
     names = {"float32"}
     for path in Path(lm.__file__).parent.rglob("*.py"):
         chains = (
-            ast.unparse(node)
-            for node in ast.walk(ast.parse(path.read_text()))
-            if isinstance(node, ast.Attribute)
+            ast.unparse(node) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute)
         )
         pattern = r"(?:(?:[\w.]+\.)?xp|cupy|namespace\([\w.]+\)|sys.modules\['cupy'\])\.([\w.]+)"
         names |= {match[1] for chain in chains if (match := re.fullmatch(pattern, chain))}

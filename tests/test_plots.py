@@ -10,9 +10,7 @@ PROBLEM = lm.LinearProblem(20, 2, 100, 25, 0.1)
 
 @pytest.fixture(scope="module")
 def table():
-    return lm.sweep(
-        [lm.VarPro(), lm.MoM()], PROBLEM, {"t": [100, 200, 400, 800], "m": [3, 25]}, trials=5, n_jobs=1
-    )
+    return lm.sweep([lm.VarPro(), lm.MoM()], PROBLEM, {"t": [100, 200, 400, 800], "m": [3, 25]}, trials=5, n_jobs=1)
 
 
 @pytest.fixture
@@ -52,17 +50,14 @@ def test_success_map(table, ax):
     lm.plot_success(table, error=0.03, estimator="VarPro", ax=ax)
     rows = table[table["estimator"] == "VarPro"]
     expected = [
-        [(rows.query(f"m == {m} and t == {t}")["error"] <= 0.03).mean() for t in (100, 200, 400, 800)]
-        for m in (3, 25)
+        [(rows.query(f"m == {m} and t == {t}")["error"] <= 0.03).mean() for t in (100, 200, 400, 800)] for m in (3, 25)
     ]
     np.testing.assert_array_equal(ax.images[0].get_array(), expected)
 
 
 def test_convergence(ax):
     data = PROBLEM.sample(0)
-    drawn = lines(lm.plot_convergence(lm.trace({"AltMinGD": lm.AltMinGD()}, data), "seconds", ax=ax))[
-        "AltMinGD"
-    ]
+    drawn = lines(lm.plot_convergence(lm.trace({"AltMinGD": lm.AltMinGD()}, data), "seconds", ax=ax))["AltMinGD"]
     fit = lm.AltMinGD(2).fit(data.X, data.y)
     assert len(drawn.get_ydata()) == fit.n_iter_
     assert drawn.get_ydata()[-1] == pytest.approx(lm.subspace_error(fit.basis_, data.basis))

@@ -20,8 +20,7 @@ def plain(X, y, rank):
 
 
 EXACT = {
-    kind.__name__: kind()
-    for kind in (lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes)
+    kind.__name__: kind() for kind in (lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes)
 }
 EXACT["random start"] = lm.VarPro(init="random")
 INEXACT = {"MoM": lm.MoM(), "MoM2": lm.MoM2(), "plain": plain}
@@ -39,9 +38,7 @@ def test_inexact_estimators(check):
 
 @pytest.mark.parametrize("estimator", [lm.VarPro(), lm.AltMin(), lm.MoM2(), lm.EmpiricalBayes()], ids=str)
 def test_awkward_task_sets(estimator):
-    check_estimator(
-        estimator, skip="consistent", unequal=True, ill_conditioned=True, degenerate=True, tolerance=1e-5
-    )
+    check_estimator(estimator, skip="consistent", unequal=True, ill_conditioned=True, degenerate=True, tolerance=1e-5)
 
 
 def writes_to_X(X, y, rank):

@@ -26,9 +26,14 @@ def fixed(check, control, name="mine", **more):
 
 @pytest.mark.parametrize(
     ("check", "control", "verdict", "status"),
-    [(HOLDS, VIOLATED, "holds", 0), (VIOLATED, VIOLATED, "violated", 1), (UNDECIDED, VIOLATED, "inconclusive", 0),
-     (HOLDS, HOLDS, "inconclusive", 1), (HOLDS, UNDECIDED, "inconclusive", 0)],
-)  # fmt: skip
+    [
+        (HOLDS, VIOLATED, "holds", 0),
+        (VIOLATED, VIOLATED, "violated", 1),
+        (UNDECIDED, VIOLATED, "inconclusive", 0),
+        (HOLDS, HOLDS, "inconclusive", 1),
+        (HOLDS, UNDECIDED, "inconclusive", 0),
+    ],
+)
 def test_exit_status(check, control, verdict, status, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(catalogue, "claims", lambda: {"mine": fixed(check, control)})
     assert main(["verify", "--out", str(tmp_path)]) == status
@@ -61,9 +66,7 @@ def test_users_text_stays_text(tmp_path):
         draw=lambda figure: lm.plot_error(table[1:], "t", ax=figure.add_subplot()),
     )
     report = lm.verify(replace(own, statement="<script>x</script>"), out=tmp_path / "out")
-    assert (
-        "<script>" not in (tmp_path / "out/report.html").read_text() + report.outcomes["mine"]._repr_html_()
-    )
+    assert "<script>" not in (tmp_path / "out/report.html").read_text() + report.outcomes["mine"]._repr_html_()
     assert pd.read_csv(tmp_path / "out/tables/mine.up.csv").iloc[0].tolist() == ["'=1+1", 1, -1e-3]
     with pytest.raises(ValueError, match="names files"):
         fixed(HOLDS, VIOLATED, name="../mine")

@@ -41,9 +41,7 @@ def omniglot(folder):
 
     def episodes(characters, n_tasks, seed):
         # Quarter turns make new classes, and shifts by a pixel new examples.
-        moved = np.concatenate(
-            [np.roll(characters, (i, j), (2, 3)) for i in (-1, 0, 1) for j in (-1, 0, 1)], 1
-        )
+        moved = np.concatenate([np.roll(characters, (i, j), (2, 3)) for i in (-1, 0, 1) for j in (-1, 0, 1)], 1)
         pools = np.concatenate([np.rot90(moved, turns, (2, 3)) for turns in range(4)])
         return lm.few_shot(pools.reshape(len(pools), -1, 225), n_tasks, ways=5, shots=1, queries=3, seed=seed)
 
@@ -75,13 +73,9 @@ methods = {
 table = {}
 for name in sys.argv[2:] or methods:
     fit = methods[name] and methods[name].fit(train, validation=validation)
-    scores = {
-        key: fit.evaluate(test)["accuracy"] if fit else nearest_centroid(test) for key, test in tests.items()
-    }
+    scores = {key: fit.evaluate(test)["accuracy"] if fit else nearest_centroid(test) for key, test in tests.items()}
     checks = {key: lm.check_mean(100 * own, low=0) for key, own in scores.items()}
-    table[name] = {
-        key: f"{own.estimate:.1f} ± {own.interval[1] - own.estimate:.1f}" for key, own in checks.items()
-    }
+    table[name] = {key: f"{own.estimate:.1f} ± {own.interval[1] - own.estimate:.1f}" for key, own in checks.items()}
     if name == "MUSML" and "all" in tests:
         print(pd.crosstab(tests["all"].group, fit.evaluate(tests["all"])["assignment"], rownames=["domain"]))
 print(pd.DataFrame(table).T.to_string())

@@ -22,9 +22,7 @@ methods = {
     "TSA-MAML(20)": lm.TSAMAML(model, 20),
     "paper's MUSML": lm.MUSML.paper(model),
     # Halving the loss halves the step and doubles the temperature.
-    "paper's MUSML, loss halved": lm.MUSML.paper(
-        model, base_learner=halved, temperature=lm.Annealing(0.5, scale=2)
-    ),
+    "paper's MUSML, loss halved": lm.MUSML.paper(model, base_learner=halved, temperature=lm.Annealing(0.5, scale=2)),
     "paper's MAML": lm.MAML(model, base_learner=fixed),
     "paper's TSA-MAML(2)": lm.TSAMAML(model, 2, base_learner=fixed),
     "paper's TSA-MAML(20)": lm.TSAMAML(model, 20, base_learner=fixed),
@@ -46,9 +44,7 @@ for seed in range(int(sys.argv[1]) if len(sys.argv) > 1 else 20):
         except lm.DivergenceError:
             rows.append({"method": name, "diverged": 1})
             continue
-        row = {"method": name, "skipped": fit.n_skipped_} | errors(
-            adapted.coef_, adapted.predict(test.X_query)
-        )
+        row = {"method": name, "skipped": fit.n_skipped_} | errors(adapted.coef_, adapted.predict(test.X_query))
         if isinstance(fit, lm.MUSML):  # the larger of the two lines' angles to their nearest subspace
             sines = [min(lm.sin_theta(found, line) for found in fit.bases_) for line in problem.bases]
             row["angle"] = np.degrees(np.arcsin(max(sines)))

@@ -24,9 +24,7 @@ for name in sys.argv[2:] or problems:
         problem = replace(problems[name], seed=seed)
         train, test = problem.sample(6000, [seed, 0]), problem.sample(1000, [seed, 1])
         for reseed in (True, False):
-            fit = lm.MUSML(lm.models.Linear(), rank=problem.ranks, reseed=reseed, random_state=seed).fit(
-                train
-            )
+            fit = lm.MUSML(lm.models.Linear(), rank=problem.ranks, reseed=reseed, random_state=seed).fit(train)
             errors = np.array([[lm.subspace_error(S, U) for U in problem.bases] for S in fit.bases_])
             found, true = linear_sum_assignment(errors)
             right = true[fit.adapt(test.X_support, test.y_support).assignments_] == test.group

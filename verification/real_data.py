@@ -93,7 +93,5 @@ if __name__ == "__main__":
     for name, data in load(Path(sys.argv[1])).items():
         runs = {f"{share:.0%} of each task": within_tasks(ours, *data, share) for share in (0.2, 0.75)}
         for setting, results in (runs | {"new tasks, 5 rows": new_tasks(ours, *data)}).items():
-            table[name, setting] = {
-                own: f"{results[own].mean():.3f} +- {results[own].sem():.3f}" for own in results
-            }
+            table[name, setting] = {own: f"{results[own].mean():.3f} +- {results[own].sem():.3f}" for own in results}
     print(f"Mean test R^2 over 10 splits, with its standard error:\n{pd.DataFrame(table).T.to_string()}")

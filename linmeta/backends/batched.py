@@ -25,9 +25,7 @@ class Batch(NamedTuple):
 
     def times(self, first: Any, second: Any) -> Any:
         """A product in X's precision, returned in float64."""
-        return self.as_float(
-            self.xp.asarray(first, dtype=self.X.dtype) @ self.xp.asarray(second, dtype=self.X.dtype)
-        )
+        return self.as_float(self.xp.asarray(first, dtype=self.X.dtype) @ self.xp.asarray(second, dtype=self.X.dtype))
 
     def rows(self, array: Any) -> Any:
         """(..., b, m, k) as (..., b * m, k)."""
@@ -126,9 +124,7 @@ def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Resul
     free = xp.sum(b.present, axis=-1) - xp.sum(learned, axis=-1)
     free = (free + xp.abs(free))[..., None] / 2
     u = xp.concatenate([z, xp.ones_like(free)], axis=-1)
-    weights = errors[..., None] * u[..., None, :] - xp.concatenate(
-        [Z @ P, xp.zeros_like(b.y)[..., None]], axis=-1
-    )
+    weights = errors[..., None] * u[..., None, :] - xp.concatenate([Z @ P, xp.zeros_like(b.y)[..., None]], axis=-1)
     sums = (
         b.back_all(weights),
         b.swap(u) @ u,

@@ -34,9 +34,7 @@ def open_backend(
     return backend_on(data, where, n_threads, intercept)
 
 
-def backend_on(
-    data: Tasks, where: Device | None, n_threads: int | None = None, intercept: bool = False
-) -> Backend:
+def backend_on(data: Tasks, where: Device | None, n_threads: int | None = None, intercept: bool = False) -> Backend:
     """The back end for a device, on validated data."""
     if where is None:
         return CompiledBackend(data, intercept, n_threads)
@@ -52,9 +50,7 @@ def measured(backend: Backend) -> tuple[Backend, Array]:
     sizes = {"X": np.sqrt(squares), "y": np.abs([data.targets.min(), data.targets.max()]).max(keepdims=True)}
     for name, size in sizes.items():
         if not (size.max() == 0 or 1 / _FLOAT64_RANGE < size.max() < _FLOAT64_RANGE):
-            raise ValueError(
-                f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60."
-            )
+            raise ValueError(f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60.")
     nonzero = np.concatenate([size[size > 0] for size in sizes.values()])
     if data.dtype == np.float32 and (np.abs(np.log(nonzero)) > np.log(_FLOAT32_RANGE)).any():
         xp = namespace(data.X)

@@ -83,9 +83,7 @@ class CompiledBackend(Backend):
 
         def work(first: int, last: int) -> None:
             for b in range(first, last):
-                moment_kernels.add_column_squares(
-                    long[len(long) * b // count : len(long) * (b + 1) // count], sums[b]
-                )
+                moment_kernels.add_column_squares(long[len(long) * b // count : len(long) * (b + 1) // count], sums[b])
 
         self._over_blocks(work)
         moment_kernels.add_column_squares(rest, sums[0, :d])
@@ -120,9 +118,7 @@ class CompiledBackend(Backend):
 
         def part(own: slice) -> Array:
             cross = self._crosses(self.starts[own], self.sizes[own])
-            return gram(
-                cross if transform is None else cross @ transform, weights[own], n_threads=self.n_threads
-            )
+            return gram(cross if transform is None else cross @ transform, weights[own], n_threads=self.n_threads)
 
         return sum((part(slice(at, at + step)) for at in range(step, len(weights), step)), part(slice(step)))
 
@@ -133,9 +129,7 @@ class CompiledBackend(Backend):
 
         def work(first: int, last: int) -> None:
             spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
-            moment_kernels.moment_product(
-                tasks.X, tasks.targets, *spans, Pt, intercepts, *weights, sums[first:last]
-            )
+            moment_kernels.moment_product(tasks.X, tasks.targets, *spans, Pt, intercepts, *weights, sums[first:last])
 
         self._over_blocks(work)
         return self._unpadded(sums)[:width, :k]
@@ -235,15 +229,11 @@ def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_
 
     def work(first: int, last: int) -> None:
         for b in range(first, last):
-            moment_kernels.add_moment(
-                rows, order, weights, n * b // count, n * (b + 1) // count, 0, 1, lower[b]
-            )
+            moment_kernels.add_moment(rows, order, weights, n * b // count, n * (b + 1) // count, 0, 1, lower[b])
 
     if count > 1:
         share_out(work, count, min(shares, count))
     else:
-        run_shares(
-            lambda own: moment_kernels.add_moment(rows, order, weights, 0, n, own, shares, lower[0]), shares
-        )
+        run_shares(lambda own: moment_kernels.add_moment(rows, order, weights, 0, n, own, shares, lower[0]), shares)
     total = lower[:, :d].sum(axis=0) if count > 1 else lower[0, :d]
     return np.where(np.tri(d, dtype=bool), total, total.T)

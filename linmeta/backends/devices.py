@@ -14,10 +14,7 @@ from typing import Any
 import numpy as np
 
 from linmeta.arrays import Array, on_gpu, to_host
-
-
-class DeviceError(RuntimeError):
-    """The GPU that was asked for cannot be used."""
+from linmeta.errors import DeviceError
 
 
 @dataclass(frozen=True)

@@ -142,12 +142,8 @@ def marginal_pass(
             for j in range(0, total, RUN):
                 for c in range(0, k, TILE_ROWS):
                     own = shift(weights, j * wide + c)
-                    add_rows_to_four(
-                        shift(descent, c * d), own, wide, shift(rows, j * d), min(RUN, total - j), d, d
-                    )
+                    add_rows_to_four(shift(descent, c * d), own, wide, shift(rows, j * d), min(RUN, total - j), d, d)
             first += count
         for which in range(4):
-            lanes.gather_sums(
-                shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k
-            )
+            lanes.gather_sums(shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k)
         lanes.gather_sums(shift(pointer(scalars), 2 * block), squares, one)

@@ -62,7 +62,7 @@ class Lockstep(Device):
             return
         groups = defaultdict(list)
         for backend, request, answer in sorted(self._waiting, key=lambda entry: id(entry[0])):
-            shapes = backend.plan()[0][0].index.shape, backend.width, *(a.shape for a in request.shared)
+            shapes = backend.plan()[0][0].numbers.shape, backend.width, *(a.shape for a in request.shared)
             groups[request.operation, request.options, shapes].append((backend, request, answer))
         self._waiting.clear()
         for group in groups.values():
@@ -74,24 +74,18 @@ class Lockstep(Device):
                 for answer in answers:
                     answer.set_exception(error)
 
-    def _run_stacked(
-        self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]
-    ) -> list[Any]:
+    def _run_stacked(self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]) -> list[Any]:
         xp, first = self.xp, requests[0]
         if backends not in self._stacked:
             self._stacked.clear()
             batches = [backend.batch(backend.plan()[0][0])[1:] for backend in backends]
-            self._stacked[backends] = Batch(
-                xp, *(xp.stack(list(part)) for part in zip(*batches, strict=True))
-            )
+            self._stacked[backends] = Batch(xp, *(xp.stack(list(part)) for part in zip(*batches, strict=True)))
         shared = [self.put(np.stack(part)) for part in zip(*(own.shared for own in requests), strict=True)]
         by_task = [xp.stack(list(part)) for part in zip(*(own.by_task for own in requests), strict=True)]
         sums, results = first.operation(self._stacked[backends], *shared, *by_task, **dict(first.options))
         staying = len(results) - first.fetched
         fetched = self.get_all(*sums, *results[staying:]) if sums else []
-        return [
-            ([a[i] for a in fetched], [a[i, ...] for a in results[:staying]]) for i in range(len(requests))
-        ]
+        return [([a[i] for a in fetched], [a[i, ...] for a in results[:staying]]) for i in range(len(requests))]
 
 
 class LockstepBackend(NamespaceBackend):

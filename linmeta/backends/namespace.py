@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array, on_gpu
+from linmeta.arrays import Array, on_gpu, scattered
 from linmeta.backends import batched
 from linmeta.backends.base import Backend, Marginal, Pass
 from linmeta.backends.devices import HOST, Device
@@ -19,7 +19,7 @@ class Block(NamedTuple):
     """Tasks of similar size, padded to one length."""
 
     members: Any  # (b,) positions among the chosen tasks
-    index: Array  # (b, m) rows in task order
+    numbers: Array  # (b, m) rows in task order
     rows: Any  # a slice of X if the tasks fill one, else (b * m,) indices into X
     present: Any
     y: Any
@@ -86,7 +86,7 @@ class NamespaceBackend(Backend):
         return xp.concatenate([X, xp.ones_like(X[:, :1])], axis=1) if self.intercept else X
 
     def batch(self, block: Block) -> batched.Batch:
-        X = self.device.xp.reshape(self._features(block.rows), (*block.index.shape, self.width))
+        X = self.device.xp.reshape(self._features(block.rows), (*block.numbers.shape, self.width))
         return batched.Batch(self.device.xp, X, block.y, block.present)
 
     def run(self, request: Request) -> tuple[list[Array], list[Any]]:
@@ -97,7 +97,7 @@ class NamespaceBackend(Backend):
         parts = []
         for block in blocks:
             own = [xp.take(values, block.members, axis=0) for values in request.by_task]
-            own += [self.to_device(values[block.index]) for values in request.by_row]
+            own += [self.to_device(values[block.numbers]) for values in request.by_row]
             terms, results = request.operation(self.batch(block), *shared, *own, **dict(request.options))
             sums = tuple(a + b for a, b in zip(sums, terms, strict=True)) if sums else terms
             parts.append(results)
@@ -112,8 +112,8 @@ class NamespaceBackend(Backend):
             run = slice(start, min(count, start + step))
             yield run, xp.asarray(self._features(run), dtype=xp.float64)
 
-    def _in_input_order(self, values: Array) -> Array:
-        return values if self.tasks.order is None else np.asarray(self.tasks.like_input(values))
+    def _in_stored_order(self, values: Array) -> Array:
+        return values if self.tasks.order is None else scattered(values, self.tasks.order)
 
     def column_squares(self) -> Array:
         with np.errstate(over="ignore"):
@@ -124,7 +124,7 @@ class NamespaceBackend(Backend):
         return self.run(Request(batched.cross))[0][0]
 
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
-        roots = None if weights is None else self.to_device(np.sqrt(self._in_input_order(weights))[:, None])
+        roots = None if weights is None else self.to_device(np.sqrt(self._in_stored_order(weights))[:, None])
         mapping = None if transform is None else self.to_device(transform)
         total: Any = 0.0
         for run, rows in self._chunks():
@@ -157,20 +157,14 @@ class NamespaceBackend(Backend):
         return self.run(Request(batched.normal_product, (P,), (V,)))[0][0]
 
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
-        request = Request(
-            batched.marginal, (model, np.asarray(variance)), options=(("covariances", covariances),)
-        )
+        request = Request(batched.marginal, (model, np.asarray(variance)), options=(("covariances", covariances),))
         sums, posterior = self.run(request)
-        return Marginal._make(
-            [posterior[0], posterior[-1] if covariances else None, *sums[:5], *map(float, sums[5:])]
-        )
+        return Marginal._make([posterior[0], posterior[-1] if covariances else None, *sums[:5], *map(float, sums[5:])])
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         xp, basis, table = self.device.xp, self.to_device(U), self.to_device(V)
-        owners = self.to_device(self._in_input_order(np.repeat(positions, self.tasks.sizes)))
+        owners = self.to_device(self._in_stored_order(np.repeat(positions, self.tasks.sizes)))
         with np.errstate(invalid="ignore", over="ignore"):
-            parts = [
-                xp.sum((X @ basis) * xp.take(table, owners[run], axis=0), axis=1) for run, X in self._chunks()
-            ]
+            parts = [xp.sum((X @ basis) * xp.take(table, owners[run], axis=0), axis=1) for run, X in self._chunks()]
         values = self.to_host(xp.concatenate(parts))
         return values if self.tasks.order is None else values[self.tasks.order]

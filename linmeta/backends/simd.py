@@ -66,7 +66,7 @@ def _lanes(typing_context: Any, address: Any) -> Any:
     return types.int64(address), lambda *_: _I64(VECTOR_BYTES * 8 // address.dtype.bitwidth)
 
 
-class _Vectors:
+class Vectors:
     """Emits vector instructions for one element type."""
 
     def __init__(self, builder: Any, bits: int) -> None:
@@ -98,9 +98,7 @@ class _Vectors:
         address = self.builder.bitcast(address, kind.as_pointer())
         if mask is None:
             return self.builder.load(address, align=4)
-        return self.call(
-            f"llvm.masked.load.v{self.lanes}f{bits}.p0", kind, address, _I32(4), mask, kind(None)
-        )
+        return self.call(f"llvm.masked.load.v{self.lanes}f{bits}.p0", kind, address, _I32(4), mask, kind(None))
 
     def store(self, value: Any, address: Any, mask: Any) -> None:
         address = self.builder.bitcast(address, value.type.as_pointer())
@@ -131,10 +129,7 @@ class _Vectors:
         """Interleave two vectors in groups of lanes, adding neighbouring groups."""
         count = first.type.count
         picks = [
-            start + side + lane
-            for start in range(0, count, 2 * group)
-            for side in (0, count)
-            for lane in range(group)
+            start + side + lane for start in range(0, count, 2 * group) for side in (0, count) for lane in range(group)
         ][:length]
         halves = [self.shuffle(first, second, [pick + step for pick in picks]) for step in (0, group)]
         return self.builder.fadd(*halves, flags=_FAST)
@@ -173,11 +168,9 @@ def _dot_tile(rows: int) -> Any:
     ) -> Any:  # fmt: skip
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             out, ldo, add, A, lda, last, B, k, n, ahead, pace = args
-            v = _Vectors(builder, signature.args[3].dtype.bitwidth)
+            v = Vectors(builder, signature.args[3].dtype.bitwidth)
             # Rows past the last one repeat it, so nothing beyond A is read.
-            clamped = [
-                builder.select(builder.icmp_signed("<", last, _I64(j)), last, _I64(j)) for j in range(rows)
-            ]
+            clamped = [builder.select(builder.icmp_signed("<", last, _I64(j)), last, _I64(j)) for j in range(rows)]
             starts = [v.at(A, lda, j) for j in clamped]
             whole = builder.and_(n, _I64(-v.lanes))
             tail, front = v.first_lanes(builder.sub(n, whole)), cgutils.alloca_once_value(builder, ahead)
@@ -225,9 +218,7 @@ def _line(address: Any) -> int:
 
 
 @helper
-def dot_rows(
-    out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, front: Any, eighths: int
-) -> Any:
+def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, front: Any, eighths: int) -> Any:
     """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``; rows of A and B are ``stride`` apart.
 
     Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile memory
@@ -255,9 +246,7 @@ def dot_rows(
                         target, ldo, start > 0, rows, stride, m - j - 1, columns, count, length, front, pace
                     )
                 else:
-                    front = _dot_one_row(
-                        target, ldo, start > 0, rows, stride, 0, columns, count, length, front, pace
-                    )
+                    front = _dot_one_row(target, ldo, start > 0, rows, stride, 0, columns, count, length, front, pace)
                 c += width
             start += max(piece, 1)
     return front
@@ -281,7 +270,7 @@ def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             out, ldo, W, ldw, A, lda, m, n, ahead, pace = args
             front = cgutils.alloca_once_value(builder, ahead)
-            v = _Vectors(builder, signature.args[4].dtype.bitwidth)
+            v = Vectors(builder, signature.args[4].dtype.bitwidth)
 
             def unrolled(vectors: int) -> None:
                 offsets = [_I64(position * v.lanes) for position in range(vectors)]
@@ -333,9 +322,7 @@ def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: 
     for j in range(0, m, RUN):
         for start in range(0, n, width):
             rows, own = shift(A, j * stride + start), shift(weights, j * step)
-            _add_to_one(
-                shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start), A, 0
-            )
+            _add_to_one(shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start), A, 0)
 
 
 _add_fetching = _add_tile(1, _ROW_VECTORS, fetches=True)
@@ -349,9 +336,7 @@ def add_task_rows(out: Any, weights: Any, A: Any, m: int, n: int, front: Any, ei
     for j in range(0, m, RUN):
         for start in range(0, n, width):
             rows, run, length = shift(A, j * n + start), min(RUN, m - j), min(width, n - start)
-            front = _add_fetching(
-                shift(out, start), 0, shift(weights, j), 1, rows, n, run, length, front, pace
-            )
+            front = _add_fetching(shift(out, start), 0, shift(weights, j), 1, rows, n, run, length, front, pace)
     return front
 
 
@@ -361,6 +346,4 @@ def add_rows_to_four(out: Any, W: Any, ldw: int, A: Any, m: int, n: int, stride:
     short_loops()
     width = _TILE_COLUMNS * _lanes(A)
     for start in range(0, n, width):
-        _add_to_four(
-            shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0
-        )
+        _add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0)

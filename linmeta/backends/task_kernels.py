@@ -35,7 +35,7 @@ _PENDING = 8  # tasks whose terms of the gradient are added together
 
 @inlined
 def place_rows(X: Array, order: Array, start: int, m: int, spare: Any, fill: bool) -> Any:
-    """The address of rows ``start:start + m`` in task order: ``spare`` if they are scattered, where ``fill`` puts them."""
+    """The address of rows ``start:start + m`` in task order. Scattered ones go in ``spare``, if ``fill``."""
     d = X.shape[1]
     if len(order) == 0 or m == 0:
         return shift(pointer(X), start * d)
@@ -170,9 +170,7 @@ def fit_tasks(
                 for sign, edge in ((1.0, -_LOWEST), (-1.0, _HIGHEST)):
                     lanes.factor(F, A, r, sign, lanes.splat(edge) * lanes.load(rows_fitted, 0))
                     for lane in range(count):
-                        kept[first + lane] = (sign > 0 or kept[first + lane]) and lanes.is_definite(
-                            F, lane, r, 0.0
-                        )
+                        kept[first + lane] = (sign > 0 or kept[first + lane]) and lanes.is_definite(F, lane, r, 0.0)
             _solve_group(x, A, F, count, r, work)
             at = 0
             for lane in range(count):
@@ -257,9 +255,7 @@ def residual_pass(
 
 
 @kernel
-def predict_tasks(
-    X: Array, order: Array, offsets: Array, Ut: Array, V: Array, positions: Array, out: Array
-) -> None:
+def predict_tasks(X: Array, order: Array, offsets: Array, Ut: Array, V: Array, positions: Array, out: Array) -> None:
     """``out[rows of task i] = X_i U v``, where ``v = V[positions[i]]``. Sums are in float64."""
     r, d = Ut.shape
     coef = np.empty(d)

@@ -73,9 +73,7 @@ def share_out(work: Callable[[int, int], object], count: int, threads: int, piec
     if threads == 1:
         work(0, count)
     else:
-        run_shares(
-            lambda share: work(count * share // shares, count * (share + 1) // shares), shares, threads
-        )
+        run_shares(lambda share: work(count * share // shares, count * (share + 1) // shares), shares, threads)
 
 
 @cache

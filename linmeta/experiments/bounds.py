@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from linmeta.arrays import Array
 from linmeta.experiments.verdicts import CONFIDENCE, Check, Interval, describe_range, judge
-from linmeta.tasks import Array
 
 FEWEST_TRIALS = 5
 
@@ -148,7 +148,7 @@ def check_bound(
         raise ValueError(f"probability must lie strictly between 0 and 1; got {probability}.")
     larger, smaller = (bound, measured)[::sign]
     slack = larger / smaller if smaller > 0 else math.inf if larger >= smaller else math.nan
-    fields = vars(check) | {"reason": f"{check.reason} Slack {slack:.3g}.".strip()}
+    fields: dict[str, Any] = vars(check) | {"reason": f"{check.reason} Slack {slack:.3g}.".strip()}
     if trivial is not None and sign * bound >= sign * trivial and check.verdict != "violated":
         fields |= {"verdict": "vacuous", "reason": f"The quantity cannot pass {trivial:.3g} in any case."}
     return Bound(**fields, bound=bound, slack=slack)
@@ -163,7 +163,5 @@ def _finite(values: ArrayLike) -> Array:
         raise ValueError(f"Give one value for each trial; got shape {array.shape}.")
     if not np.isfinite(array).all():
         count = np.count_nonzero(~np.isfinite(array))
-        raise ValueError(
-            f"{count} of {array.size} values are NaN or infinite. Give failed trials the worst value."
-        )
+        raise ValueError(f"{count} of {array.size} values are NaN or infinite. Give failed trials the worst value.")
     return array

@@ -17,16 +17,12 @@ def paired_ratios(table: pd.DataFrame, first: Any, second: Any, metric: str = "e
     both = pd.concat([tables.rows_of(table, name) for name in (first, second)], ignore_index=True)
     keys = [*tables.varying_settings(both, metric), "trial"]
     if both.duplicated(["estimator", *keys]).any():
-        raise ValueError(
-            f"A trial appears twice for one estimator and one value of {keys}. Select one setting."
-        )
+        raise ValueError(f"A trial appears twice for one estimator and one value of {keys}. Select one setting.")
     values, failed = tables.scores(both, metric)
     scored = both[keys].assign(log=tables.log_scores(values), failed=failed)
     pairs = scored[both["estimator"] == first].merge(scored[both["estimator"] == second], on=keys)
     if pairs.empty:
-        raise ValueError(
-            f"{first!r} and {second!r} share no trial. Run them in one sweep, or with one seed and grid."
-        )
+        raise ValueError(f"{first!r} and {second!r} share no trial. Run them in one sweep, or with one seed and grid.")
     return pairs[keys].assign(
         ratio=np.exp(pairs["log_x"] - pairs["log_y"]), failed=pairs["failed_x"] | pairs["failed_y"]
     )
@@ -55,7 +51,5 @@ def compare(table: pd.DataFrame, first: Any, second: Any, *, metric: str = "erro
     for values, own in pairs.groupby(settings, dropna=False, observed=True) if settings else [((), pairs)]:
         logs = np.log(own["ratio"].to_numpy())
         with np.errstate(over="ignore"):
-            rows.append(
-                (*values, *np.exp([logs.mean(), *mean_interval(logs)]), len(own), own["failed"].sum())
-            )
+            rows.append((*values, *np.exp([logs.mean(), *mean_interval(logs)]), len(own), own["failed"].sum()))
     return pd.DataFrame(rows, columns=[*settings, "ratio", "low", "high", "trials", "failures"])

@@ -26,9 +26,7 @@ def fingerprint(value: Any, lenient: bool = False) -> str:
     Installed packages count by name and version. A captured value that cannot be pickled is an error, unless
     ``lenient``, when only its type counts.
     """
-    return _Hasher([], lenient).part(
-        (_own_source(), linmeta.__version__, np.__version__, value), "an argument"
-    )
+    return _Hasher([], lenient).part((_own_source(), linmeta.__version__, np.__version__, value), "an argument")
 
 
 @cache
@@ -42,11 +40,7 @@ def _installed_as(module_name: str | None) -> tuple[str, str] | None:
     name = module_name or ""
     package = sys.modules.get(name.partition(".")[0])
     path = getattr(package, "__file__", None) or ""
-    if (
-        package is linmeta
-        or name in sys.builtin_module_names
-        or (name != "__main__" and path.startswith(_INSTALLED))
-    ):
+    if package is linmeta or name in sys.builtin_module_names or (name != "__main__" and path.startswith(_INSTALLED)):
         return name, str(getattr(package, "__version__", ""))
     return None
 
@@ -54,9 +48,7 @@ def _installed_as(module_name: str | None) -> tuple[str, str] | None:
 def _names(code: CodeType) -> set[str]:
     """The names that code loads as globals, and those that it loads as attributes, with a leading dot."""
     loads = [step for step in dis.get_instructions(code) if step.opcode in dis.hasname]
-    own = {
-        step.argval if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") else f".{step.argval}" for step in loads
-    }
+    own = {step.argval if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") else f".{step.argval}" for step in loads}
     return own.union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
@@ -113,9 +105,7 @@ class _Hasher(pickle.Pickler):
         self.open_definitions.append(value)
         try:
             if isinstance(value, type):
-                parts = {
-                    k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc_")) or callable(v)
-                }
+                parts = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc_")) or callable(v)}
                 parts = {k: v for k, v in parts.items() if type(v).__name__ != "member_descriptor"}
                 parts["its bases"] = value.__bases__
             else:
@@ -124,9 +114,7 @@ class _Hasher(pickle.Pickler):
                     "its defaults": (value.__defaults__, value.__kwdefaults__),
                 }
                 parts |= {"its attributes": vars(value)} | ({} if installed else _globals(value))
-                parts |= dict(
-                    zip(value.__code__.co_freevars, map(_contents, value.__closure__ or ()), strict=True)
-                )
+                parts |= dict(zip(value.__code__.co_freevars, map(_contents, value.__closure__ or ()), strict=True))
             return self.part([(key, self.part(parts[key], f"{key!r} of {name}")) for key in sorted(parts)])
         finally:
             self.open_definitions.pop()

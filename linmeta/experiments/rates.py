@@ -159,11 +159,7 @@ def check_rate(
     else:
         # An estimate near an end of the target is itself noise, so the margin has a floor.
         needed = _trials_needed(curve, error, max(min(abs(slope - low), abs(slope - high)), tolerance / 4))
-        cause = (
-            "Too few trials."
-            if curve.fewest < FEWEST_TRIALS
-            else "The interval crosses an end of the target."
-        )
+        cause = "Too few trials." if curve.fewest < FEWEST_TRIALS else "The interval crosses an end of the target."
         reasons = [cause, f"About {needed} trials a point would decide."]
     if failed.any():
         reasons.append(f"{failed.sum()} of {len(rows)} trials failed, and count as the worst error.")
@@ -192,19 +188,13 @@ def check_rate(
 def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str) -> None:
     grid = tables.numbers(rows, x)
     if not (np.isfinite(grid) & (grid > 0)).all():
-        raise ValueError(
-            f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none."
-        )
+        raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
     if others := tables.other_settings(rows, x, metric):
-        raise ValueError(
-            f"{', '.join(map(str, others))} also varies in this table. Select one value of it first."
-        )
+        raise ValueError(f"{', '.join(map(str, others))} also varies in this table. Select one value of it first.")
     if (repeated := rows.duplicated([x, "trial"], keep=False)).any():
         first = rows[repeated].groupby([x, "trial"], observed=True, dropna=False)
         differing = [
-            name
-            for name, most in first.nunique().max().items()
-            if most > 1 and name not in (metric, "seconds")
+            name for name, most in first.nunique().max().items() if most > 1 and name not in (metric, "seconds")
         ]
         raise ValueError(
             f"A trial appears twice at one value of {x!r}"
@@ -225,18 +215,13 @@ def _flaws(curve: _Curve, x: str, floor: float, ceiling: float, tolerance: float
         )
     if not flaws and curve.fewest > 2 and (bend := curve.bend()) > tolerance:
         local = np.diff(curve.means) / np.diff(curve.log_x)
-        flaws.append(
-            f"The curve bends by {bend:.2g}: local slopes run from {local.min():.2f} to {local.max():.2f}."
-        )
+        flaws.append(f"The curve bends by {bend:.2g}: local slopes run from {local.min():.2f} to {local.max():.2f}.")
     return flaws
 
 
 def _grid_defect(rows: pd.DataFrame, x: str, exponent: float, curve: _Curve) -> list[str]:
     limit = tables.limits(rows, x) if _LIMIT_EXPONENTS.get(x) == exponent else None
-    if (
-        limit is None
-        or not abs((slope := curve.slope_weights @ np.log(limit.to_numpy())) - exponent) > _GRID_DEFECT
-    ):
+    if limit is None or not abs((slope := curve.slope_weights @ np.log(limit.to_numpy())) - exponent) > _GRID_DEFECT:
         return []
     return [
         f"This grid is unfit for the exponent: the Cramer-Rao limit itself has slope {slope:.3f} on it, through its "
@@ -247,7 +232,5 @@ def _grid_defect(rows: pd.DataFrame, x: str, exponent: float, curve: _Curve) -> 
 def _trials_needed(curve: _Curve, error: float, margin: float) -> int:
     if curve.fewest == 1:  # only the scatter about the line is known
         misfit = curve.means - np.polyval(np.polyfit(curve.log_x, curve.means, 1), curve.log_x)
-        error = float(np.linalg.norm(misfit) * np.linalg.norm(curve.slope_weights)) / math.sqrt(
-            len(misfit) - 2
-        )
+        error = float(np.linalg.norm(misfit) * np.linalg.norm(curve.slope_weights)) / math.sqrt(len(misfit) - 2)
     return max(math.ceil(curve.fewest * (2.8 * error / margin) ** 2) + 2, FEWEST_TRIALS, curve.fewest + 1)

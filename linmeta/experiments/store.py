@@ -37,9 +37,7 @@ def _check_header(path: Path) -> None:
     if not header.startswith(b"SQLite format 3\0") or application != _APPLICATION:
         raise ValueError(f"{path} is not a linmeta store, and is left as it is. Name another file.")
     if version > FORMAT:
-        raise ValueError(
-            f"{path} has the newer store format {version}; this linmeta reads {FORMAT}. Upgrade linmeta."
-        )
+        raise ValueError(f"{path} has the newer store format {version}; this linmeta reads {FORMAT}. Upgrade linmeta.")
 
 
 class Store:
@@ -63,9 +61,7 @@ class Store:
             return self.connection.execute(sql, values).fetchall()
         except sqlite3.DatabaseError as error:
             self.connection.close()
-            raise ValueError(
-                f"The store {self.path} cannot be read ({error}), and is left as it is."
-            ) from error
+            raise ValueError(f"The store {self.path} cannot be read ({error}), and is left as it is.") from error
 
     def load(self, key: str, description: dict[str, Any]) -> dict[int, dict[str, Any]]:
         """The finished trials of a setting. Its description is saved with the first new one."""
@@ -110,9 +106,7 @@ def read_store(path: str | os.PathLike[str]) -> pd.DataFrame:
     """
     _check_header(Path(path).expanduser())
     with closing(Store(path)) as store:
-        settings = {
-            key: json.loads(text) for key, text in store.query("SELECT key, description FROM settings")
-        }
+        settings = {key: json.loads(text) for key, text in store.query("SELECT key, description FROM settings")}
         rows = store.query(
             "SELECT key, trial, result FROM trials JOIN settings USING (key) ORDER BY settings.rowid, trial"
         )

@@ -89,9 +89,7 @@ def sweep(
     """
     trials, seed = check_count("trials", trials), check_count("seed", seed, 0)
     device = getattr(find_device(device), "name", None)
-    functions = {"error": subspace_error} | (
-        dict(metric) if isinstance(metric, Mapping) else {"error": metric}
-    )
+    functions = {"error": subspace_error} | (dict(metric) if isinstance(metric, Mapping) else {"error": metric})
     runner = Runner(seed, {name: Metric(function) for name, function in functions.items()}, device)
     cells = _cells(estimators, problem, vary)
     if clash := functions.keys() & (_RESERVED | cells[0].columns.keys()):
@@ -122,18 +120,12 @@ def _points(vary: Grid | Sequence[Grid] | None) -> list[dict[str, Any]]:
     for grid in vary if isinstance(vary, list | tuple) and vary else [vary or {}]:
         if not isinstance(grid, Mapping):
             raise ValueError(f"vary must map names to values, such as {{'t': [100, 200]}}; got {grid!r}.")
-        axes = {
-            name: list(values) if pd.api.types.is_list_like(values) else [values]
-            for name, values in grid.items()
-        }
+        axes = {name: list(values) if pd.api.types.is_list_like(values) else [values] for name, values in grid.items()}
         if empty := [name for name, values in axes.items() if not values]:
             raise ValueError(f"vary gives no values for {empty[0]!r}.")
         for values in itertools.product(*axes.values()):
             points.append(
-                {
-                    name: v.item() if isinstance(v, np.generic) else v
-                    for name, v in zip(axes, values, strict=True)
-                }
+                {name: v.item() if isinstance(v, np.generic) else v for name, v in zip(axes, values, strict=True)}
             )
     return points
 
@@ -147,23 +139,17 @@ def _cells(estimators: Any, problem: Any, vary: Grid | Sequence[Grid] | None) ->
     if not estimators:
         raise ValueError("There is no estimator to run.")
     if not (dataclasses.is_dataclass(problem) and hasattr(problem, "sample")) or isinstance(problem, type):
-        raise ValueError(
-            f"problem must be a LinearProblem, or a dataclass like it; got {type(problem).__name__}."
-        )
+        raise ValueError(f"problem must be a LinearProblem, or a dataclass like it; got {type(problem).__name__}.")
     methods = {name: Method(own) for name, own in estimators.items()}
     fields, points = [field.name for field in dataclasses.fields(problem)], _points(vary)
     varied = list(dict.fromkeys(name for point in points for name in point if name not in fields))
     for name in varied:
         if name in _RESERVED or not any(name in method.accepted for method in methods.values()):
-            raise ValueError(
-                f"vary names {name!r}, which is no parameter of an estimator, nor one of {fields}."
-            )
+            raise ValueError(f"vary names {name!r}, which is no parameter of an estimator, nor one of {fields}.")
     cells = {}
     for point in points:
         own_problem = dataclasses.replace(problem, **{name: point[name] for name in point if name in fields})
-        columns = {name: getattr(own_problem, name) for name in fields} | {
-            name: point.get(name) for name in varied
-        }
+        columns = {name: getattr(own_problem, name) for name in fields} | {name: point.get(name) for name in varied}
         for name, method in methods.items():
             own = {key: point[key] for key in varied if key in point and key in method.accepted}
             key = name, _identity(columns[field] for field in fields), tuple(own), _identity(own.values())
@@ -202,11 +188,7 @@ def _keyed_by_content(cells: list[_Cell], shared: Any, lenient: bool) -> list[_C
 def _room(cells: list[_Cell], device: str | None) -> float:
     """How many trials fit in memory at once. If not even one does, the sweep is refused."""
     # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list.
-    copies = (
-        1.25
-        if all(cell.method.is_ours or cell.method.simulates for cell in cells) and device is None
-        else 2.25
-    )
+    copies = 1.25 if all(cell.method.is_ours or cell.method.simulates for cell in cells) and device is None else 2.25
     drawn = [cell.problem for cell in cells if not cell.method.simulates]
     if not drawn:
         return _MOST_IN_LOCKSTEP
@@ -218,14 +200,10 @@ def _room(cells: list[_Cell], device: str | None) -> float:
     return max(1.0, room / 4) if device else room
 
 
-def _missing(
-    cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int, together: int
-) -> list[Work]:
+def _missing(cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int, together: int) -> list[Work]:
     by_problem: dict[Any, list[_Cell]] = defaultdict(list)
     for cell in cells:
-        by_problem[
-            _identity(getattr(cell.problem, own.name) for own in dataclasses.fields(cell.problem))
-        ].append(cell)
+        by_problem[_identity(getattr(cell.problem, own.name) for own in dataclasses.fields(cell.problem))].append(cell)
     works = []
     for own in by_problem.values():
         methods, by_need = {cell.key: cell.method for cell in own}, defaultdict(list)

@@ -39,11 +39,7 @@ def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
     """The problem's fields, and the columns before ``trial``, that take more than one value."""
     before = table.columns[: table.columns.get_loc("trial") if "trial" in table else 0]
     settings = [name for name in table if name in before or name in PROBLEM_FIELDS]
-    return [
-        name
-        for name in settings
-        if name not in {*_NOT_SETTINGS, metric} and table[name].nunique(dropna=False) > 1
-    ]
+    return [name for name in settings if name not in {*_NOT_SETTINGS, metric} and table[name].nunique(dropna=False) > 1]
 
 
 def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
@@ -84,9 +80,7 @@ def limits(table: pd.DataFrame, x: str) -> pd.Series | None:
     points = table.drop_duplicates(x).sort_values(x)
     given = points[[name for name in PROBLEM_FIELDS if name in table]].to_dict("records")
     try:
-        problems = [
-            LinearProblem(**{k: v for k, v in {"sigma": 1, **own}.items() if pd.notna(v)}) for own in given
-        ]
+        problems = [LinearProblem(**{k: v for k, v in {"sigma": 1, **own}.items() if pd.notna(v)}) for own in given]
     except (TypeError, ValueError):  # these columns mean something else
         return None
     values = pd.Series([problem.limit for problem in problems], index=numbers(points, x))

@@ -78,9 +78,7 @@ def sample_complexity(
     low, trials = check_count("low", low), check_count("trials", trials)
     last = check_count("high", max(low, 64 * getattr(problem, x)) if high is None else high, low)
     if share_interval(trials, trials)[0] < probability:
-        needed = (
-            f"at least {math.ceil(math.log(0.025) / math.log(probability))}" if probability < 1 else "endless"
-        )
+        needed = f"at least {math.ceil(math.log(0.025) / math.log(probability))}" if probability < 1 else "endless"
         raise ValueError(f"Showing a probability of {probability} takes {needed} trials; got {trials}.")
     tables: dict[int, pd.DataFrame] = {}
     estimators = {getattr(estimator, "__name__", type(estimator).__name__): estimator}

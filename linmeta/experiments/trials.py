@@ -63,17 +63,13 @@ class Method:
 
     @property
     def is_ours(self) -> bool:
-        return isinstance(self.estimator, SubspaceEstimator) and type(self.estimator).__module__.startswith(
-            "linmeta."
-        )
+        return isinstance(self.estimator, SubspaceEstimator) and type(self.estimator).__module__.startswith("linmeta.")
 
     @cached_property
     def accepted(self) -> dict[str, Any]:
         """The parameters that it takes, with their own values, or None."""
         if self.is_object:
-            own = (
-                self.estimator.get_params() if hasattr(self.estimator, "get_params") else vars(self.estimator)
-            )
+            own = self.estimator.get_params() if hasattr(self.estimator, "get_params") else vars(self.estimator)
             return dict(own)
         keywords = keywords_of(self.estimator, 2)
         return {"rank": None} | {
@@ -138,9 +134,7 @@ class Metric:
             "data": data,
             "rng": np.random.default_rng([seed, 1]) if "rng" in self.wanted else None,
         }
-        return float(
-            self.function(basis.copy(), data.basis.copy(), **{name: offered[name] for name in self.wanted})
-        )
+        return float(self.function(basis.copy(), data.basis.copy(), **{name: offered[name] for name in self.wanted}))
 
 
 class Work(NamedTuple):
@@ -162,8 +156,8 @@ class Runner:
     def __call__(self, work: Work) -> list[tuple[Any, int, Result]]:
         with warnings.catch_warnings(), serial_blas():
             warnings.simplefilter("ignore", ConvergenceWarning)  # the status records it
-            seeds = [np.random.SeedSequence([self.seed, trial]).generate_state(2) for trial in work.trials]
-            seeds = [(int(data_seed), int(own_seed)) for data_seed, own_seed in seeds]
+            states = [np.random.SeedSequence([self.seed, trial]).generate_state(2) for trial in work.trials]
+            seeds = [(int(data_seed), int(own_seed)) for data_seed, own_seed in states]
             where = {"device": self.device} if self.device == "cuda" else {}
             drawn = not all(method.simulates for method in work.methods.values())
             samples = [work.problem.sample(data_seed, **where) if drawn else None for data_seed, _ in seeds]
@@ -177,9 +171,9 @@ class Runner:
         trials = list(zip(samples, seeds, strict=True))
         if len(trials) > 1 and method.is_ours and self.device is not None:
             shared = Lockstep(self.device)
-            results = shared.map(lambda trial: self._run(method, problem, *trial, shared), trials)
+            results = shared.map(lambda trial: self._run(method, problem, trial[0], trial[1], shared), trials)
             return [result | {"seconds": result["seconds"] / len(trials)} for result in results]
-        return [self._run(method, problem, *trial, self.device) for trial in trials]
+        return [self._run(method, problem, data, own, self.device) for data, own in trials]
 
     def _run(
         self, method: Method, problem: Any, data: Any, seeds: tuple[int, int], device: str | Device | None

@@ -60,9 +60,7 @@ class AltMinGD(LeastSquaresEstimator):
         if self.step is not None:
             check_number("step", self.step, above=True)
         if self.n_batches is not None and not self.split:
-            raise ValueError(
-                "n_batches counts the steps of the split algorithm. Set split=True, or use max_iter."
-            )
+            raise ValueError("n_batches counts the steps of the split algorithm. Set split=True, or use max_iter.")
 
     def _informative(self, backend: Backend, coordinates: Coordinates) -> Backend:
         if not self.split:
@@ -85,13 +83,9 @@ class AltMinGD(LeastSquaresEstimator):
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
         return self._on_fresh_batches(objective, U, rng) if self.split else self._on_all_samples(objective, U)
 
-    def _on_fresh_batches(
-        self, objective: Objective, U: Array, rng: np.random.Generator
-    ) -> Iterator[Iterate]:
+    def _on_fresh_batches(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
         total, moved, overshot = self._most_iterations(objective.backend), 0, 0
-        for count, batch in enumerate(
-            np.array_split(rng.permutation(len(objective.backend.sizes)), total), start=1
-        ):
+        for count, batch in enumerate(np.array_split(rng.permutation(len(objective.backend.sizes)), total), start=1):
             state = objective.subset(np.sort(batch)).least_squares(U, split=True, select=self._selects)
             if state.kept is None or state.kept.any():
                 natural = 0.5 / largest_eigenvalue(state.curvature)
@@ -119,7 +113,7 @@ class AltMinGD(LeastSquaresEstimator):
                 if visits[selection] == _RETURNS_IN_A_CYCLE and after.kept.any():
                     doubt, select = self._too_few_kept(objective, after), False
                     objective, after = objective.subset(np.flatnonzero(after.kept)), after._replace(kept=None)
-            elif not steps.accepts(state.loss, after.loss, np.vdot(state.descent, state.descent)):
+            elif not steps.accepts(state.loss, after.loss, state.descent):
                 continue
             U, state = moved, after
             converged = objective.is_stationary(state.descent, state.curvature, self.tol)

@@ -91,14 +91,12 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
             entries = re.split(r"\n(?=\w)", f"{_PARAMETERS}{parameters}".strip())
             described = {entry.split(" ")[0]: entry for entry in entries}
             own = "\n".join(described[name] for name in signature(cls).parameters if name in described)
-            cls.__doc__ = (
-                f"{cleandoc(cls.__doc__)}\n\nParameters\n----------\n{own}\n\nAttributes\n----------"
-            )
+            cls.__doc__ = f"{cleandoc(cls.__doc__)}\n\nParameters\n----------\n{own}\n\nAttributes\n----------"
             cls.__doc__ += _ATTRIBUTES + attributes
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's arguments untouched, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     @abstractmethod
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
@@ -137,9 +135,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                     raise ValueError("y is all zero, so no task says anything about the subspace.")
                 coordinates = choose_coordinates(backend, mean_squares, self.whiten)
                 if not isinstance(self.rank, str) and self.rank > coordinates.size:
-                    raise ValueError(
-                        f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions."
-                    )
+                    raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
                 fitted = self._estimate(backend, coordinates)
                 fitted |= self._task_attributes(backend, fitted, on_gpu(X))
         basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
@@ -150,7 +146,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         # Only now is an earlier fit replaced, so an error loses nothing.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(fitted)
+        self.__dict__.update(fitted)
         return self
 
     def _task_attributes(self, backend: Backend, fitted: Fitted, from_gpu: bool) -> Fitted:
@@ -177,8 +173,8 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         with explain_memory_errors(), serial_blas():
             backend = measured(self._open(X, y, tasks))[0]
             other = copy.copy(self)
-            vars(other).pop("coef_", None)
-            vars(other).update(self._task_attributes(backend, vars(self), on_gpu(X)))
+            other.__dict__.pop("coef_", None)
+            other.__dict__.update(self._task_attributes(backend, self.__dict__, on_gpu(X)))
         return other
 
     def predict(self, X: Any, tasks: Any = None) -> Any:

@@ -77,7 +77,7 @@ class BMGD(LeastSquaresEstimator):
             moved = U + step * state.descent, V + step * state.V
             with np.errstate(over="ignore", invalid="ignore"):
                 after = descent_at(*moved)
-            if steps.accepts(state.loss, after.loss, np.vdot(state.descent, state.descent)):
+            if steps.accepts(state.loss, after.loss, state.descent):
                 (U, V), state = moved, after
                 Q = orthonormalize(U)
                 R = Q.T @ U

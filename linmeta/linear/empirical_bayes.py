@@ -33,7 +33,7 @@ class EmpiricalBayes(IterativeEstimator):
         """
         rank : int or "auto"
             The columns of W, at most d + 1 with an intercept. "auto" keeps each column that raises the likelihood
-            by more than noise would.
+            by more than noise would. In a sweep, None stands for the problem's r.
         fit_intercept : bool
             Add a feature that is 1, so that tasks have intercepts of their own.
         tol : float
@@ -59,7 +59,7 @@ class EmpiricalBayes(IterativeEstimator):
 
     def __init__(
         self,
-        rank: int | str = "auto",
+        rank: int | str | None = "auto",
         *,
         fit_intercept: bool = True,
         max_iter: int = 2000,
@@ -97,9 +97,7 @@ class EmpiricalBayes(IterativeEstimator):
         for point in climb(point):  # noqa: B020
             yield Iterate(point, point.value, point.gain <= self.tol)
         stalled = point.gain > max(1e-3, 10 * point.slack)
-        yield Iterate(
-            point, point.value, True, "stalled short of the maximum. Try float64." if stalled else ""
-        )
+        yield Iterate(point, point.value, True, "stalled short of the maximum. Try float64." if stalled else "")
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
         d, y = backend.tasks.n_features, backend.tasks.targets
@@ -107,9 +105,7 @@ class EmpiricalBayes(IterativeEstimator):
         whole = backend.with_targets(y - centre)
         likelihood = Likelihood(whole.compressed() if coordinates.squares_safely else whole, coordinates)
         iterates = self._iterate(RankSearch(whole, likelihood))
-        point, record = self._follow(
-            iterates, lambda point: _subspace(point, backend, False)[0], self.max_iter
-        )
+        point, record = self._follow(iterates, lambda point: _subspace(point, backend, False)[0], self.max_iter)
         model, r = coordinates.to_user(point.model), point.rank
         model[d:, r] += centre
         intercepts, free = model[d:].sum(axis=0), coordinates.size - r
@@ -161,9 +157,7 @@ class EmpiricalBayes(IterativeEstimator):
             centre, positions, sizes = self._predictions(backend), self._positions(backend), backend.sizes
             values, vectors = np.linalg.eigh(self._covariances[positions])
             roots, own = vectors * np.sqrt(np.maximum(values, 0))[:, None, :], np.arange(len(sizes))
-            spread = sum(
-                backend.predict(self._map[:, :-1], root, own) ** 2 for root in roots.transpose(2, 0, 1)
-            )
+            spread = sum(backend.predict(self._map[:, :-1], root, own) ** 2 for root in roots.transpose(2, 0, 1))
         u, noise = self._V[positions], self.noise_std_**2
         doubt = np.repeat(np.sum(u @ self._model_doubt * u, axis=1), sizes) + self._inflation * noise
         # The model's error is extra noise in the rows that a task was fitted on, too. The prior has no such part.

@@ -45,9 +45,7 @@ class IterativeEstimator(SubspaceEstimator):
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be a function of (iteration, basis); got {self.callback!r}.")
 
-    def _follow(
-        self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int
-    ) -> tuple[Any, Fitted]:
+    def _follow(self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int) -> tuple[Any, Fitted]:
         """Run the iterations. Returns the last point, and the record."""
         losses, seconds, start = [], [], time.perf_counter()
         with serial_blas():
@@ -60,9 +58,7 @@ class IterativeEstimator(SubspaceEstimator):
                     start += time.perf_counter() - now
                 if last.converged or count == most:
                     break
-        doubt = last.doubt or (
-            "" if last.converged else f"did not converge in {count} iterations. Raise max_iter."
-        )
+        doubt = last.doubt or ("" if last.converged else f"did not converge in {count} iterations. Raise max_iter.")
         if doubt:
             warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)
         history = {"loss": np.array(losses), "seconds": np.array(seconds)}
@@ -100,9 +96,7 @@ class LeastSquaresEstimator(IterativeEstimator):
             check_choice("init", self.init, ("moments", "random"))
         elif to_host(self.init).shape != (width, self.rank) or span(self.init, "init").shape[1] < self.rank:
             shape = to_host(self.init).shape
-            raise ValueError(
-                f"init must be {width} x {self.rank} with independent columns; it has shape {shape}."
-            )
+            raise ValueError(f"init must be {width} x {self.rank} with independent columns; it has shape {shape}.")
 
     def _informative(self, backend: Backend, coordinates: Coordinates) -> Backend:
         """The tasks that the iterations run on. One of at most r rows fits any subspace exactly."""

@@ -31,12 +31,8 @@ class Likelihood:
         data can be fitted exactly, and the floor is half the variance that the surplus would absorb.
         """
         if rank not in self._floors:
-            surplus = (self.coordinates.size - rank) * (rank + 1) - np.maximum(
-                self.backend.counts - rank, 0
-            ).sum()
-            self._floors[rank] = max(
-                self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2
-            )
+            surplus = (self.coordinates.size - rank) * (rank + 1) - np.maximum(self.backend.counts - rank, 0).sum()
+            self._floors[rank] = max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
         return self._floors[rank]
 
     def at(self, model: Array, variance: float) -> "Point":
@@ -79,18 +75,14 @@ class Point:
         self.descent = np.append(descent @ self.turn, self.freedom / 2 * math.log(wanted / self.variance))
 
         information = sums.weighted + np.diag(1e-9 * sums.second.diagonal() + 1e-300)
-        information[:r, :r] += (
-            math.sqrt((coordinates.size - r) / t) * sums.doubt
-        )  # a weak column's true curvature
+        information[:r, :r] += math.sqrt((coordinates.size - r) / t) * sums.doubt  # a weak column's true curvature
         self.outer = self.variance * np.linalg.inv(information)
         learned = np.maximum(sums.reliability.diagonal(), 1e-200)
         reliability = sums.reliability + np.diag(1e-9 * learned + 1e-200)
         self.left = self.strengths[:, None] * np.linalg.inv(reliability) * self.strengths
         damping = np.abs(1 - learned / t) * (np.abs(sums.second.diagonal()[:r] / learned - 1) + t**-0.5)
         self.right = np.eye(r + 1)
-        self.right[:r, :r] = np.linalg.inv(
-            (1.5 * reliability + 0.5 * sums.second[:r, :r]) / t + np.diag(damping)
-        )
+        self.right[:r, :r] = np.linalg.inv((1.5 * reliability + 0.5 * sums.second[:r, :r]) / t + np.diag(damping))
 
     def precondition(self, descent: Array) -> Array:
         """A gradient, divided by the approximate information."""
@@ -114,9 +106,7 @@ class Point:
         """The rise in the value that rounding could explain."""
         rows, singular = self.likelihood.rows, 1e-16 * self.likelihood.mean_square / self.variance
         return (
-            30 * math.sqrt(rows) * (self.rounding + singular)
-            + 10 * rows * self.rounding**2
-            + 1e-14 * abs(self.value)
+            30 * math.sqrt(rows) * (self.rounding + singular) + 10 * rows * self.rounding**2 + 1e-14 * abs(self.value)
         )
 
     @property

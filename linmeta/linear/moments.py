@@ -25,9 +25,7 @@ class Moment:
             self.task_weights = usable / (np.maximum(sizes * (sizes - 1.0), 1) * usable.sum() * self.unit)
             squares *= np.repeat(self.task_weights, sizes)
         else:
-            raise ValueError(
-                "Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes."
-            )
+            raise ValueError("Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes.")
         self.row_weights = squares
 
     def matrix(self) -> Array:
@@ -39,9 +37,7 @@ class Moment:
 
     def times(self, P: Array) -> Array:
         rows = -self.row_weights if self.pairs else self.row_weights
-        return self.coordinates.pull(
-            self.backend.moment_product(self.coordinates.to_user(P), rows, self.task_weights)
-        )
+        return self.coordinates.pull(self.backend.moment_product(self.coordinates.to_user(P), rows, self.task_weights))
 
     def top(self, count: int, rough: bool = False) -> tuple[Array, Array]:
         """The largest eigenvalues, falling, and their vectors. ``rough`` is enough for a start when d is large."""
@@ -49,9 +45,7 @@ class Moment:
         steps = 8 if rough else 50
         if d > 20 * block and d * (rows + 10 * d) > 5 * steps * block * (rows + 2000):  # cheaper matrix-free
             tol = 1e-2 if rough else max(1e-12, 10 * self.coordinates.precision)
-            values, vectors, converged = top_eigenpairs(
-                self.times, d, count, block, tol, steps * (1 if rough else 6)
-            )
+            values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
             if converged or rough:
                 return values, vectors
         values, vectors = linalg.eigh(self.matrix(), subset_by_index=(d - count, d - 1), check_finite=False)

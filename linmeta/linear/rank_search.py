@@ -8,12 +8,12 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
-from linmeta.linear.algebra import long_dot
+from linmeta.linear.algebra import long_dot, orthonormalize
 from linmeta.linear.likelihood import Likelihood, Point, climb
 from linmeta.linear.moments import Moment
 
 _ROUGH_GAIN, _ROUGH_STEPS = 0.01, 60  # enough to compare two ranks
-_FIRST_LOOK = 10  # eigenvalues that the first guess of the rank looks at
+_FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at
 
 
 def gain_from_noise(free_dimensions: int) -> float:
@@ -40,44 +40,50 @@ class RankSearch:
         pairs = 2 * np.count_nonzero(self.whole.sizes == 1) < len(residuals)
         return Moment(self.whole.with_targets(residuals), self.coordinates, bool(pairs))
 
-    def _variances(self, moment: Moment, count: int) -> tuple[Array, Array]:
-        """Rough variances of the coefficients, in units of the residuals', and their directions."""
-        values, vectors = moment.top(count, rough=True)
-        return values if moment.pairs else (values - 1) / 2, vectors
+    def _directions(self, moment: Moment, count: int | None) -> tuple[Array, Array]:
+        """The strongest directions of the residuals, with rough variances in units of the residuals'.
+
+        With no ``count``, they are those that stand clear of the noise, and at least one.
+        """
+        d, sizes, rows = self.coordinates.size, self.whole.sizes, len(moment.row_weights)
+        scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1) if moment.pairs else 1 / rows
+        look = count or min(_FIRST_LOOK, self.largest)
+        while True:
+            values, vectors = moment.top(look, rough=True)
+            values = values if moment.pairs else (values - 1) / 2
+            clear = np.count_nonzero(values > 3.2 * math.sqrt(d * scatter) + d / rows)
+            if count or clear < look or look == self.largest:
+                wanted = count or max(clear, 1)
+                return values[:wanted], vectors[:, :wanted]
+            look = min(8 * look, self.largest)
 
     def start(self, rank: int | None) -> Point:
         """A pooled regression, with W from the moments of its residuals."""
-        y, d, sizes = self.whole.tasks.targets, self.coordinates.size, self.whole.sizes
-        mean = self.coordinates.pull(self.whole.cross()[:, None])
-        pooled = self._outputs(mean, np.ones((1, 1)), np.zeros(len(sizes), int))
+        y, mean = self.whole.tasks.targets, self.coordinates.pull(self.whole.cross()[:, None])
+        pooled = self._outputs(mean, np.ones((1, 1)), np.zeros(len(self.whole.sizes), int))
         length = long_dot(y, pooled) / (long_dot(pooled, pooled) or 1.0)
         moment = self._moment(y - length * pooled)
         self.likelihood.unexplained = moment.unit
-        values, vectors = self._variances(moment, rank or min(_FIRST_LOOK, self.largest))
-        if rank is None:  # keep the eigenvalues that stand clear of the noise
-            scatter = 1 / len(y)
-            if moment.pairs:
-                scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
-            clear = values > 3.2 * math.sqrt(d * scatter) + d / len(y)
-            values, vectors = values[: max(1, clear.sum())], vectors[:, : max(1, clear.sum())]
+        values, vectors = self._directions(moment, rank)
         values = np.maximum(values, 0.02 / len(values))
         values *= min(1.0, 0.8 / values.sum())
         model = np.column_stack((vectors * np.sqrt(values * moment.unit), length * mean))
         return self.likelihood.at(model, moment.unit * (1 - values.sum()))
 
     def _widened(self, point: Point) -> Point:
-        """One more column, along the strongest direction of the residuals."""
-        V = np.column_stack(
-            (self.likelihood.backend.to_host(point.sums.means), np.ones(len(self.whole.sizes)))
-        )
+        """More columns along the strongest directions of the residuals: one, or all that are clear."""
+        V = np.column_stack((self.likelihood.backend.to_host(point.sums.means), np.ones(len(self.whole.sizes))))
         moment = self._moment(self.whole.tasks.targets - self._outputs(point.model, V, np.arange(len(V))))
-        values, vectors = self._variances(moment, point.rank + 1)
-        vectors = vectors - point.axes @ (point.axes.T @ vectors)
-        lengths = np.linalg.norm(vectors, axis=0)
-        best = int(np.argmax(lengths >= min(0.7, lengths.max())))
-        variance = min(max(values[best], 0.01), 0.5) * point.variance
-        column = vectors[:, best] / lengths[best] * math.sqrt(variance)
-        return self.likelihood.at(np.column_stack((column, point.model)), point.variance - variance / 2)
+        values, vectors = self._directions(moment, None)
+        if np.linalg.norm(point.axes.T @ vectors[:, 0]) > 0.7:  # nothing new, so look further down
+            values, vectors = self._directions(moment, point.rank + 1)
+            best = np.argmin(np.linalg.norm(point.axes.T @ vectors, axis=0).clip(0.7))
+            values, vectors = values[[best]], vectors[:, [best]]
+        room = self.largest - point.rank
+        variances = np.maximum(values[:room], 0.01)
+        variances *= min(1.0, 0.5 / variances.sum()) * point.variance
+        columns = orthonormalize(np.hstack((point.axes, vectors[:, :room])))[:, point.rank :] * np.sqrt(variances)
+        return self.likelihood.at(np.column_stack((columns, point.model)), point.variance - variances.sum() / 2)
 
     def _narrowed(self, point: Point) -> Point:
         variance = point.variance + point.strengths[-1] ** 2
@@ -95,21 +101,21 @@ class RankSearch:
     def search(self) -> Generator[Point, None, Point]:
         """Yield each iterate, and return the fit whose last column, and no further one, gains more than noise."""
         best = yield from _roughly(self.start(None))
-        narrowed = False
-        while best.rank > 1 and not self._plainly_real(best):
-            other = yield from _roughly(self._narrowed(best))
-            if best.value < other.value - self._needed(best.rank):
-                break
-            best, narrowed = other, True
-        while (
-            not narrowed and best.rank < self.largest and best.variance > 2 * self.likelihood.lost_in_rounding
-        ):
-            goal = best.value - self._needed(best.rank + 1)
+        tested = 0  # the ranks up to this one are known to be needed
+        while True:
+            widest = best.rank
+            while best.rank > max(tested, 1) and not self._plainly_real(best):
+                other = yield from _roughly(self._narrowed(best))
+                if best.value < other.value - self._needed(best.rank):
+                    break
+                best = other
+            if best.rank < widest or widest == self.largest or best.variance < 2 * self.likelihood.lost_in_rounding:
+                return best
+            goal, tested = best.value - self._needed(best.rank + 1), best.rank + 1
             other = yield from _roughly(self._widened(best), goal)
             if other.value >= goal:
-                break
+                return best
             best = other
-        return best
 
 
 def _roughly(point: Point, goal: float = math.inf) -> Generator[Point, None, Point]:

@@ -70,9 +70,7 @@ class SimulatedAltMinGD(BaseEstimator):
         random; at this subspace error; or given.
     """
 
-    def __init__(
-        self, *, select: bool = False, n_batches: int = 20, step: float | None = None, init: Any = "theorem"
-    ):
+    def __init__(self, *, select: bool = False, n_batches: int = 20, step: float | None = None, init: Any = "theorem"):
         self.select = select
         self.n_batches = n_batches
         self.step = step
@@ -95,9 +93,7 @@ class SimulatedAltMinGD(BaseEstimator):
         path, kept = [U], []
         with serial_blas():
             for batch in range(self.n_batches):
-                frame = (
-                    orthonormalize(np.hstack((U, truth))) if 2 * r <= d else np.linalg.qr(U, "complete")[0]
-                )
+                frame = orthonormalize(np.hstack((U, truth))) if 2 * r <= d else np.linalg.qr(U, "complete")[0]
                 count = problem.t // self.n_batches + (batch < problem.t % self.n_batches)
                 sums, used = self._draw_step(problem, frame.T @ truth, count, rng, (*key, batch))
                 if used:
@@ -110,9 +106,7 @@ class SimulatedAltMinGD(BaseEstimator):
                 path.append(U)
                 kept.append(used)
         if not any(kept):
-            raise ValueError(
-                f"Algorithm 2 kept no task at m = {problem.m} and r = {r}. Use more samples a task."
-            )
+            raise ValueError(f"Algorithm 2 kept no task at m = {problem.m} and r = {r}. Use more samples a task.")
         bases = np.array(path)
         errors = np.linalg.norm(bases - truth @ (truth.T @ bases), axis=(1, 2)) / math.sqrt(r)
         return Simulation(problem, U, truth, errors, np.array(kept))
@@ -130,8 +124,7 @@ class SimulatedAltMinGD(BaseEstimator):
                 source = stream(*key, own) if own else rng
                 for chunk in range(own, chunks, streams):
                     coefs = (
-                        problem.draw_vectors(source, count * (chunk + 1) // chunks - count * chunk // chunks)
-                        @ truth.T
+                        problem.draw_vectors(source, count * (chunk + 1) // chunks - count * chunk // chunks) @ truth.T
                     )
                     terms = np.empty((len(coefs), q + 2 * r))
                     used = _draw_tasks(source, coefs, problem.m, problem.sigma, bool(self.select), terms)
@@ -145,9 +138,7 @@ class SimulatedAltMinGD(BaseEstimator):
         exact = {"feature_dof": math.inf, "noise_dof": math.inf, "feature_condition": 1, "covariance": None}
         for name, value in (exact | {"size_spread": 0, "duplicates": 0}).items():
             if getattr(problem, name) != value:
-                raise ValueError(
-                    f"The simulation is exact only with {name}={value}. Use AltMinGD(split=True)."
-                )
+                raise ValueError(f"The simulation is exact only with {name}={value}. Use AltMinGD(split=True).")
         check_count("The problem's m", problem.m, 2 * problem.r)
         check_count("n_batches", self.n_batches, 1, problem.t)
         check_choice("select", self.select, (False, True))
@@ -159,17 +150,13 @@ class SimulatedAltMinGD(BaseEstimator):
         if np.ndim(self.init):
             U = span(self.init, "init")
             if U.shape != truth.shape:
-                raise ValueError(
-                    f"init must be {d} x {r} with independent columns; it is {to_host(self.init).shape}."
-                )
+                raise ValueError(f"init must be {d} x {r} with independent columns; it is {to_host(self.init).shape}.")
             return U
         if self.init == "random":
             return orthonormalize(rng.standard_normal((d, r)))
         if isinstance(self.init, str):
             check_choice("init", self.init, ("theorem", "random"))
-        error = (
-            THEOREM_RADIUS / math.sqrt(r) if self.init == "theorem" else check_number("init", self.init, 0, 1)
-        )
+        error = THEOREM_RADIUS / math.sqrt(r) if self.init == "theorem" else check_number("init", self.init, 0, 1)
         if 2 * r > d:
             raise ValueError("A start at a set error needs d >= 2 r. Use init='random', or give a basis.")
         away = orthonormalize(np.hstack((truth, rng.standard_normal((d, r)))))[:, r:]
@@ -201,9 +188,7 @@ def _draw_selected(rng: np.random.Generator, n: int, r: int, out: Any, L: Any) -
 
 
 @kernel
-def _draw_tasks(
-    rng: np.random.Generator, coefs: Array, m: int, sigma: float, select: bool, terms: Array
-) -> int:
+def _draw_tasks(rng: np.random.Generator, coefs: Array, m: int, sigma: float, select: bool, terms: Array) -> int:
     """For each task that is kept, fill a row of ``terms`` with h, s^2 c v and v. Returns their number."""
     (count, q), n, kept = coefs.shape, m // 2, 0
     r = (terms.shape[1] - q) // 2

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.errors import DivergenceError
 from linmeta.parameters import check_number
-
-
-class DivergenceError(ValueError):
-    """A fixed step was too large for the data."""
 
 
 def diverged(step: float, natural: float, when: str) -> DivergenceError:
@@ -33,10 +33,10 @@ class StepSize:
         self.natural = natural
         return self.fixed or self.share * natural
 
-    def accepts(self, before: float, after: float, slope: float) -> bool:
-        """Whether to keep the proposed step. ``slope`` is the squared norm of the gradient that it followed."""
+    def accepts(self, before: float, after: float, descent: Array) -> bool:
+        """Whether to keep the proposed step along ``descent``."""
         if self.fixed is not None:
-            self._watch(self.fixed, before, after, slope)
+            self._watch(self.fixed, before, after, float(np.vdot(descent, descent)))
         elif not after <= before + self.slack(before) and self.share > 1e-12:
             self.share, self.good_steps = self.share / 2, 0
             return False
@@ -52,7 +52,5 @@ class StepSize:
             self.first = self.best = before
         stuck = after >= self.best and step * slope > 100 * self.slack(self.best)
         self.best, self.stalled = min(self.best, after), self.stalled + 1 if stuck else 0
-        if not after < 1e12 * self.first + self.slack(0.0) or self.stalled >= (
-            5 if after > self.first else 30
-        ):
+        if not after < 1e12 * self.first + self.slack(0.0) or self.stalled >= (5 if after > self.first else 30):
             raise diverged(step, self.natural, f"by iteration {self.count}")

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import LOGISTIC, SOFTMAX, SQUARED, Architecture
 from linmeta.models.base import Model, Targets, check_two_classes
 from linmeta.parameters import check_choice, check_count
-from linmeta.tasks import Array
 
 _HEADS = {"squared": SQUARED, "logistic": LOGISTIC, "softmax": SOFTMAX}
 _POINTS, _TOLERANCE = 5, 1e-5
@@ -97,9 +97,7 @@ def check_derivatives(model: Custom, X: ArrayLike, n_classes: int | None = None)
     u, product = rng.standard_normal(d), model.hessian_product
 
     def slopes(w: Array, width: float) -> Array:
-        return np.stack(
-            [_difference(model.output, w, X, np.arange(d) == j, width) for j in range(d)], axis=-1
-        )
+        return np.stack([_difference(model.output, w, X, np.arange(d) == j, width) for j in range(d)], axis=-1)
 
     _compare("gradient", lambda w: model.gradient(w, X), slopes, points, (*expected, d))
     if product is not None:

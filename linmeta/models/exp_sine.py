@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import SQUARED, Architecture
 from linmeta.models.base import Model
-from linmeta.tasks import Array
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import LOGISTIC, SOFTMAX, SQUARED, Architecture
 from linmeta.models.base import Model, Targets, Units, check_two_classes, location_and_scale
-from linmeta.tasks import Array
 
 
 def _with_ones(X: Array) -> Array:
@@ -78,9 +78,7 @@ class Softmax(_Classifier):
     """
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        return Architecture(
-            "network", SOFTMAX, (n_features + 1) * n_classes, n_classes, (n_features, n_classes)
-        )
+        return Architecture("network", SOFTMAX, (n_features + 1) * n_classes, n_classes, (n_features, n_classes))
 
     def in_user_units(self, W: Array, units: Units) -> Array:
         if np.ndim(units.scale) == 0:

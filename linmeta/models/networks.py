@@ -11,10 +11,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import COSINE, SOFTMAX, SQUARED, Architecture
 from linmeta.models.base import Model, Targets, Units, location_and_scale
 from linmeta.parameters import check_choice, check_count, check_number
-from linmeta.tasks import Array
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,7 @@ class _Network(Model):
             raise ValueError(f"hidden must be a tuple of positive layer widths; got {self.hidden!r}.")
         check_choice("activation", self.activation, ("relu", "tanh"))
 
-    def _build(
-        self, head: int, inputs: int, outputs: int, n_scores: int, sharpness: float = 0.0
-    ) -> Architecture:
+    def _build(self, head: int, inputs: int, outputs: int, n_scores: int, sharpness: float = 0.0) -> Architecture:
         widths = (inputs, *map(int, self.hidden), outputs)
         size = sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(widths))
         return Architecture("network", head, size, n_scores, widths, self.activation == "tanh", sharpness)

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Architecture, Rows
 from linmeta.backends.devices import Device
 from linmeta.models.base import Model, Units
 from linmeta.problems.episodes import Episodes, labelled_tasks
-from linmeta.tasks import Array, Tasks, as_tasks
+from linmeta.tasks import Tasks, as_tasks
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,11 @@ def read_queries(X: Any, tasks: Any) -> Part:
 def read_episodes(model: Model, episodes: Episodes) -> tuple[Part, Part]:
     """Support and query sets in which every task has rows in both."""
     if not isinstance(episodes, Episodes):
-        raise TypeError(
-            f"Expected Episodes, got {type(episodes).__name__}. Episodes.split makes them from tasks."
-        )
+        raise TypeError(f"Expected Episodes, got {type(episodes).__name__}. Episodes.split makes them from tasks.")
     parts = []
     for role in ("support", "query"):
         try:
-            parts.append(
-                Part.read(model, *(getattr(episodes, f"{name}_{role}") for name in ("X", "y", "tasks")))
-            )
+            parts.append(Part.read(model, *(getattr(episodes, f"{name}_{role}") for name in ("X", "y", "tasks"))))
         except ValueError as error:
             raise ValueError(f"In the {role} sets: {error}") from None
         parts[-1].require_rows(role)
@@ -73,9 +70,7 @@ def match(support: Part, query: Part) -> Array:
     """Each query set's position among the support sets."""
     own, other = support.data, query.data
     if other.labels is None and len(other) != len(own):
-        raise ValueError(
-            f"There are {len(own)} support sets but {len(other)} query sets. Label them with tasks=."
-        )
+        raise ValueError(f"There are {len(own)} support sets but {len(other)} query sets. Label them with tasks=.")
     positions = other.positions_in(pd.RangeIndex(len(own)) if own.labels is None else own.labels)
     if (positions < 0).any():
         raise ValueError(f"Task {query.name(int(positions.argmin()))} has an empty support set.")
@@ -123,9 +118,7 @@ class Encoder:
         encoder = cls(model, data.n_features, data.columns if columns is None else columns, classes, Units())
         if not standardize:
             return encoder
-        return replace(
-            encoder, units=model.units(data.rows(np.arange(len(data.X))).astype(np.float64), data.targets)
-        )
+        return replace(encoder, units=model.units(data.rows(np.arange(len(data.X))).astype(np.float64), data.targets))
 
     def encode(self, support: Part, query: Part | None = None) -> Encoded:
         """Each task's support rows and then its query rows, in the order of the support sets."""
@@ -148,24 +141,18 @@ class Encoder:
         X -= units.centre
         X /= units.scale
         architecture = self.model.architecture(self.n_features, 0 if classes is None else classes.shape[1])
-        return Encoded(
-            architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, units
-        )
+        return Encoded(architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, units)
 
     def _classes(self, support: Part) -> tuple[Array, Array | None]:
         """The sorted pairs of a task and one of its own classes, as numbers, and each task's labels."""
         t, none = len(support.data), np.empty(0, dtype=np.int64)
         if support.classes is None or self.classes is not None:
-            return none, None if self.classes is None else np.broadcast_to(
-                self.classes, (t, len(self.classes))
-            )
+            return none, None if self.classes is None else np.broadcast_to(self.classes, (t, len(self.classes)))
         count = len(support.classes)
         cells = np.unique(support.task_of_row * count + support.data.targets.astype(np.int64))
         starts = np.searchsorted(cells, np.arange(t + 1) * count)
         columns = np.arange(max(2, np.diff(starts).max()))
-        return cells, support.classes[
-            cells[np.minimum(starts[:-1, None] + columns, starts[1:, None] - 1)] % count
-        ]
+        return cells, support.classes[cells[np.minimum(starts[:-1, None] + columns, starts[1:, None] - 1)] % count]
 
     def _targets(self, part: Part, task: Array, support: Part, cells: Array) -> Array:
         y = part.data.targets
@@ -178,11 +165,7 @@ class Encoder:
             codes = np.where(place < 0, -1, place - np.searchsorted(cells, task * len(known)))
         if (codes < 0).any():
             row = int(codes.argmin())
-            where = (
-                "its support set" if self.classes is None else f"the classes seen in fit, {known.tolist()}"
-            )
+            where = "its support set" if self.classes is None else f"the classes seen in fit, {known.tolist()}"
             label = part.classes.tolist()[given[row]]
-            raise ValueError(
-                f"Task {support.name(task[row])} has the label {label!r}, which is not in {where}."
-            )
+            raise ValueError(f"Task {support.name(task[row])} has the label {label!r}, which is not in {where}.")
         return codes

@@ -12,11 +12,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from linmeta.arrays import on_gpu
+from linmeta.arrays import Array, on_gpu
 from linmeta.backends.adaptation.base import Architecture, Engine
 from linmeta.backends.adaptation.choose import make_engine
 from linmeta.backends.devices import explain_memory_errors, find_device
-from linmeta.linear.steps import DivergenceError
+from linmeta.errors import DivergenceError
 from linmeta.models import Custom, Model, check_derivatives
 from linmeta.musml.encoding import (
     Encoded,
@@ -32,7 +32,6 @@ from linmeta.musml.settings import BaseLearner, find_base_learner
 from linmeta.musml.training import Judge, Trainer
 from linmeta.parameters import check_count, check_number
 from linmeta.problems.episodes import Episodes
-from linmeta.tasks import Array
 
 Fresh = Callable[[Array], Array]
 _ADVICE = "Use a base learner that backtracks, as the default does, or lower step_size or learning_rate."
@@ -97,9 +96,7 @@ class MetaLearner(BaseEstimator, ABC):
         given = getattr(X, "X_support", X)
         self._device, self._from_gpu = find_device(self.device, given), on_gpu(given)
         if not isinstance(X, Episodes):
-            X = Episodes.split(
-                X, y, tasks, support=support, stratify=self.model.targets != "values", seed=rng
-            )
+            X = Episodes.split(X, y, tasks, support=support, stratify=self.model.targets != "values", seed=rng)
         elif y is not None or tasks is not None:
             raise ValueError("Episodes hold their own y and tasks. Give validation tasks as validation=.")
         parts = read_episodes(self.model, X)
@@ -166,17 +163,13 @@ class MetaLearner(BaseEstimator, ABC):
         name, loss = type(self).__name__, float(np.sum(losses / len(losses)))
         comparison = f"its validation loss is {loss:.3g}, against {idle:.3g} with no training or adaptation"
         if 2 * skipped > steps:
-            raise DivergenceError(
-                f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {_ADVICE}"
-            )
+            raise DivergenceError(f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {_ADVICE}")
         if not loss < np.inf or loss > 10 * idle + 1e-12:
             raise DivergenceError(f"{name} diverged: {comparison}. {_ADVICE}")
         if loss > 2 * idle + 1e-12:
             warnings.warn(f"{name} overfits: {comparison}.", ConvergenceWarning, stacklevel=4)
         if skipped:
-            message = (
-                f"{name} skipped {skipped} of {steps} meta-steps, whose loss or gradient was not finite."
-            )
+            message = f"{name} skipped {skipped} of {steps} meta-steps, whose loss or gradient was not finite."
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def _engine(self, data: Encoded) -> Engine:
@@ -206,9 +199,7 @@ class MetaLearner(BaseEstimator, ABC):
 
     @explain_memory_errors()
     def _adapted(self, support: Part, data: Encoded) -> Self:
-        result = self._engine(data).adapt(
-            self._theta, self._ranks, self._rule, self.ridge_, np.arange(len(data.rows))
-        )
+        result = self._engine(data).adapt(self._theta, self._ranks, self._rule, self.ridge_, np.arange(len(data.rows)))
         if len(failed := np.flatnonzero(~np.isfinite(result.objective))):
             raise DivergenceError(
                 f"The loss was not finite in {len(failed)} task(s), first in task {support.name(failed[0])}. "
@@ -223,9 +214,7 @@ class MetaLearner(BaseEstimator, ABC):
     def _scores(self, X: Any, tasks: Any) -> tuple[Part, Encoded, Array, Array]:
         self._require_fit()
         if self._support is None:
-            raise NotFittedError(
-                "Predictions are for adapted tasks: use adapt(X_support, y_support).predict(X)."
-            )
+            raise NotFittedError("Predictions are for adapted tasks: use adapt(X_support, y_support).predict(X).")
         query = read_queries(X, tasks)
         data, positions = self._encoder.encode(self._support, query), match(self._support, query)
         return query, data, positions, self._engine(data).score(self._coef[positions], positions)[1]
@@ -272,7 +261,5 @@ class MetaLearner(BaseEstimator, ABC):
             sizes = last - split
             truth = data.rows.y[np.arange(len(data.rows.y)) >= np.repeat(split, last - first)]
             right = probabilities(np.nan_to_num(scores, neginf=-np.inf, posinf=0.0)).argmax(axis=1) == truth
-            table["accuracy"] = (
-                np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(result.objective)
-            )
+            table["accuracy"] = np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(result.objective)
         return table

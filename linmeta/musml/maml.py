@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
 from linmeta.musml.encoding import placed
@@ -13,7 +14,6 @@ from linmeta.musml.estimator import Fresh, MetaLearner
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
 from linmeta.parameters import check_count
-from linmeta.tasks import Array
 
 _UNUSED = Annealing(1.0, 1.0)  # a task descends from one start, so there is no softmax
 _CLUSTERED = 2000  # tasks, at most
@@ -135,16 +135,12 @@ class TSAMAML(MAML):
 
         tasks = trainer.rng.permutation(trainer.tasks)[:_CLUSTERED]
         if len(ranks) > len(tasks):
-            raise ValueError(
-                f"n_clusters is {len(ranks)}, but only {len(tasks)} training tasks are clustered."
-            )
+            raise ValueError(f"n_clusters is {len(ranks)}, but only {len(tasks)} training tasks are clustered.")
         start = super()._learn(trainer, ranks, fresh)
         adapted = trainer.engine.adapt(start, ranks[:1], trainer.judge.rule, None, tasks)
         # A task whose descent raised its loss has diverged, and would claim a centroid for itself.
         before = trainer.engine.adapt(start, ranks[:1], trainer.rule._replace(steps=0), None, tasks).objective
         coef = np.where((adapted.objective < before)[:, None], adapted.coef, start[0])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of equal tasks
-            centroids = (
-                KMeans(len(ranks), random_state=trainer.rng.integers(2**31)).fit(coef).cluster_centers_
-            )
+            centroids = KMeans(len(ranks), random_state=trainer.rng.integers(2**31)).fit(coef).cluster_centers_
         return trainer.train("clusters", centroids[None, :, None], ranks, self.n_steps, _UNUSED)[0]

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.musml.settings import Annealing
 from linmeta.musml.training import Judge, Trainer, clearly_lower
-from linmeta.tasks import Array
 
 _LINES = 3  # for each subspace, to find groups of similar tasks with
 _ROUNDS = 4
@@ -25,9 +25,7 @@ def reseed(
     losses, cold = trainer.judge.run(theta, ranks)[0], replace(temperature, start=temperature.floor)
     brief = 1 + n_steps // 15  # steps for a candidate, and tasks to compare candidates on
     for accepted in range(_ROUNDS):
-        sample = Judge(
-            trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, 200)], trainer.rule
-        )
+        sample = Judge(trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, 200)], trainer.rule)
         pool, pool_ranks = _candidates(trainer, sample, theta, ranks, brief, cold, fresh)
         chosen = _best_combination(*_alone(sample, pool, pool_ranks), pool_ranks, ranks, trainer.rng)
         if chosen.max() < len(ranks):

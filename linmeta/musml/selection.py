@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from linmeta.linear.steps import DivergenceError
+from linmeta.errors import DivergenceError
 from linmeta.musml.subspaces import MUSML
 
 
@@ -49,27 +49,19 @@ def choose_subspaces(
 
     def fit(count: int, m: int) -> Any:
         try:
-            return (
-                clone(estimator)
-                .set_params(n_subspaces=count, rank=m, random_state=seed)
-                .fit(*data, **options)
-            )
+            return clone(estimator).set_params(n_subspaces=count, rank=m, random_state=seed).fit(*data, **options)
         except DivergenceError as error:
             return error
 
     # The largest go first: they take longest, and a rank above the model's size fails at once.
-    fits = joblib.Parallel(n_jobs, require="sharedmem")(joblib.delayed(fit)(*pair) for pair in grid[::-1])[
-        ::-1
-    ]
+    fits = joblib.Parallel(n_jobs, require="sharedmem")(joblib.delayed(fit)(*pair) for pair in grid[::-1])[::-1]
     losses = {i: own.validation_losses_ for i, own in enumerate(fits) if isinstance(own, MUSML)}
     if not losses:
         raise fits[0]
     best = min(losses.values(), key=np.mean)
     table = pd.DataFrame(grid, columns=["n_subspaces", "rank"])
     table["validation_loss"] = [losses[i].mean() if i in losses else np.inf for i in table.index]
-    table["standard_error"] = pd.Series(
-        {i: np.std(own - best) / np.sqrt(len(own)) for i, own in losses.items()}
-    )
+    table["standard_error"] = pd.Series({i: np.std(own - best) / np.sqrt(len(own)) for i, own in losses.items()})
     margin = np.maximum(2 * table["standard_error"], 0.05 * best.mean())
     winner = int((table["validation_loss"] <= best.mean() + margin).idxmax())
     fits[winner].selection_ = table.assign(chosen=table.index == winner)

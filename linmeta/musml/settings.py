@@ -6,10 +6,10 @@ from typing import Literal
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Rule
 from linmeta.models import Model
 from linmeta.parameters import check_choice, check_count, check_number
-from linmeta.tasks import Array
 
 
 @dataclass(frozen=True)

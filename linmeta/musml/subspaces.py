@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
 from linmeta.musml.encoding import placed
@@ -13,7 +14,6 @@ from linmeta.musml.reseeding import reseed
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
 from linmeta.parameters import check_count, check_number
-from linmeta.tasks import Array
 
 _ANNEALING = Annealing(1.0, 0.1, relative=True)
 
@@ -146,9 +146,7 @@ class MUSML(MetaLearner):
         for rank in ranks:
             check_count("rank", rank)
             if rank > architecture.size:
-                raise ValueError(
-                    f"rank {rank} is above the {architecture.size} parameters of {self.model!r}."
-                )
+                raise ValueError(f"rank {rank} is above the {architecture.size} parameters of {self.model!r}.")
         return np.array(ranks, dtype=np.int64)
 
     def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:

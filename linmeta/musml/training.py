@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Adapted, Engine, Rule, State
 from linmeta.musml.settings import Annealing
-from linmeta.tasks import Array
 
 CHECKS = 15  # of the validation loss in one training: the paper's 2,000 steps in 30,000
 _RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
@@ -32,9 +32,7 @@ class Judge:
     def run(self, theta: Array, ranks: Array, ridge: float | None = None) -> tuple[Array, Array, Array]:
         """Each task's query loss, component and objective. The losses are infinite where it diverged."""
         parts = []
-        for block in np.array_split(
-            self.tasks, min(len(self.tasks), 1 + len(self.tasks) * theta.shape[-1] // 2**23)
-        ):
+        for block in np.array_split(self.tasks, min(len(self.tasks), 1 + len(self.tasks) * theta.shape[-1] // 2**23)):
             adapted: Adapted = self.engine.adapt(theta, ranks, self.rule, ridge, block)
             losses = self.engine.score(adapted.coef, block)[0]
             finite = np.isfinite(losses) & np.isfinite(adapted.objective)
@@ -47,9 +45,7 @@ class Judge:
 
     def with_best_steps(self, theta: Array, ranks: Array) -> "Judge":
         """More steps fit the support set better, but may overfit it."""
-        judges = [
-            replace(self, rule=self.rule._replace(steps=factor * self.rule.steps)) for factor in (1, 2, 4)
-        ]
+        judges = [replace(self, rule=self.rule._replace(steps=factor * self.rule.steps)) for factor in (1, 2, 4)]
         return min(judges, key=lambda judge: judge.mean_loss(theta, ranks))
 
     def best_ridge(self, theta: Array, ranks: Array) -> float | None:
@@ -122,9 +118,7 @@ class Trainer:
                 break
         return kept[kept_loss.argmin()], float(kept_loss.min())
 
-    def sketch(
-        self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float
-    ) -> Array:
+    def sketch(self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float) -> Array:
         """Train each run briefly on its own set of tasks, with no validation."""
         state, rates = (
             State.start(theta, ranks),

@@ -52,34 +52,28 @@ def plot_error(
         Draw the Cramer-Rao limit, if the table's problems have one.
     ax : Axes, optional
     """
-    rates = (
-        [rate] if isinstance(rate, Rate) else list(rate.values() if isinstance(rate, Mapping) else rate or ())
-    )
+    rates = [rate] if isinstance(rate, Rate) else list(rate.values() if isinstance(rate, Mapping) else rate or ())
     metric = metric or (rates[0].metric if rates else "error")
     if any((own.x, own.metric) != (x, metric) for own in rates):
-        raise ValueError(
-            f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}."
-        )
+        raise ValueError(f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}.")
     curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
     looks, fitted = styles(name for name, _ in curves), {str(own.estimator or metric): own for own in rates}
     for name, rows in curves:
         logs = rows.groupby("x")["log"]
         middle = logs.mean()
-        ends = np.array(
-            [mean_interval(own.to_numpy()) if len(own) > 1 else (own.iloc[0],) * 2 for _, own in logs]
-        )
+        ends = np.array([mean_interval(own.to_numpy()) if len(own) > 1 else (own.iloc[0],) * 2 for _, own in logs])
         look, own = looks[name], fitted.get(name)
+        markers, line = looks[name].copy(), looks[name].copy()
+        markers["linestyle"], line["marker"] = "none", ""
         label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:.2f}"
-        ax.plot(
-            middle.index, np.exp(middle), label=label, **look | ({} if own is None else {"linestyle": "none"})
-        )
+        ax.plot(middle.index, np.exp(middle), label=label, **look if own is None else markers)
         ax.vlines(middle.index, *np.exp(np.clip(ends.T, -300, 300)), color=look["color"], linewidth=1.2)
         if own is not None:
             ax.plot(
                 middle.index,
                 np.exp(own.intercept) * middle.index**own.slope,
                 linewidth=1.2,
-                **look | {"marker": ""},
+                **line,
             )
     if rates and np.isfinite(rates[0].slope):
         grid, values = rates[0].points[x].to_numpy(), rates[0].points[metric].to_numpy()
@@ -93,13 +87,7 @@ def plot_error(
             label=f"claimed slope {rates[0].exponent:g}",
         )
     alone = not set(tables.other_settings(table, x, metric)) & set(tables.PROBLEM_FIELDS)
-    if (
-        limit
-        and metric == "error"
-        and alone
-        and "sigma" in table
-        and (bound := tables.limits(table, x)) is not None
-    ):
+    if limit and metric == "error" and alone and "sigma" in table and (bound := tables.limits(table, x)) is not None:
         ax.plot(bound.index, bound, color="0.75", linewidth=4, zorder=1, label="Cram\u00e9r\u2013Rao limit")
     return _finish(ax, tables.numbers(table, x), x, metric)
 
@@ -119,6 +107,7 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
     gap = np.diff(np.log(grid) if in_logs else grid).min() if len(grid) > 1 else 0.5
     for position, (name, rows) in enumerate(curves):
         shift = 0.6 * gap * ((position + 0.5) / len(curves) - 0.5)
+        looks[name]["linestyle"] = "none"
         at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
         ax.plot(
             at,
@@ -126,7 +115,7 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
             label=plain(name),
             markersize=4,
             alpha=0.7,
-            **looks[name] | {"linestyle": "none"},
+            **looks[name],
         )
     return _finish(ax, pd.Series(grid), x, metric)
 
@@ -135,13 +124,9 @@ def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.
     tables.require_columns(table, x, metric)
     table = table.reset_index(drop=True)
     others = tables.other_settings(table, x, metric)
-    logs = pd.DataFrame(
-        {"x": tables.numbers(table, x), "log": tables.log_scores(tables.scores(table, metric)[0])}
-    )
+    logs = pd.DataFrame({"x": tables.numbers(table, x), "log": tables.log_scores(tables.scores(table, metric)[0])})
     names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
-    for (name, *values), rows in logs.groupby(
-        [names, *(table[own] for own in others)], sort=False, dropna=False
-    ):
+    for (name, *values), rows in logs.groupby([names, *(table[own] for own in others)], sort=False, dropna=False):
         yield (
             ", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]),
             rows,
@@ -162,9 +147,7 @@ def _finish(ax: Axes, grid: pd.Series, x: str, metric: str) -> Axes:
         ax.xaxis.set_minor_locator(ticker.NullLocator())
     low, high = ax.get_ylim()
     if high < 30 * low:  # too few decades to label only those
-        ax.yaxis.set_major_locator(
-            ticker.LogLocator(subs=(1, 2, 5)) if high > 4 * low else ticker.MaxNLocator(5)
-        )
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 4 * low else ticker.MaxNLocator(5))
         ax.yaxis.set_major_formatter("{x:g}")
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
     ax.grid(alpha=0.25)

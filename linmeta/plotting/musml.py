@@ -7,9 +7,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from linmeta.arrays import to_host
+from linmeta.arrays import Array, to_host
 from linmeta.plotting.style import axes_or_new, plain
-from linmeta.tasks import Array
 
 _COLOURS, _MARKERS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#332288", "#D55E00"), "o^sDvP"
 _LINES = ("-", "--", "-.", ":")
@@ -48,9 +47,7 @@ def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | N
     """
     coef, (kind, count) = _parameters(adapted), _kind(adapted)
     if min(coef.shape) < 2:
-        raise ValueError(
-            f"This plot needs at least two tasks and two parameters; coef_ has shape {coef.shape}."
-        )
+        raise ValueError(f"This plot needs at least two tasks and two parameters; coef_ has shape {coef.shape}.")
     ax, flat = axes_or_new(ax), coef.shape[1] == 2
     view = np.eye(2) if flat else np.linalg.svd(coef, full_matrices=False)[2][:2].T
     if truth is not None:
@@ -88,18 +85,12 @@ def plot_assignments(assignments: ArrayLike, groups: ArrayLike, *, ax: Axes | No
     """
     chosen, known = np.asarray(assignments), np.asarray(groups)
     if chosen.ndim != 1 or chosen.shape != known.shape:
-        raise ValueError(
-            f"Give one assignment and one group for each task; got {chosen.shape} and {known.shape}."
-        )
-    table = pd.crosstab(known, chosen, normalize="index").reindex(
-        columns=range(chosen.max() + 1), fill_value=0
-    )
+        raise ValueError(f"Give one assignment and one group for each task; got {chosen.shape} and {known.shape}.")
+    table = pd.crosstab(known, chosen, normalize="index").reindex(columns=range(chosen.max() + 1), fill_value=0)
     ax = axes_or_new(ax)
     ax.imshow(table, cmap="Blues", vmin=0, vmax=1, aspect="auto")
     for (row, column), share in np.ndenumerate(table.to_numpy()):
-        ax.text(
-            column, row, f"{share:.0%}", ha="center", va="center", color="white" if share > 0.6 else "black"
-        )
+        ax.text(column, row, f"{share:.0%}", ha="center", va="center", color="white" if share > 0.6 else "black")
     ax.set_xticks(table.columns)
     ax.set_yticks(range(len(table)), map(plain, table.index))
     ax.set(xlabel="learned subspace", ylabel="tasks' group")

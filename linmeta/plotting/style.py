@@ -38,9 +38,7 @@ def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
         own = _OURS.get(str(name).replace("-", ""))
         options = ([own] if own else []) + _OTHERS[start:] + _OTHERS[:start]
         chosen[name] = next((option for option in options if option not in chosen.values()), options[0])
-    return {
-        name: dict(zip(("color", "marker", "linestyle"), own, strict=True)) for name, own in chosen.items()
-    }
+    return {name: dict(zip(("color", "marker", "linestyle"), own, strict=True)) for name, own in chosen.items()}
 
 
 def axes_or_new(ax: Axes | None) -> Axes:

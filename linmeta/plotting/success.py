@@ -56,9 +56,7 @@ def plot_shares(flags: pd.Series, x: pd.Series, y: pd.Series, label: str, ax: Ax
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, grid in ((ax.xaxis, shares.columns), (ax.yaxis, shares.index)):
         shown = range(0, len(grid), math.ceil(len(grid) / 8))
-        axis.set_ticks(
-            shown, [f"{grid[i]:g}" if isinstance(grid[i], float) else plain(grid[i]) for i in shown]
-        )
+        axis.set_ticks(shown, [f"{grid[i]:g}" if isinstance(grid[i], float) else plain(grid[i]) for i in shown])
         axis.set_label_text(label_of(grid.name))
     if shares.size <= 64:
         for (row, column), share in np.ndenumerate(shares):
@@ -82,9 +80,7 @@ def plot_thresholds(
     ax, looks = axes_or_new(ax), styles(thresholds)
     for name, own in thresholds.items():
         ax.plot(list(own), [found.estimate for found in own.values()], label=plain(name), **looks[name])
-        ax.vlines(
-            list(own), *np.transpose([found.interval for found in own.values()]), color=looks[name]["color"]
-        )
+        ax.vlines(list(own), *np.transpose([found.interval for found in own.values()]), color=looks[name]["color"])
         ax.set_ylabel(f"smallest {label_of(next(iter(own.values())).x).split()[-1]}")
     ax.set(xscale="log", yscale="log", xlabel=label_of(against))
     grid = sorted({value for own in thresholds.values() for value in own})

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.parameters import check_count
 from linmeta.problems.episodes import Episodes
-from linmeta.tasks import Array
 
 _SHUFFLE = np.random.default_rng(0).permutation(64)
 # Each takes images of shape (..., 8, 8), with values in [0, 1].
@@ -20,9 +20,7 @@ _DOMAINS: dict[str, Callable[[Array, np.random.Generator], Array]] = {
 }
 
 
-def few_shot(
-    pools: Sequence[Array], n_tasks: int, ways: int, shots: int, queries: int, seed: Any = None
-) -> Episodes:
+def few_shot(pools: Sequence[Array], n_tasks: int, ways: int, shots: int, queries: int, seed: Any = None) -> Episodes:
     """Classification episodes, with the labels 0 to ``ways - 1`` given to the classes at random.
 
     Parameters
@@ -45,9 +43,7 @@ def few_shot(
             f"the smallest of which has {sizes.min()}."
         )
     classes = np.array([rng.choice(len(pools), ways, replace=False) for _ in range(n_tasks)])
-    picks = np.array(
-        [[rng.choice(size, shots + queries, replace=False) for size in own] for own in sizes[classes]]
-    )
+    picks = np.array([[rng.choice(size, shots + queries, replace=False) for size in own] for own in sizes[classes]])
     rows, X = picks + (np.cumsum(sizes) - sizes)[classes][..., None], np.concatenate(pools)
     support, query = (X[part.reshape(n_tasks, -1)] for part in np.split(rows, [shots], axis=2))
     labels = np.tile(np.arange(ways), (n_tasks, 1))
@@ -94,9 +90,7 @@ class DigitDomains:
         pools = [data.images[data.target == digit] / 16 for digit in self.digits]
         if self.turned:
             pools = [np.rot90(side, turns, (1, 2)) for p in pools for side in (p, p.mT) for turns in range(4)]
-        plain = few_shot(
-            [p.reshape(-1, 64) for p in pools], n_tasks, self.ways, self.shots, self.queries, rng
-        )
+        plain = few_shot([p.reshape(-1, 64) for p in pools], n_tasks, self.ways, self.shots, self.queries, rng)
         group = rng.choice(self.domains, n_tasks)
         for X in (plain.X_support, plain.X_query):
             images = X.reshape(n_tasks, -1, 8, 8)

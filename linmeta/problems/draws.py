@@ -19,16 +19,21 @@ def stream(*key: int) -> np.random.Generator:
     return np.random.Generator(np.random.SFC64(key))
 
 
-@kernel
 def fill_normal(rng: np.random.Generator, out: Array) -> None:
-    """A generator inside a compiled loop is three times as fast as NumPy's own loop."""
+    """A compiled loop is three times as fast as NumPy's, but passing it a generator costs 3,000 draws."""
+    if len(out) < 4096:
+        out[:] = rng.standard_normal(len(out))
+    else:
+        _fill_compiled(rng, out)
+
+
+@kernel
+def _fill_compiled(rng: np.random.Generator, out: Array) -> None:
     for i in range(len(out)):
         out[i] = rng.standard_normal()
 
 
-def draw(
-    key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None
-) -> Any:
+def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None) -> Any:
     """Independent entries of variance 1: normal, or Student's t if ``dof`` is finite."""
     size = math.prod(shape)
     if device is not None and device.name == "cuda":

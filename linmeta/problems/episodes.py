@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import on_gpu, to_host
-from linmeta.tasks import Array, Tasks, as_tasks
+from linmeta.arrays import Array, on_gpu, to_host
+from linmeta.tasks import Tasks, as_tasks
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -88,9 +88,7 @@ class Episodes:
         """
         counted = isinstance(support, Integral)
         if not isinstance(support, Real) or not (support >= 1 if counted else 0 < support < 1):
-            raise ValueError(
-                f"support must be a number of rows, or a share between 0 and 1; got {support!r}."
-            )
+            raise ValueError(f"support must be a number of rows, or a share between 0 and 1; got {support!r}.")
         data, classes = labelled_tasks(X, y, tasks) if stratify else (as_tasks(X, y, tasks), None)
         task, targets = np.repeat(np.arange(len(data)), data.sizes), data.targets
         keys = task if classes is None else task * len(classes) + targets.astype(np.int64)

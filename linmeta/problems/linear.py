@@ -71,9 +71,7 @@ class LinearProblem:
         check_count("r", clean["r"], 1, clean["d"])
         clean["m"] = tuple(_whole("m", size) for size in self.m) if np.ndim(self.m) else _whole("m", self.m)
         if np.ndim(self.m) and (len(self.m) != self.t or self.size_spread):
-            raise ValueError(
-                f"A list for m needs t = {self.t} sizes and no size_spread; it has {len(self.m)}."
-            )
+            raise ValueError(f"A list for m needs t = {self.t} sizes and no size_spread; it has {len(self.m)}.")
         ranges = {
             "sigma": (0,),
             "kappa": (1,),
@@ -97,24 +95,16 @@ class LinearProblem:
         if self.feature_condition != 1:
             raise ValueError("Give covariance or feature_condition, not both.")
         if matrix.shape != (self.d, self.d) or not np.isfinite(matrix).all():
-            raise ValueError(
-                f"covariance must be a finite {self.d} x {self.d} matrix; it has shape {matrix.shape}."
-            )
+            raise ValueError(f"covariance must be a finite {self.d} x {self.d} matrix; it has shape {matrix.shape}.")
         noise = 1e-6 * np.abs(matrix).max()
         if np.abs(matrix - matrix.T).max() > noise or np.linalg.eigvalsh(matrix)[0] < -noise:
             raise ValueError("covariance must be symmetric and positive semidefinite.")
         return matrix
 
     def __repr__(self) -> str:
-        changed = [
-            own.name
-            for own in fields(self)
-            if own.default is MISSING or getattr(self, own.name) != own.default
-        ]
+        changed = [own.name for own in fields(self) if own.default is MISSING or getattr(self, own.name) != own.default]
         shown = {name: repr(getattr(self, name)) for name in changed}
-        return (
-            f"LinearProblem({', '.join(f'{k}={v if len(v) < 60 else chr(8230)}' for k, v in shown.items())})"
-        )
+        return f"LinearProblem({', '.join(f'{k}={v if len(v) < 60 else chr(8230)}' for k, v in shown.items())})"
 
     @property
     def nbytes(self) -> int:
@@ -125,7 +115,7 @@ class LinearProblem:
     @property
     def strengths(self) -> Array:
         """The eigenvalues of :math:`E[v v^T]` without the duplicates."""
-        values = np.geomspace(1, 1 / self.kappa, self.r)
+        values = self.kappa ** (-np.arange(self.r) / max(self.r - 1, 1))
         return values / values.sum()
 
     @property
@@ -196,9 +186,7 @@ class LinearProblem:
             check_memory(self.nbytes, f"A sample of {self}")
         U = self.true_basis(seed) if basis is None else span(basis, "basis")
         if U.shape != (self.d, self.r):
-            raise ValueError(
-                f"basis must span {self.r} of {self.d} dimensions; its span has shape {U.shape}."
-            )
+            raise ValueError(f"basis must span {self.r} of {self.d} dimensions; its span has shape {U.shape}.")
         sizes = np.full(self.t, self.m)
         if self.size_spread:
             reach = int(self.m * self.size_spread)
@@ -206,9 +194,7 @@ class LinearProblem:
         offsets, rows = np.concatenate(([0], np.cumsum(sizes))), int(sizes.sum())
         V = self.draw_vectors(stream(seed, _VECTORS, self.t), self.t)
         with explain_memory_errors():
-            X = draw(
-                (seed, _FEATURES, self.t, rows, self.d), (rows, self.d), self.feature_dof, self.dtype, where
-            )
+            X = draw((seed, _FEATURES, self.t, rows, self.d), (rows, self.d), self.feature_dof, self.dtype, where)
             xp, step = namespace(X), max(256, 2**21 // self.d)
             if (mixing := self._mixing(seed)) is not None:
                 mixing = xp.asarray(mixing)
@@ -294,15 +280,13 @@ def _limit(problem: LinearProblem, information: Array) -> float:
 
 def _whole(name: str, value: Any) -> int:
     """Counts often come as floats, from 1e6 or a geometric grid."""
-    is_whole = (
-        isinstance(value, float | np.floating) and math.isfinite(value) and abs(value - round(value)) < 1e-6
-    )
+    is_whole = isinstance(value, float | np.floating) and math.isfinite(value) and abs(value - round(value)) < 1e-6
     return check_count(name, round(value) if is_whole else value)
 
 
 def check_memory(needed: float, what: str, available: float | None = None) -> float:
     """Raise a MemoryError if so many bytes are not to be had. Otherwise return how many times they are."""
-    available = psutil.virtual_memory().available if available is None else available
+    available = float(psutil.virtual_memory().available if available is None else available)
     if needed > available:
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB are available. Lower t, "

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from linmeta.arrays import Array
 from linmeta.parameters import check_count, check_number
 from linmeta.problems.episodes import Episodes
-from linmeta.tasks import Array
 
 _RANGES = np.array([[1.0, 5.0], [0.0, 2.0]])
 
@@ -51,11 +51,7 @@ class TwoLines:
         coef = rng.uniform(*_RANGES[line].T)[:, None] * np.hstack(self.bases).T[line]
         coef += self.spread * rng.standard_normal((n_tasks, 2))
         x = rng.uniform(-5, 5, (n_tasks, n + self.n_query))
-        y = (
-            np.exp(0.1 * coef[:, :1] * x)
-            + coef[:, 1:] * np.abs(np.sin(x))
-            + rng.normal(0, self.sigma, x.shape)
-        )
+        y = np.exp(0.1 * coef[:, :1] * x) + coef[:, 1:] * np.abs(np.sin(x)) + rng.normal(0, self.sigma, x.shape)
         return Episodes(x[:, :n, None], y[:, :n], x[:, n:, None], y[:, n:], coef, line)
 
     def posterior_means(self, episodes: Episodes) -> tuple[Array, Array]:
@@ -84,7 +80,5 @@ class TwoLines:
             mass = np.exp(fit[line, point, None] - fit.max()) * inside / (high - low) * node_weights
             mass /= mass.sum()
             coef[i], query = (mass.sum(1) @ w1, np.sum(mass * w2)), episodes.X_query[i, :, 0]
-            predictions[i] = mass.sum(1) @ np.exp(0.1 * w1[:, None] * query) + coef[i, 1] * np.abs(
-                np.sin(query)
-            )
+            predictions[i] = mass.sum(1) @ np.exp(0.1 * w1[:, None] * query) + coef[i, 1] * np.abs(np.sin(query))
         return coef, predictions

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.parameters import check_count, check_number
 from linmeta.problems.episodes import Episodes
-from linmeta.tasks import Array
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,8 @@ class SubspaceUnion:
         check_count("d", self.d)
         check_count("n_support", self.n_support)
         check_count("n_query", self.n_query)
-        if (
-            np.ndim(self.ranks) != 1
-            or not self.ranks
-            or not all(rank in range(1, self.d + 1) for rank in self.ranks)
-        ):
-            raise ValueError(
-                f"ranks must give each subspace a dimension from 1 to {self.d}; got {self.ranks!r}."
-            )
+        if np.ndim(self.ranks) != 1 or not self.ranks or not all(rank in range(1, self.d + 1) for rank in self.ranks):
+            raise ValueError(f"ranks must give each subspace a dimension from 1 to {self.d}; got {self.ranks!r}.")
         if self.shares is not None and (len(self.shares) != len(self.ranks) or not min(self.shares) > 0):
             raise ValueError(f"shares must give each subspace a positive frequency; got {self.shares!r}.")
         check_number("sigma", self.sigma)

@@ -37,15 +37,13 @@ def write_report(folder: Path, outcomes: list[Outcome], errors: dict[str, str], 
     versions |= {name: metadata.version(name) for name in _LIBRARIES}
     shared = {"seed": run.seed, "full": run.full, "device": run.device or "cpu", "versions": versions}
     results = [_result(outcome, run) | _save_tables(folder, outcome) | shared for outcome in outcomes]
-    failures = [
-        {"claim": name, "verdict": "error", "error": message} | shared for name, message in errors.items()
-    ]
+    failures = [{"claim": name, "verdict": "error", "error": message} | shared for name, message in errors.items()]
     (folder / "results.json").write_text(json.dumps(results + failures, indent=1), encoding="utf-8")
     drawn = [outcome for outcome in outcomes if outcome.evidence.draw is not None]
     figures = {outcome.claim.name: _save_figure(folder, outcome) for outcome in drawn}
-    template = jinja2.Environment(
-        loader=jinja2.PackageLoader("linmeta", "report"), autoescape=True
-    ).get_template("report.html")
+    template = jinja2.Environment(loader=jinja2.PackageLoader("linmeta", "report"), autoescape=True).get_template(
+        "report.html"
+    )
     date = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     page = template.render(
         results=results, errors=errors, figures=figures, colours=VERDICT_COLOURS, date=date, **shared
@@ -95,7 +93,7 @@ def _plain(value: Any) -> Any:
 
 
 def _save_tables(folder: Path, outcome: Outcome) -> dict[str, list[str]]:
-    paths = []
+    paths: list[str] = []
     for name, table in outcome.evidence.tables.items():
         stem = f"tables/{outcome.claim.name}.{re.sub(r'[^A-Za-z0-9]+', '-', str(name)).strip('-')}"
         paths.append(f"{stem}.csv" if f"{stem}.csv" not in paths else f"{stem}.{len(paths)}.csv")
@@ -108,11 +106,7 @@ def _save_tables(folder: Path, outcome: Outcome) -> dict[str, list[str]]:
 
 def _inert(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def _save_figure(folder: Path, outcome: Outcome) -> str:

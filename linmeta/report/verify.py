@@ -37,7 +37,7 @@ class Report:
 
     def table(self) -> pd.DataFrame:
         """One row a claim."""
-        rows = [
+        rows: list[tuple[str, str, str, str, float, str]] = [
             (name, own.verdict, own.claim.expected, own.control, round(own.seconds, 1), own.flag)
             for name, own in self.outcomes.items()
         ]

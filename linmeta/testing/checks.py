@@ -65,9 +65,7 @@ def check_estimator(
 
 def _chosen(exact: bool, skip: Names, only: Names | None) -> list[str]:
     usual = [name for name in PROPERTIES if exact or name != "exact_recovery"]
-    left_out, wanted = (
-        [own] if isinstance(own, str) else list(own) for own in (skip, usual if only is None else only)
-    )
+    left_out, wanted = ([own] if isinstance(own, str) else list(own) for own in (skip, usual if only is None else only))
     for name in left_out + wanted:
         check_choice("A property", name, PROPERTIES)
     if not (chosen := [name for name in wanted if name not in left_out]):

@@ -31,9 +31,7 @@ class Trial:
     def fit(self, X: Any = None, y: Any = None) -> Array:
         """The basis from the case's data, or from data given in its place. Its own randomness has one seed."""
         problem = self.case.problem
-        method = Method(
-            self.estimator, {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {}
-        )
+        method = Method(self.estimator, {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {})
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             fit = method.run(self.case.X if X is None else X, self.case.y if y is None else y, problem.r, 0)
         return basis_of(fit, problem.d, problem.r).copy()
@@ -91,9 +89,7 @@ def deterministic(trial: Trial) -> None:
 
     np.random.random(), random.random()  # noqa: NPY002  (so that reseeding shows as a change)
     before, first = global_state(), trial.fit()
-    _expect(
-        global_state() == before, "A global random generator was used. Take rng= or random_state instead."
-    )
+    _expect(global_state() == before, "A global random generator was used. Take rng= or random_state instead.")
     gap = np.abs(trial.fit() - first).max()
     _expect(gap <= trial.tolerance / 1000, f"A second call gave a basis that differs by {gap:.2g}.")
 
@@ -102,18 +98,13 @@ def rotation_equivariant(trial: Trial) -> None:
     """Rotating the features rotates the subspace."""
     rotation = np.linalg.qr(trial.rng.standard_normal((trial.case.problem.d,) * 2))[0]
     rotated = trial.fit(X=_each(trial.case.X, lambda task: task @ rotation))
-    trial.expect_same(
-        trial.fit(), rotation @ rotated, "the features were rotated, and the result turned back"
-    )
+    trial.expect_same(trial.fit(), rotation @ rotated, "the features were rotated, and the result turned back")
 
 
 def task_order_invariant(trial: Trial) -> None:
     """The order of the tasks does not matter."""
     order = trial.rng.permutation(trial.case.problem.t)
-    X, y = (
-        [own[i] for i in order] if isinstance(own, list) else own[order]
-        for own in (trial.case.X, trial.case.y)
-    )
+    X, y = ([own[i] for i in order] if isinstance(own, list) else own[order] for own in (trial.case.X, trial.case.y))
     trial.expect_same(trial.fit(), trial.fit(X, y), "the tasks were shuffled")
 
 
@@ -150,13 +141,10 @@ def consistent(trial: Trial) -> None:
     for t in (32, 2048):
         # The mean over 8 samples has 24 degrees of freedom or more, so a sound estimator does not fail by chance.
         cases = [
-            replace(trial.case, problem=replace(trial.case.problem, t=t), seed=trial.case.seed + i)
-            for i in range(8)
+            replace(trial.case, problem=replace(trial.case.problem, t=t), seed=trial.case.seed + i) for i in range(8)
         ]
         errors.append(
-            np.sqrt(
-                np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases])
-            )
+            np.sqrt(np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases]))
         )
     _expect(
         errors[1] < 0.4 * errors[0],

@@ -38,9 +38,7 @@ class TaskSet:
     defects: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
-        return (
-            f"TaskSet({self.problem}, seed={self.seed}{f', defects={self.defects}' if self.defects else ''})"
-        )
+        return f"TaskSet({self.problem}, seed={self.seed}{f', defects={self.defects}' if self.defects else ''})"
 
     @cached_property
     def sample(self) -> LinearSample:
@@ -117,17 +115,17 @@ def problems(draw: st.DrawFn, max_d: int = 8, max_rank: int = 3, **fields: Any) 
     **fields
         Values, or strategies, for any of `LinearProblem`'s fields.
     """
-    given = {name: draw(own) if isinstance(own, st.SearchStrategy) else own for name, own in fields.items()}
-    r = given.get("r") or draw(st.integers(1, min(max_rank, given.get("d", max_d) - 2)))
-    drawn = {
+    given: dict[str, Any] = {
+        name: draw(own) if isinstance(own, st.SearchStrategy) else own for name, own in fields.items()
+    }
+    r = given["r"] = given.get("r") or draw(st.integers(1, min(max_rank, given.get("d", max_d) - 2)))
+    drawn: dict[str, st.SearchStrategy] = {
         "d": st.integers(r + 2, max(max_d, r + 2)),
         "t": st.integers(12 * r, 12 * r + 20),
         "m": st.integers(20 * r, 20 * r + 20),
         "sigma": st.sampled_from([0.1, 0.0, 0.3]),
     }
-    return LinearProblem(
-        **{"r": r} | {name: draw(own) for name, own in drawn.items() if name not in given} | given
-    )
+    return LinearProblem(**given | {name: draw(own) for name, own in drawn.items() if name not in given})
 
 
 @st.composite
@@ -167,6 +165,6 @@ def episodes(draw: st.DrawFn, max_tasks: int = 20, max_d: int = 6) -> Episodes:
     max_tasks, max_d : int
     """
     ranks = tuple(draw(st.lists(st.integers(1, 2), min_size=1, max_size=3)))
-    rows = {name: draw(st.integers(1, 8)) for name in ("n_support", "n_query")}
+    rows: dict[str, Any] = {name: draw(st.integers(1, 8)) for name in ("n_support", "n_query")}
     union = SubspaceUnion(d=draw(st.integers(max(ranks) + 1, max(max_d, 3))), ranks=ranks, **rows)
     return union.sample(draw(st.integers(1, max_tasks)), seed=draw(SEEDS))

@@ -9,9 +9,7 @@ from linmeta.theory.claim import Claim
 
 def claims() -> dict[str, Claim]:
     """Every built-in `Claim`, by name."""
-    found = {}
+    found: dict[str, Claim] = {}
     for module in pkgutil.walk_packages(linmeta.theory.__path__, "linmeta.theory."):
-        found |= {
-            own.name: own for own in vars(import_module(module.name)).values() if isinstance(own, Claim)
-        }
+        found |= {own.name: own for own in vars(import_module(module.name)).values() if isinstance(own, Claim)}
     return found

@@ -101,9 +101,7 @@ class Evidence:
             raise ValueError("Evidence needs at least one check and one negative control.")
         for name, check in (*self.checks.items(), *self.controls.items(), *self.notes.items()):
             if not isinstance(check, Check):
-                raise ValueError(
-                    f"{name!r} is a {type(check).__name__}, not the result of a check_ function."
-                )
+                raise ValueError(f"{name!r} is a {type(check).__name__}, not the result of a check_ function.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -172,9 +170,7 @@ class Outcome:
         return f"{self.claim.name}: {self.verdict} (control {self.control})\n{rows}"
 
     def _repr_html_(self) -> str:
-        heading = (
-            f"<p>{badge(self.verdict)} <b>{escape(self.claim.name)}</b>: {escape(self.claim.statement)}</p>"
-        )
+        heading = f"<p>{badge(self.verdict)} <b>{escape(self.claim.name)}</b>: {escape(self.claim.statement)}</p>"
         return heading + str(self.table().drop(columns=["tried", "reason"]).to_html(index=False))
 
 
@@ -199,9 +195,7 @@ class Claim:
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
-            raise ValueError(
-                f"A claim's name names files, so use letters, digits, '-' and '.'; got {self.name!r}."
-            )
+            raise ValueError(f"A claim's name names files, so use letters, digits, '-' and '.'; got {self.name!r}.")
         if self.expected not in get_args(Verdict):
             raise ValueError(f"expected must be one of {get_args(Verdict)}; got {self.expected!r}.")
 

@@ -23,18 +23,14 @@ def test_calibration(noise):
 
 def test_the_interval_is_that_of_the_trials_own_slopes():
     rows = table(noise="shared")
-    slopes = [
-        stats.linregress(np.log(own["t"]), np.log(own["error"])).slope for _, own in rows.groupby("trial")
-    ]
+    slopes = [stats.linregress(np.log(own["t"]), np.log(own["error"])).slope for _, own in rows.groupby("trial")]
     rate = lm.check_rate(rows.sample(frac=1, random_state=0), "t", -0.5)
     np.testing.assert_allclose(rate.interval, stats.ttest_1samp(slopes, 0).confidence_interval())
     assert rate.slope == pytest.approx(np.mean(slopes))
 
 
 def test_one_sided_forms():
-    verdicts = [
-        lm.check_rate(table(-0.8), "t", -0.5, side=side).verdict for side in ("upper", "lower", "both")
-    ]
+    verdicts = [lm.check_rate(table(-0.8), "t", -0.5, side=side).verdict for side in ("upper", "lower", "both")]
     assert verdicts == ["holds", "violated", "violated"]
 
 
@@ -42,9 +38,7 @@ def test_one_sided_forms():
     ("change", "reason"),
     [
         (
-            lambda rows: rows.assign(
-                error=rows["error"] * (rows["t"] / 566) ** np.where(rows["t"] < 566, -0.15, 0.15)
-            ),
+            lambda rows: rows.assign(error=rows["error"] * (rows["t"] / 566) ** np.where(rows["t"] < 566, -0.15, 0.15)),
             "bends",
         ),
         (lambda rows: rows.assign(error=np.tanh(10 * rows["error"])), "saturates"),
@@ -109,9 +103,7 @@ def test_bad_tables_are_refused(change, cause):
 def test_compare_pairs_the_trials():
     rows, rng = table(), np.random.default_rng(1)
     factors = np.exp(rng.normal(np.log(2), 0.01, len(rows)))
-    both = pd.concat(
-        [rows.assign(estimator="a", error=rows["error"] * factors), rows.assign(estimator="b")[::-1]]
-    )
+    both = pd.concat([rows.assign(estimator="a", error=rows["error"] * factors), rows.assign(estimator="b")[::-1]])
     ratios = lm.compare(both, "a", "b")
     assert ratios["t"].tolist() == sorted(set(rows["t"]))
     expected = stats.ttest_1samp(np.log(factors[rows["t"] == 100]), 0).confidence_interval()
@@ -120,9 +112,7 @@ def test_compare_pairs_the_trials():
 
 def test_bounds_and_shares():
     values = np.random.default_rng(0).normal(0.2, 0.05, 50)
-    verdicts = [
-        lm.check_bound(values, bound, trivial=1).verdict for bound in (0.4, 0.1, values.mean(), 1.5, np.inf)
-    ]
+    verdicts = [lm.check_bound(values, bound, trivial=1).verdict for bound in (0.4, 0.1, values.mean(), 1.5, np.inf)]
     assert verdicts == ["holds", "violated", "inconclusive", "vacuous", "vacuous"]
     assert lm.check_bound(values, 0.4).slack == pytest.approx(0.4 / values.mean())
     assert lm.check_bound(values, 0.1, side="lower").verdict == "holds"
@@ -142,9 +132,7 @@ def test_sample_complexity_finds_a_known_threshold():
     def lucky(X, y, rank, data, rng):  # succeeds with probability t / 100
         return data.basis if rng.random() < len(X) / 100 else 0 * data.basis
 
-    found = lm.sample_complexity(
-        lucky, lm.LinearProblem(2, 1, 10, 1), "t", error=0.1, probability=0.8, n_jobs=1
-    )
+    found = lm.sample_complexity(lucky, lm.LinearProblem(2, 1, 10, 1), "t", error=0.1, probability=0.8, n_jobs=1)
     assert found.interval[0] <= 80 <= found.interval[1] < found.interval[0] + 25
     never = lm.sample_complexity(lucky, lm.LinearProblem(2, 1, 10, 1), "t", error=0.1, high=8, n_jobs=1)
     assert (never.estimate, never.interval) == (np.inf, (9, np.inf))

@@ -23,9 +23,7 @@ def path(tmp_path):
 
 
 def run(estimator, path, tasks=(20,), **options):
-    return lm.sweep(
-        {"mine": estimator}, PROBLEM, {"t": tasks}, **{"trials": 2, "n_jobs": 1} | options, store=path
-    )
+    return lm.sweep({"mine": estimator}, PROBLEM, {"t": tasks}, **{"trials": 2, "n_jobs": 1} | options, store=path)
 
 
 def test_a_widened_grid_computes_only_what_is_new(path):
@@ -76,26 +74,32 @@ class Mine(BaseEstimator):
         return self
 """
 EDITS = [
-    ("= 2,", "= 1,"), ("arange(2000.0)", "arange(2000.0) + (np.arange(2000) == 1000)"), ('"c"', '"d"'), ("0.5", "0.6"),
-    ("= 10", "= 20"), ("= 11", "= 21"), ("+ 12", "+ 22"), ("13", "23"), ("np.abs(y)", "np.abs(y + 1)"),
-    ("scale=3", "scale=4"), ("make(4)", "make(5)"), ("return 5", "return 6"), ("y * self", "y / self"),
-]  # fmt: skip
+    ("= 2,", "= 1,"),
+    ("arange(2000.0)", "arange(2000.0) + (np.arange(2000) == 1000)"),
+    ('"c"', '"d"'),
+    ("0.5", "0.6"),
+    ("= 10", "= 20"),
+    ("= 11", "= 21"),
+    ("+ 12", "+ 22"),
+    ("13", "23"),
+    ("np.abs(y)", "np.abs(y + 1)"),
+    ("scale=3", "scale=4"),
+    ("make(4)", "make(5)"),
+    ("return 5", "return 6"),
+    ("y * self", "y / self"),
+]
 
 
 def test_edits_never_get_stale_rows(path, tmp_path):
     def rows_after(source, **options):
         (tmp_path / "mine.py").write_text(source)
-        assert (
-            run(runpy.run_path(tmp_path / "mine.py")["Mine"](), path, trials=1, **options)["status"] == "ok"
-        ).all()
+        assert (run(runpy.run_path(tmp_path / "mine.py")["Mine"](), path, trials=1, **options)["status"] == "ok").all()
         return len(lm.read_store(path))
 
     assert rows_after(SOURCE) == rows_after(f"# a comment\n{SOURCE}") == 1
     for count, (old, new) in enumerate(EDITS, start=2):
         assert rows_after(SOURCE.replace(old, new)) == count, old
-    for count, options in enumerate(
-        [{"seed": 1}, {"version": 2}, {"metric": lm.sin_theta}], start=len(EDITS) + 2
-    ):
+    for count, options in enumerate([{"seed": 1}, {"version": 2}, {"metric": lm.sin_theta}], start=len(EDITS) + 2):
         assert rows_after(SOURCE, **options) == count
 
 
@@ -137,9 +141,7 @@ np.save("errors", table["error"])
 def test_a_killed_run_resumes_in_another_process(path, tmp_path):
     (tmp_path / "job.py").write_text(KILLED)
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
-    codes = [
-        subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=own).returncode for own in environments
-    ]
+    codes = [subprocess.run([sys.executable, "job.py"], cwd=tmp_path, env=own).returncode for own in environments]
     assert codes == [-signal.SIGKILL, 0]
     assert 21 <= (tmp_path / "calls").stat().st_size < 35
     (tmp_path / "mine.py").write_text(SOURCE)

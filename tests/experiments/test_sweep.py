@@ -71,10 +71,14 @@ def vandal(X, y, rank):
 
 @pytest.mark.parametrize(
     ("broken", "message"),
-    [(lambda X, y, rank: 1 / 0, "ZeroDivisionError"), (lambda X, y, rank: np.full((6, 2), np.nan), "NaN"),
-     (lambda X, y, rank: np.eye(2, 6), r"shape \(2, 6\)"), (lambda X, y, rank: None, "NoneType"),
-     (lambda X, y, rank: sys.exit(3), "SystemExit")],
-)  # fmt: skip
+    [
+        (lambda X, y, rank: 1 / 0, "ZeroDivisionError"),
+        (lambda X, y, rank: np.full((6, 2), np.nan), "NaN"),
+        (lambda X, y, rank: np.eye(2, 6), r"shape \(2, 6\)"),
+        (lambda X, y, rank: None, "NoneType"),
+        (lambda X, y, rank: sys.exit(3), "SystemExit"),
+    ],
+)
 def test_bad_estimators_are_recorded_and_harm_no_other(broken, message):
     with pytest.warns(UserWarning, match=f"Every trial of 'broken' failed.*{message}"):
         table = run({"broken": broken, "vandal": vandal} | ESTIMATORS)
@@ -85,10 +89,17 @@ def test_bad_estimators_are_recorded_and_harm_no_other(broken, message):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [({"vary": {"tasks": [1]}}, "'tasks'"), ({"vary": {"t": []}}, "no values"), ({"vary": {"r": [9]}}, "r must"),
-     ({"trials": 0}, "trials"), ({"estimators": lm.MoM}, "class"), ({"estimators": {"a": 3}}, "needs fit"),
-     ({"metric": {"t": lm.sin_theta}}, "cannot be named"), ({"estimators": {}}, "no estimator")],
-)  # fmt: skip
+    [
+        ({"vary": {"tasks": [1]}}, "'tasks'"),
+        ({"vary": {"t": []}}, "no values"),
+        ({"vary": {"r": [9]}}, "r must"),
+        ({"trials": 0}, "trials"),
+        ({"estimators": lm.MoM}, "class"),
+        ({"estimators": {"a": 3}}, "needs fit"),
+        ({"metric": {"t": lm.sin_theta}}, "cannot be named"),
+        ({"estimators": {}}, "no estimator"),
+    ],
+)
 def test_bad_sweeps_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         run(**options)
@@ -112,9 +123,7 @@ def test_dask_gives_the_same_errors_though_a_worker_is_killed(tmp_path):
     estimators = {"ours": ESTIMATORS["random start"], "fatal": fatal_once}
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        LocalCluster(
-            **options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-        ) as cluster,
+        LocalCluster(**options, scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"}) as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
     ):

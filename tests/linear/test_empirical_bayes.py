@@ -48,9 +48,7 @@ def test_unseen_tasks_get_the_mean_and_adapt_from_one_row(device):
     )
     expected = reference.posterior_mean(with_ones([rows[:1]])[0], np.array([5.0]), *model)
     np.testing.assert_allclose(fit.adapt(rows[:1], [5.0]).predict(rows), with_ones([rows])[0] @ expected)
-    known, unknown = (
-        np.subtract(*fit.predict_interval(rows, tasks=[label] * 8)[::-1]) for label in (0, "new")
-    )
+    known, unknown = (np.subtract(*fit.predict_interval(rows, tasks=[label] * 8)[::-1]) for label in (0, "new"))
     assert (known > 0).all()
     assert known.mean() < unknown.mean() / 2
 

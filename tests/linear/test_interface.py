@@ -28,9 +28,7 @@ def test_the_three_forms_give_one_fit(kind, device):
     expected = np.einsum("tmd,td->tm", X, stack.coef_) + np.reshape(getattr(stack, "intercept_", 0), (-1, 1))
     np.testing.assert_allclose(stack.predict(X), expected, atol=1e-12)
     np.testing.assert_allclose(listed.predict(list(X)), expected, atol=1e-12)
-    np.testing.assert_allclose(
-        shuffled.predict(rows[:50], tasks=names[:50]), expected.ravel()[order[:50]], atol=1e-7
-    )
+    np.testing.assert_allclose(shuffled.predict(rows[:50], tasks=names[:50]), expected.ravel()[order[:50]], atol=1e-7)
     assert stack.score(X, Y) == pytest.approx(r2_score(Y.ravel(), expected.ravel()))
     np.testing.assert_allclose(stack.transform(X), X @ stack.basis_)
     assert shuffled.tasks_.tolist() == sorted(set(names))
@@ -38,8 +36,14 @@ def test_the_three_forms_give_one_fit(kind, device):
 
 @pytest.mark.parametrize(
     "label",
-    [float, lambda i: -i, lambda i: (i // 5, str(i)), lambda i: pd.Timestamp(2020, 1, i + 1), lambda i: i if i % 2 else f"={i}"],
-)  # fmt: skip
+    [
+        float,
+        lambda i: -i,
+        lambda i: (i // 5, str(i)),
+        lambda i: pd.Timestamp(2020, 1, i + 1),
+        lambda i: i if i % 2 else f"={i}",
+    ],
+)
 @pytest.mark.parametrize("holder", [list, pd.Series, lambda values: pd.Series(values, dtype="category")])
 def test_any_label_type(label, holder):
     tasks = holder([label(i) for i in LABELS.tolist()])
@@ -49,9 +53,17 @@ def test_any_label_type(label, holder):
 
 @pytest.mark.parametrize(
     "hold",
-    [np.asfortranarray, np.ndarray.tolist, lambda a: a.astype("uint8"), lambda a: a.astype(">f8"), lambda a: a.astype(object),
-     lambda a: a.astype("float16"), lambda a: np.repeat(a, 2, axis=-1)[..., ::2], np.ma.array],
-)  # fmt: skip
+    [
+        np.asfortranarray,
+        np.ndarray.tolist,
+        lambda a: a.astype("uint8"),
+        lambda a: a.astype(">f8"),
+        lambda a: a.astype(object),
+        lambda a: a.astype("float16"),
+        lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+        np.ma.array,
+    ],
+)
 def test_any_dtype_or_layout(hold):
     whole, targets = np.round(20 * X + 120), np.round(20 * Y + 120)
     fit = lm.MoM2(2).fit(hold(whole), hold(targets))
@@ -113,9 +125,22 @@ def test_bad_data_is_named_and_loses_no_fit(arguments, cause, device):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"rank": 0}, {"rank": 6}, {"rank": None}, {"rank": 1.5}, {"init": "zeros"}, {"init": np.ones((5, 2))}, {"step": -1},
-     {"max_iter": 0}, {"tol": np.nan}, {"whiten": "no"}, {"device": "tpu"}, {"n_threads": 0}, {"n_batches": 3}],
-)  # fmt: skip
+    [
+        {"rank": 0},
+        {"rank": 6},
+        {"rank": None},
+        {"rank": 1.5},
+        {"init": "zeros"},
+        {"init": np.ones((5, 2))},
+        {"step": -1},
+        {"max_iter": 0},
+        {"tol": np.nan},
+        {"whiten": "no"},
+        {"device": "tpu"},
+        {"n_threads": 0},
+        {"n_batches": 3},
+    ],
+)
 def test_bad_parameters_are_named(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         lm.AltMinGD(**{"rank": 2} | bad).fit(X, Y)
@@ -139,9 +164,7 @@ def test_bad_predictions_are_named(device):
         fit.adapt(spoiled(X, (1, 1, 1), np.nan), Y)
 
 
-@pytest.mark.parametrize(
-    "estimator", [lm.AltMinGD(2), lm.AltMinGDS(2), lm.BMGD(2), lm.AltMinGD(2, split=True)]
-)
+@pytest.mark.parametrize("estimator", [lm.AltMinGD(2), lm.AltMinGDS(2), lm.BMGD(2), lm.AltMinGD(2, split=True)])
 @pytest.mark.parametrize("step", [0.1, 1e6])
 def test_divergence_names_the_step(estimator, step, device):
     with pytest.raises(lm.DivergenceError, match=r"diverged .* step=(0.1|1e\+06)"):

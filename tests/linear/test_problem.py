@@ -46,17 +46,24 @@ def test_seeds_decide_the_sample_and_equal_problems_are_equal():
     assert problem == lm.LinearProblem(5, 2, 10, 4, 1.0)
     np.testing.assert_array_equal(problem.sample(3).y, problem.sample(3).y)
     assert not np.allclose(problem.sample(3).y, problem.sample(4).y)
-    assert (
-        lm.subspace_error(problem.sample(4, basis=problem.true_basis(3)).basis, problem.sample(3).basis)
-        < 1e-14
-    )
+    assert lm.subspace_error(problem.sample(4, basis=problem.true_basis(3)).basis, problem.sample(3).basis) < 1e-14
 
 
 @pytest.mark.parametrize(
     "bad",
-    [{"r": 6}, {"t": 0}, {"m": 2.5}, {"m": [1, 2]}, {"sigma": -1}, {"kappa": 0.5}, {"noise_dof": 2},
-     {"task_vectors": "cube"}, {"covariance": -np.eye(5)}, {"dtype": "int8"}],
-)  # fmt: skip
+    [
+        {"r": 6},
+        {"t": 0},
+        {"m": 2.5},
+        {"m": [1, 2]},
+        {"sigma": -1},
+        {"kappa": 0.5},
+        {"noise_dof": 2},
+        {"task_vectors": "cube"},
+        {"covariance": -np.eye(5)},
+        {"dtype": "int8"},
+    ],
+)
 def test_bad_fields_are_named(bad):
     with pytest.raises(ValueError, match=rf"\b{next(iter(bad))}\b"):
         lm.LinearProblem(**{"d": 5, "r": 2, "t": 10, "m": 4} | bad)

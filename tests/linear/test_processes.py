@@ -31,9 +31,7 @@ def test_threads_change_no_bit(kind):
     first, *others = (basis(kind, n_threads=count) for count in (1, 2, 5))
     np.testing.assert_array_equal(others, [first, first])
     before = blas_threads()
-    with ThreadPoolExecutor(
-        3
-    ) as pool:  # off the main thread BLAS keeps its threads, and may round differently
+    with ThreadPoolExecutor(3) as pool:  # off the main thread BLAS keeps its threads, and may round differently
         np.testing.assert_allclose(list(pool.map(basis, [kind] * 3)), [first] * 3, rtol=0, atol=1e-12)
     assert blas_threads() == before
 
@@ -66,10 +64,10 @@ SCRIPT = """
 import sys, linmeta as lm
 from numba.core import event
 with event.install_recorder("numba:compile") as compiled:
-    data = lm.LinearProblem(6, 2, 30, 20).sample(0)
+    data = lm.LinearProblem(8, 2, 30, 20).sample(0)
     for kind in sys.argv[1:]:
         getattr(lm, kind)(2).fit(data.X, data.y)
-print(len(compiled.buffer), lm.__file__, *(name for name in ("torch", "jax", "cupy", "autograd") if name in sys.modules))
+print(len(compiled.buffer), lm.__file__, *sys.modules.keys() & {"torch", "jax", "cupy", "autograd"})
 """
 
 
@@ -77,9 +75,7 @@ def test_a_second_process_compiles_nothing_and_imports_no_peer():
     kinds = ["AltMinGD", "AltMin", "EmpiricalBayes"]
     for kind in kinds:
         basis(getattr(lm, kind))
-    output = subprocess.run(
-        [sys.executable, "-c", SCRIPT, *kinds], capture_output=True, text=True, check=True
-    )
+    output = subprocess.run([sys.executable, "-c", SCRIPT, *kinds], capture_output=True, text=True, check=True)
     assert output.stdout.split() == ["0", lm.__file__]
 
 
@@ -93,9 +89,7 @@ def test_an_install_with_no_writable_cache_works(tmp_path):
     (tmp_path / "home").touch()
     homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path / "home"))
     command = [sys.executable, "-c", SCRIPT]
-    output = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | homes, capture_output=True, text=True, check=True
-    )
+    output = subprocess.run(command, cwd=tmp_path, env=os.environ | homes, capture_output=True, text=True, check=True)
     compiled, location = output.stdout.split()
     assert int(compiled) > 0
     assert Path(location).parent == package

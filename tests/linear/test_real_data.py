@@ -33,18 +33,14 @@ def test_school_as_it_comes(sets, kind):
 @pytest.mark.filterwarnings("ignore")
 def test_sleepstudy_matches_statsmodels(data_folder):
     frame = pd.read_csv(data_folder / "sleepstudy.csv")
-    theirs = mixedlm("Reaction ~ Days", frame, groups="Subject", re_formula="~Days").fit(
-        reml=False, gtol=1e-9
-    )
+    theirs = mixedlm("Reaction ~ Days", frame, groups="Subject", re_formula="~Days").fit(reml=False, gtol=1e-9)
     fit = lm.EmpiricalBayes(2).fit(frame[["Days"]], frame["Reaction"], tasks=frame["Subject"])
     W = np.vstack((fit.intercept_components_, fit.components_))
     assert fit.log_likelihood_ == pytest.approx(theirs.llf, abs=1e-6)
     assert fit.noise_std_**2 == pytest.approx(theirs.scale, rel=1e-4)
     np.testing.assert_allclose([fit.mean_intercept_, *fit.mean_], theirs.fe_params, rtol=1e-5)
     np.testing.assert_allclose(W @ W.T, theirs.cov_re, rtol=1e-3)
-    np.testing.assert_allclose(
-        fit.predict(frame[["Days"]], tasks=frame["Subject"]), theirs.fittedvalues, atol=1e-2
-    )
+    np.testing.assert_allclose(fit.predict(frame[["Days"]], tasks=frame["Subject"]), theirs.fittedvalues, atol=1e-2)
 
 
 @pytest.mark.parametrize(("share", "least"), [(0.2, 0.345), (0.75, 0.37)])
@@ -52,9 +48,7 @@ def test_school_accuracy(sets, share, least, monkeypatch):
     monkeypatch.setattr(
         real_data, "per_task", lambda model, X, y, tasks, train, test: 0.0 * y[test]
     )  # slow, and unused
-    assert (
-        real_data.within_tasks({"ours": lm.EmpiricalBayes()}, *sets["School"], share)["ours"].mean() >= least
-    )
+    assert real_data.within_tasks({"ours": lm.EmpiricalBayes()}, *sets["School"], share)["ours"].mean() >= least
 
 
 @pytest.mark.parametrize("name", ["Exam", "Lenk", "sleepstudy"])

@@ -21,9 +21,7 @@ def test_exact_without_noise(kind):
 
 def test_least_squares_meets_the_limit():
     problem, estimators = lm.LinearProblem(100, 5, 200, 25, 0.01), [lm.AltMinGD(), lm.AltMin(), lm.VarPro()]
-    errors = lm.sweep(estimators, problem, trials=6, n_jobs=1).pivot(
-        index="trial", columns="estimator", values="error"
-    )
+    errors = lm.sweep(estimators, problem, trials=6, n_jobs=1).pivot(index="trial", columns="estimator", values="error")
     assert (errors.mean() / problem.limit).between(1, 1.15).all()
     np.testing.assert_allclose(errors["VarPro"], errors["AltMin"], atol=1e-8)
 
@@ -31,10 +29,20 @@ def test_least_squares_meets_the_limit():
 @pytest.mark.parametrize("kind", ITERATIVE)
 @pytest.mark.parametrize(
     ("fields", "x_scale", "y_scale"),
-    [({"feature_condition": 1e4}, 1, 1), ({}, 1e-6, 1), ({}, 1e6, 1), ({}, 1, 1e-6), ({}, 1, 1e6), ({}, 1e-40, 1e40),
-     ({"covariance": np.eye(30) - 0.9999 / 30}, 1, 1), ({"dtype": "float32"}, 1, 1), ({"dtype": "float32"}, 1e-20, 1),
-     ({"dtype": "float32", "feature_condition": 1e4}, 1, 1), ({"feature_dof": 3}, 1, 1)],
-)  # fmt: skip
+    [
+        ({"feature_condition": 1e4}, 1, 1),
+        ({}, 1e-6, 1),
+        ({}, 1e6, 1),
+        ({}, 1, 1e-6),
+        ({}, 1, 1e6),
+        ({}, 1e-40, 1e40),
+        ({"covariance": np.eye(30) - 0.9999 / 30}, 1, 1),
+        ({"dtype": "float32"}, 1, 1),
+        ({"dtype": "float32"}, 1e-20, 1),
+        ({"dtype": "float32", "feature_condition": 1e4}, 1, 1),
+        ({"feature_dof": 3}, 1, 1),
+    ],
+)
 def test_scaled_and_skewed_data(kind, fields, x_scale, y_scale):
     data = lm.LinearProblem(30, 3, 150, 30, **fields).sample(0)
     fit = kind(3).fit(data.X * x_scale, data.y * y_scale)
@@ -64,9 +72,7 @@ def test_null_directions_are_dropped(kind, device):
     np.testing.assert_allclose(fit.coef_[:, 6:], plain.coef_[:, :1] * [0.5, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "shape", [(2, 50, 4), (5, 4, 3), (20, 300, 10), (100, 200, 25), (400, 20, 5), (3, 5000, 20)]
-)
+@pytest.mark.parametrize("shape", [(2, 50, 4), (5, 4, 3), (20, 300, 10), (100, 200, 25), (400, 20, 5), (3, 5000, 20)])
 @pytest.mark.parametrize("dof", [np.inf, 5, 3])
 def test_isotropic_features_are_not_whitened_whatever_their_tails(shape, dof):
     d, t, m = shape
@@ -87,9 +93,7 @@ def test_degenerate_tasks_get_minimum_norm_solutions_and_spoil_nothing(kind, dev
     targets = [np.array([2.0]), np.arange(6.0), np.arange(8.0) / 4, np.zeros(0)]
     fit = kind(3, device=device).fit([*data.X, *odd], [*data.y, *targets])
     assert lm.subspace_error(fit.basis_, data.basis) < 1e-8
-    expected = [
-        data.basis @ np.linalg.pinv(x @ data.basis, 1e-10) @ y for x, y in zip(odd, targets, strict=True)
-    ]
+    expected = [data.basis @ np.linalg.pinv(x @ data.basis, 1e-10) @ y for x, y in zip(odd, targets, strict=True)]
     np.testing.assert_allclose(fit.coef_[60:], expected, atol=1e-6)
 
 

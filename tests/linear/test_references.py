@@ -86,9 +86,7 @@ def test_matrix_free_moments_match_the_dense_matrices(device):
         (lm.MoM, rows.T * weights @ rows),
         (lm.MoM2, crosses.T @ crosses - rows.T * weights @ rows),
     ):
-        assert (
-            lm.sin_theta(kind(1, device=device).fit(data.X, data.y).basis_, reference.top(matrix, 1)) < 1e-9
-        )
+        assert lm.sin_theta(kind(1, device=device).fit(data.X, data.y).basis_, reference.top(matrix, 1)) < 1e-9
 
 
 @pytest.mark.parametrize(("d", "r", "m"), [(1, 1, 3), (7, 7, 9), (33, 13, 70), (701, 8, 11), (20, 2, 1500)])
@@ -100,12 +98,8 @@ def test_the_back_ends_agree_at_the_edges_of_the_tiles(d, r, m):
         results = []
         for device in ("cpu", "numpy"):
             backend = open_backend(data.X, data.y, device=device)
-            results.append(
-                [*backend.least_squares(data.basis)[:4], *backend.joint_descent(data.basis, data.V)[:4]]
-            )
+            results.append([*backend.least_squares(data.basis)[:4], *backend.joint_descent(data.basis, data.V)[:4]])
             results[-1] += [backend.normal_product(data.basis, data.V), backend.row_moment(), backend.cross()]
             results[-1] += backend.marginal(np.column_stack((data.basis, np.ones(d))), 0.3, covariances=True)
         for compiled, batched in zip(*results, strict=True):
-            np.testing.assert_allclose(
-                compiled, batched, rtol=0, atol=tolerance * (1 + np.abs(batched).max())
-            )
+            np.testing.assert_allclose(compiled, batched, rtol=0, atol=tolerance * (1 + np.abs(batched).max()))

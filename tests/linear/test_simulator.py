@@ -17,13 +17,9 @@ def test_it_agrees_in_distribution_with_the_literal_algorithm(problem, select):
     literal, simulated = [], []
     for seed in range(600):
         data = problem.sample(seed)
-        start = (
-            data.basis + 0.5 * np.random.default_rng(seed).standard_normal(data.basis.shape) / problem.d**0.5
-        )
+        start = data.basis + 0.5 * np.random.default_rng(seed).standard_normal(data.basis.shape) / problem.d**0.5
         kind = lm.AltMinGDS if select else lm.AltMinGD
-        fit = kind(problem.r, split=True, n_batches=3, init=start, whiten=False, random_state=seed).fit(
-            data.X, data.y
-        )
+        fit = kind(problem.r, split=True, n_batches=3, init=start, whiten=False, random_state=seed).fit(data.X, data.y)
         run = lm.SimulatedAltMinGD(select=select, n_batches=3, init=start).simulate(problem, seed)
         for results, basis in ((literal, fit.basis_), (simulated, run.basis_)):
             results.append(
@@ -32,9 +28,7 @@ def test_it_agrees_in_distribution_with_the_literal_algorithm(problem, select):
                     for other in (data.basis, start)
                 ]
             )
-    assert (
-        stats.ks_2samp(literal, simulated).pvalue.min() > 0.01 / 8
-    )  # a level of 1% over all eight comparisons
+    assert stats.ks_2samp(literal, simulated).pvalue.min() > 0.01 / 8  # a level of 1% over all eight comparisons
 
 
 def test_selection_rescues_the_fewest_rows_in_constant_memory():

@@ -11,9 +11,7 @@ from linmeta import models
 def forward(model, w, X, n_classes):
     """The outputs, and the map from the loss's gradient in them to its gradient in w."""
     if isinstance(model, models.Custom):
-        return model.output(w, X).reshape(
-            len(X), -1
-        ), lambda D: D.ravel() @ model.gradient(w, X).reshape(-1, len(w))
+        return model.output(w, X).reshape(len(X), -1), lambda D: D.ravel() @ model.gradient(w, X).reshape(-1, len(w))
     if isinstance(model, models.ExpSine):
         growth, height = np.exp(0.1 * w[0] * X), np.abs(np.sin(X))
         return growth + w[1] * height, lambda D: np.array([np.sum(D * 0.1 * X * growth), np.sum(D * height)])
@@ -81,16 +79,11 @@ def descend(loss, S, v, rule):
             slope = (direction @ direction).real
             if t == 0:
                 size = 1.0 if rule.free else np.sum(S * S)
-                longest = (
-                    2.0 ** math.floor(math.log2(2 * value.real * size.real / slope)) / size if slope else 0.0
-                )
+                longest = 2.0 ** math.floor(math.log2(2 * value.real * size.real / slope)) / size if slope else 0.0
                 step = min(step, longest, key=np.real)
             taken = 0.0
             for _ in range(12):
-                if (
-                    loss(S @ (v - step * direction))[0].real
-                    <= value.real * (1 + 1e-13) - step.real * slope / 3
-                ):
+                if loss(S @ (v - step * direction))[0].real <= value.real * (1 + 1e-13) - step.real * slope / 3:
                     taken = step
                     break
                 step /= 2

@@ -52,9 +52,7 @@ def test_the_defaults_come_near_the_bayes_floor_on_two_lines(seed):
 def test_the_papers_maml_matches_its_published_figures():
     train, test = lm.TwoLines().sample(14_000, seed=0), lm.TwoLines().sample(3000, seed=1)
     maml, clusters = (
-        method.set_params(base_learner="paper", random_state=0)
-        .fit(train)
-        .adapt(test.X_support, test.y_support)
+        method.set_params(base_learner="paper", random_state=0).fit(train).adapt(test.X_support, test.y_support)
         for method in (lm.MAML(models.ExpSine()), lm.TSAMAML(models.ExpSine(), 2))
     )
     assert np.mean((maml.predict(test.X_query) - test.y_query) ** 2) == pytest.approx(0.74, abs=0.09)
@@ -62,9 +60,7 @@ def test_the_papers_maml_matches_its_published_figures():
 
 
 def test_the_papers_schedules():
-    fit = lm.MUSML.paper(models.ExpSine(), patience=None, random_state=0).fit(
-        lm.TwoLines().sample(200, seed=0)
-    )
+    fit = lm.MUSML.paper(models.ExpSine(), patience=None, random_state=0).fit(lm.TwoLines().sample(200, seed=0))
     last = fit.history_["step"][1:] - 1
     assert last.tolist() == list(range(1999, 30_000, 2000))
     np.testing.assert_allclose(fit.history_["learning_rate"][1:], 1e-3 / 2.0 ** (last // 5000))
@@ -88,9 +84,7 @@ def test_training_stops_early_and_goes_back_to_before_it_overfitted():
 )
 def test_reseeding_recovers_what_plain_training_misses(problem):
     train = problem.sample(4000, seed=0)
-    plain, default = (
-        quick(rank=problem.ranks, n_steps=20_000, reseed=own).fit(train) for own in (False, True)
-    )
+    plain, default = (quick(rank=problem.ranks, n_steps=20_000, reseed=own).fit(train) for own in (False, True))
     assert recovery(plain, problem)[0] > 0.5
     error, share = recovery(default, problem)
     assert error < 0.1 and share >= 0.95 and default.n_reseeded_ > 0
@@ -156,30 +150,20 @@ def test_units_do_not_matter(model):
     np.testing.assert_allclose(scaled.predict(query) / 1e40, clean.predict(SMALL.X_query), atol=1e-6)
     if isinstance(model, models.Linear):
         rows = np.concatenate([query, np.ones((60, 4, int(model.intercept)))], axis=2)
-        np.testing.assert_allclose(
-            np.einsum("tnd,td->tn", rows, scaled.coef_), scaled.predict(query), rtol=1e-7
-        )
+        np.testing.assert_allclose(np.einsum("tnd,td->tn", rows, scaled.coef_), scaled.predict(query), rtol=1e-7)
 
 
 @pytest.mark.parametrize("model", [models.Logistic(), models.Softmax()])
 def test_linear_classifiers_learn_and_report_their_log_odds(model):
     problem = replace(UNION, n_support=15)
     train, test = (labelled(problem.sample(n, seed=n)) for n in (1000, 200))
-    train, test = (
-        replace(own, X_support=3 * own.X_support + 1, X_query=3 * own.X_query + 1) for own in (train, test)
-    )
+    train, test = (replace(own, X_support=3 * own.X_support + 1, X_query=3 * own.X_query + 1) for own in (train, test))
     fit = quick(model, rank=2, n_steps=2000).fit(train)
     adapted = fit.adapt(test.X_support, test.y_support)
-    assert (
-        np.mean(adapted.predict(test.X_query) == test.y_query) == fit.evaluate(test)["accuracy"].mean() > 0.87
-    )
-    weights = (
-        adapted.coef_ if model == models.Logistic() else np.diff(adapted.coef_.reshape(200, 7, 2))[..., 0]
-    )
+    assert np.mean(adapted.predict(test.X_query) == test.y_query) == fit.evaluate(test)["accuracy"].mean() > 0.87
+    weights = adapted.coef_ if model == models.Logistic() else np.diff(adapted.coef_.reshape(200, 7, 2))[..., 0]
     odds = np.einsum("tnd,td->tn", test.X_query, weights[:, :6]) + weights[:, 6:]
-    np.testing.assert_allclose(
-        adapted.predict_proba(test.X_query)[..., 1], (1 + np.tanh(odds / 2)) / 2, atol=1e-9
-    )
+    np.testing.assert_allclose(adapted.predict_proba(test.X_query)[..., 1], (1 + np.tanh(odds / 2)) / 2, atol=1e-9)
 
 
 def test_prototypes_beat_raw_centroids_on_unseen_striped_digits():
@@ -197,9 +181,7 @@ def test_prototypes_beat_raw_centroids_on_unseen_striped_digits():
 
 def test_a_custom_model_trains_as_the_built_in_one_does():
     line = models.Custom(lambda w, X: X @ w, lambda w, X: X, 6)
-    own, built_in = (
-        quick(model, n_steps=45, standardize=False).fit(SMALL) for model in (line, models.Linear())
-    )
+    own, built_in = (quick(model, n_steps=45, standardize=False).fit(SMALL) for model in (line, models.Linear()))
     np.testing.assert_allclose(own.bases_, built_in.bases_, atol=1e-9)
 
 
@@ -227,14 +209,10 @@ def test_a_wrong_derivative_is_caught(changes, message):
 @pytest.mark.parametrize("method", [lm.MUSML, lm.TSAMAML])
 def test_a_whole_fit_on_a_gpu_is_the_cpus(method, gpu):
     learner = lm.BaseLearner(0.1, 2, 2, backtrack=False, ridge=None)
-    estimator = method(
-        models.Linear(), base_learner=learner, n_steps=6, batch_size=3, n_init=2, random_state=0
-    )
+    estimator = method(models.Linear(), base_learner=learner, n_steps=6, batch_size=3, n_init=2, random_state=0)
     cpu, cuda = (clone(estimator).set_params(device=device).fit(SMALL) for device in ("cpu", "cuda"))
     pd.testing.assert_frame_equal(cuda.history_, cpu.history_, rtol=1e-9)
-    predictions = cuda.adapt(gpu.asarray(SMALL.X_support), SMALL.y_support).predict(
-        gpu.asarray(SMALL.X_query)
-    )
+    predictions = cuda.adapt(gpu.asarray(SMALL.X_support), SMALL.y_support).predict(gpu.asarray(SMALL.X_query))
     expected = cpu.adapt(SMALL.X_support, SMALL.y_support).predict(SMALL.X_query)
     np.testing.assert_allclose(gpu.asnumpy(predictions), expected, atol=1e-9)
     gpu.free_bytes, before = 60_000, gpu.waits
@@ -321,9 +299,7 @@ def test_a_diverged_fit_raises(method):
     learner = lm.BaseLearner(1e12, backtrack=False, ridge=None)
     with pytest.raises(lm.DivergenceError, match="diverged"):
         method(models.Linear(), base_learner=learner, n_steps=300, random_state=0).fit(SMALL)
-    patient = method(
-        models.Linear(), base_learner=replace(learner, backtrack=True), n_steps=300, random_state=0
-    )
+    patient = method(models.Linear(), base_learner=replace(learner, backtrack=True), n_steps=300, random_state=0)
     assert patient.fit(SMALL).n_skipped_ == 0
 
 
@@ -357,7 +333,5 @@ print(len(builds.buffer) + len(passes.buffer))
 
 def test_a_second_process_compiles_nothing():
     exec(SECOND_PROCESS, {})
-    output = subprocess.run(
-        [sys.executable, "-c", SECOND_PROCESS], env=os.environ, capture_output=True, text=True
-    )
+    output = subprocess.run([sys.executable, "-c", SECOND_PROCESS], env=os.environ, capture_output=True, text=True)
     assert output.stdout.strip() == "0", output.stderr

@@ -30,9 +30,7 @@ MODELS = {
     "prototype-relu": models.Prototype((9,), embedding=4),
     "prototype-tanh": models.Prototype((4, 3), "tanh", embedding=5, sharpness=3.0),
     "custom": models.Custom(**WAVE),
-    "custom-exact": models.Custom(
-        **WAVE, hessian_product=lambda w, X, u: -(np.sin(X @ w) * (X @ u))[:, None] * X
-    ),
+    "custom-exact": models.Custom(**WAVE, hessian_product=lambda w, X, u: -(np.sin(X @ w) * (X @ u))[:, None] * X),
     "custom-logistic": models.Custom(**WAVE, loss="logistic"),
     "custom-softmax": models.Custom(
         lambda w, X: np.sin(X * w), lambda w, X: (np.cos(X * w) * X)[..., None] * np.eye(3), 3, loss="softmax"
@@ -110,13 +108,9 @@ def test_training_is_adam_on_the_literal_loss(device):
     mean = square = 0
     for t, (task, rate) in enumerate(zip(order, rates, strict=True), start=1):
         moves = 1e-30j * np.eye(4).reshape(4, 2, 1, 2)
-        g = [
-            meta_loss(MODELS["exp-sine"], theta + move, tasks[task], rule, 0.3).imag * 1e30 for move in moves
-        ]
+        g = [meta_loss(MODELS["exp-sine"], theta + move, tasks[task], rule, 0.3).imag * 1e30 for move in moves]
         mean, square = 0.9 * mean + 0.1 * np.array(g), 0.999 * square + 0.001 * np.square(g)
-        theta = theta - (rate * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)).reshape(
-            2, 1, 2
-        )
+        theta = theta - (rate * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)).reshape(2, 1, 2)
     np.testing.assert_allclose(state.theta[0], theta, rtol=1e-10)
 
 

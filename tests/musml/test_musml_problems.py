@@ -7,9 +7,7 @@ import linmeta as lm
 def test_two_lines_follows_the_paper():
     data = lm.TwoLines().sample(20_000, seed=0)
     (w1, w2), x = data.coef.T[..., None], data.X_query[..., 0]
-    assert np.std(data.y_query - np.exp(0.1 * w1 * x) - w2 * np.abs(np.sin(x))) == pytest.approx(
-        0.05, rel=0.01
-    )
+    assert np.std(data.y_query - np.exp(0.1 * w1 * x) - w2 * np.abs(np.sin(x))) == pytest.approx(0.05, rel=0.01)
     assert data.coef[data.group == 0].mean(axis=0) == pytest.approx([3, 3], abs=0.04)
     assert data.coef[data.group == 1].mean(axis=0) == pytest.approx([-1, 1], abs=0.02)
     assert np.std(data.coef[data.group == 0] @ [1, -1]) == pytest.approx(0.1 * 2**0.5, rel=0.03)

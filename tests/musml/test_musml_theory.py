@@ -59,9 +59,7 @@ def test_the_plots_show_the_fit():
     own = adapted.coef_[adapted.assignments_ == 0]
     np.testing.assert_allclose(lm.plot_subspaces(adapted, ax=axes[0]).lines[0].get_xydata(), own)
     values = np.linalg.svdvals(own)
-    np.testing.assert_allclose(
-        lm.plot_singular_values(adapted, ax=axes[1]).lines[0].get_ydata(), values / values[0]
-    )
+    np.testing.assert_allclose(lm.plot_singular_values(adapted, ax=axes[1]).lines[0].get_ydata(), values / values[0])
     shares = lm.plot_assignments([0, 2, 2, 2], ["a", "a", "b", "b"], ax=axes[2]).images[0].get_array()
     assert shares.tolist() == [[0.5, 0, 0.5], [0, 0, 1]]
     with pytest.raises(ValueError, match="adapt"):

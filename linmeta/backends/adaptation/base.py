@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from linmeta.tasks import Array
+from linmeta.arrays import Array
 
 SQUARED, LOGISTIC, SOFTMAX, COSINE = range(4)
 

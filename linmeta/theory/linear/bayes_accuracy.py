@@ -22,8 +22,8 @@ _OURS: dict[str, Any] = {"EmpiricalBayes": EmpiricalBayes(None, tol=1e-3, whiten
 @claim(
     "bayes-few-shot",
     source="linmeta",
-    statement="At d = 100, r = 5, m = 5, t = 6400 and sigma = 1, EmpiricalBayes has a mean sine of the largest angle of "
-    "at most 0.33. The best that Tripuraneni et al. published is 0.70.",
+    statement="At d = 100, r = 5, m = 5, t = 6400 and sigma = 1, EmpiricalBayes has a mean sine of the largest "
+    "angle of at most 0.33. The best that Tripuraneni et al. published is 0.70.",
 )
 def bayes_few_shot(run: Run) -> Evidence:
     problem = replace(common.CENTRE, t=6400, m=5, sigma=1)
@@ -55,9 +55,7 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
         run.size([3200], [1600, 3200, 6400, 12800]),
         run.size(6, 30),
     )
-    few = run.sweep(
-        _OURS | {"control": common.estimators("MoM2")["MoM2"]}, problem, {"t": counts}, trials=trials
-    )
+    few = run.sweep(_OURS | {"control": common.estimators("MoM2")["MoM2"]}, problem, {"t": counts}, trials=trials)
     many = run.sweep(common.estimators("MoM", "MoM2"), problem, {"t": [4 * t for t in counts]}, trials=trials)
     table, both = (
         pd.concat([few, many.assign(t=many["t"] // 4)]),
@@ -79,7 +77,7 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
     "best there of the papers' six estimators.",
 )
 def bayes_never_worse(run: Run) -> Evidence:
-    grid = {
+    grid: dict[str, list[Any]] = {
         "m": run.size([4, 25], [2, 4, 10, 25, 100]),
         "t": run.size([300], [100, 300, 1000]),
         "sigma": run.size([0.1, 1.0], [0.01, 0.1, 1.0]),
@@ -114,9 +112,7 @@ def bayes_never_worse(run: Run) -> Evidence:
     ranked = sorted(ours.items(), key=lambda cell: -cell[1].interval[1])
 
     def draw(figure: Figure) -> None:
-        ax = figure.add_subplot(
-            xlabel="grid points, in order", ylabel="error over that of the best of the six"
-        )
+        ax = figure.add_subplot(xlabel="grid points, in order", ylabel="error over that of the best of the six")
         checks = sorted(ours.values(), key=lambda check: check.estimate)
         ax.vlines(range(len(checks)), *zip(*(check.interval for check in checks), strict=True), color="0.6")
         ax.plot([check.estimate for check in checks], "k.")

@@ -29,9 +29,7 @@ def coverage(whole: bool, basis: Array, truth: Array, fit: Any, data: Any, rng: 
     statement="The 90% predictive intervals of EmpiricalBayes cover 88 to 92% of new rows.",
 )
 def bayes_coverage(run: Run) -> Evidence:
-    problem = run.size(
-        replace(common.CENTRE, d=30, r=3, t=600, sigma=0.5), replace(common.CENTRE, t=2000, sigma=0.5)
-    )
+    problem = run.size(replace(common.CENTRE, d=30, r=3, t=600, sigma=0.5), replace(common.CENTRE, t=2000, sigma=0.5))
     metric = {"coverage": partial(coverage, True), "noise alone": partial(coverage, False)}
     table = run.sweep(
         {"EmpiricalBayes": EmpiricalBayes(tol=1e-3)},
@@ -42,13 +40,9 @@ def bayes_coverage(run: Run) -> Evidence:
     )
     shares = table.fillna(dict.fromkeys(metric, 0)).groupby("m")
     return Evidence(
-        checks={
-            f"m = {m}": check_mean(rows["coverage"], 0.88, 0.92, quantity="coverage") for m, rows in shares
-        },
+        checks={f"m = {m}": check_mean(rows["coverage"], 0.88, 0.92, quantity="coverage") for m, rows in shares},
         controls={
-            "the noise alone, m = 5": check_mean(
-                shares.get_group(5)["noise alone"], 0.88, 0.92, quantity="coverage"
-            )
+            "the noise alone, m = 5": check_mean(shares.get_group(5)["noise alone"], 0.88, 0.92, quantity="coverage")
         },
         conditions={"rows a parameter": 5 * problem.t / (problem.d * problem.r)},
         tables={"m": table},
@@ -63,7 +57,8 @@ def chosen_rank(basis: Array, truth: Array) -> float:
 @claim(
     "bayes-rank",
     source="linmeta",
-    statement='With rank="auto", EmpiricalBayes finds the true rank in 95% of trials where the subspace is recoverable.',
+    statement='With rank="auto", EmpiricalBayes finds the true rank in 95% of trials where the subspace is '
+    "recoverable.",
 )
 def bayes_rank(run: Run) -> Evidence:
     problem = replace(common.SMALL, task_vectors="gaussian", sigma=0.5)
@@ -83,17 +78,13 @@ def bayes_rank(run: Run) -> Evidence:
     )
     # The shapes have different data, so their trials are independent.
     return Evidence(
-        checks={
-            "r = 1, 2, 4": check_share(table["rank"] == table["r"], 0.95, quantity="share with the true rank")
-        },
+        checks={"r = 1, 2, 4": check_share(table["rank"] == table["r"], 0.95, quantity="share with the true rank")},
         controls={
             "a direction lost in the noise": check_share(
                 buried["rank"] == buried["r"], 0.95, quantity="share with the true rank"
             )
         },
-        conditions={
-            "largest error at the true rank": float(table.loc[table["rank"] == table["r"], "error"].max())
-        },
+        conditions={"largest error at the true rank": float(table.loc[table["rank"] == table["r"], "error"].max())},
         tables={"rank": table},
         draw=lambda figure: plot_error(table.drop(columns="m"), "r", metric="rank", ax=figure.add_subplot()),
     )

@@ -27,16 +27,14 @@ CENTRE = LinearProblem(d=100, r=5, t=200, m=25, sigma=0.1)
 # Cheap, and with d and m far enough above r for exponents in t and sigma.
 SMALL = LinearProblem(d=20, r=2, t=400, m=25, sigma=0.1, task_vectors="unit")
 
-_CLASSES = {own.__name__: own for own in (AltMinGD, AltMinGDS, AltMin, BMGD, MoM, MoM2, VarPro)}
+_CLASSES: dict[str, Any] = {own.__name__: own for own in (AltMinGD, AltMinGDS, AltMin, BMGD, MoM, MoM2, VarPro)}
 SIX = tuple(_CLASSES)[:6]
 
 
 def estimators(*names: str, tol: float = 1e-5, max_iter: int = 1000) -> dict[str, Any]:
     """The papers' estimators as they define them, without whitening. ``tol`` is far below the errors measured."""
     options = {"tol": tol, "max_iter": max_iter}
-    return {
-        name: _CLASSES[name](whiten=False, **({} if name.startswith("MoM") else options)) for name in names
-    }
+    return {name: _CLASSES[name](whiten=False, **({} if name.startswith("MoM") else options)) for name in names}
 
 
 def least_squares(X: Array, y: Array, rank: int) -> Array:

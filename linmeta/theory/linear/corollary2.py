@@ -49,9 +49,7 @@ def corollary2(run: Run) -> Evidence:
     table = run.shared(_experiment)
     names = table["estimator"].unique()
     rates = {name: check_rate(table, "t", -0.5, name, side="lower") for name in names}
-    limits = {
-        name: check_bound(_ratios(table, name), 0.95**2, side="lower", quantity=_SQUARED) for name in names
-    }
+    limits = {name: check_bound(_ratios(table, name), 0.95**2, side="lower", quantity=_SQUARED) for name in names}
     return Evidence(
         # The moment methods lie many times above the limit, so their slopes cannot threaten it.
         checks={f"{name}, rate": rates[name] for name in names[:-1] if not name.startswith("MoM")}
@@ -62,9 +60,7 @@ def corollary2(run: Run) -> Evidence:
         },
         conditions={
             "d / (2 r)": float((table["d"] / (2 * table["r"])).min()),
-            "m t / (r (d - r))": float(
-                (table["m"] * table["t"] / (table["r"] * (table["d"] - table["r"]))).min()
-            ),
+            "m t / (r (d - r))": float((table["m"] * table["t"] / (table["r"] * (table["d"] - table["r"]))).min()),
         },
         tables={"t": table},
         draw=lambda figure: plot_error(table, "t", ax=common.panels(figure, 1, height=5)[0]),

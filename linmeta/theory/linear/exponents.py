@@ -1,8 +1,9 @@
 """The grids for the exponents of Theorems 1 and 3, and their checks.
 
-Each grid keeps the Cramer-Rao limit's own slope within 0.02 of the exponent, which `check_rate` enforces. Two
-more rules keep finite sizes out of the slope: d r is at most 2% of the rows, and a batch has at least 250 r tasks,
-since the step depends on its largest eigenvalue. Task vectors have unit norm, so that mu stays put. Trials are as many as make the standard error under 0.01.
+Each grid keeps the Cramer-Rao limit's own slope within 0.02 of the exponent, which `check_rate` enforces. Two more
+rules keep finite sizes out of the slope: d r is at most 2% of the rows, and a batch has at least 250 r tasks, since
+the step depends on its largest eigenvalue. Task vectors have unit norm, so that mu stays put. Trials are as many as
+make the standard error about 0.01.
 """
 
 from dataclasses import replace

@@ -11,7 +11,8 @@ from linmeta.theory.linear import common
 @claim(
     "figure1",
     source=f"{common.PAPER}, Figure 1, at settings of ours",
-    statement="AltMinGD, AltMin and BM-GD have at most half the error of MoM and of MoM2, at every sigma, t and m drawn.",
+    statement="AltMinGD, AltMin and BM-GD have at most half the error of MoM and of MoM2, at every sigma, t and m "
+    "drawn.",
 )
 def figure1(run: Run) -> Evidence:
     methods = common.estimators(*common.SIX, "VarPro", tol=run.size(1e-4, 1e-6), max_iter=run.size(200, 3000))

@@ -41,16 +41,12 @@ def figure2(run: Run) -> Evidence:
     problem = run.size(replace(common.SMALL, t=100, task_vectors="gaussian"), common.CENTRE)
     methods = {kind.__name__: _AtStep(kind, run.size(150, 1000)) for kind in (BMGD, AltMinGD, AltMinGDS)}
     steps = [2.0**power for power in range(7)]
-    table = run.sweep(
-        methods, problem, {"sigma": [_LOW, 0.03, _HIGH], "multiple": steps}, trials=run.size(6, 30)
-    )
+    table = run.sweep(methods, problem, {"sigma": [_LOW, 0.03, _HIGH], "multiple": steps}, trials=run.size(6, 30))
     table["diverged"] = table["message"].str.startswith("DivergenceError")
     shares = table.pivot_table("diverged", "trial", ["estimator", "sigma"])
 
     def more_at_low_noise(own: pd.DataFrame) -> Check:
-        return check_mean(
-            own[_LOW] - own[_HIGH], 0.1, quantity="share diverged at low noise, less that at high noise"
-        )
+        return check_mean(own[_LOW] - own[_HIGH], 0.1, quantity="share diverged at low noise, less that at high noise")
 
     def draw(figure: Figure) -> None:
         *maps, trials = common.panels(figure, 3, height=3.8)

@@ -34,29 +34,19 @@ def figure3(run: Run) -> Evidence:
 
     def draw(figure: Figure) -> None:
         for ax, own, data in zip(common.panels(figure, 3), traces, samples, strict=True):
-            plot_convergence(own, ax=ax).set_title(
-                rf"{data.problem.duplicates:.0%} copies: $\mu$ = {data.mu:.1f}"
-            )
+            plot_convergence(own, ax=ax).set_title(rf"{data.problem.duplicates:.0%} copies: $\mu$ = {data.mu:.1f}")
 
     return Evidence(
         checks={
-            "AltMin before AltMinGD": common.check_ratio(
-                table, "AltMin", "AltMinGD", high=1, metric="iterations"
-            ),
-            "AltMinGD before BM-GD": common.check_ratio(
-                table, "AltMinGD", "BMGD", high=1, metric="iterations"
-            ),
+            "AltMin before AltMinGD": common.check_ratio(table, "AltMin", "AltMinGD", high=1, metric="iterations"),
+            "AltMinGD before BM-GD": common.check_ratio(table, "AltMinGD", "BMGD", high=1, metric="iterations"),
             "AltMin slows less than AltMinGD": common.check_ratio(
                 growth, "AltMin", "AltMinGD", high=1, metric="growth"
             ),
-            "AltMin slows less than BM-GD": common.check_ratio(
-                growth, "AltMin", "BMGD", high=1, metric="growth"
-            ),
+            "AltMin slows less than BM-GD": common.check_ratio(growth, "AltMin", "BMGD", high=1, metric="growth"),
         },
         controls={
-            "BM-GD in AltMin's place": common.check_ratio(
-                table, "BMGD", "AltMinGD", high=1, metric="iterations"
-            )
+            "BM-GD in AltMin's place": common.check_ratio(table, "BMGD", "AltMinGD", high=1, metric="iterations")
         },
         conditions=common.conditions(table),
         tables={"iterations": table},

@@ -27,9 +27,7 @@ def agreement(rows: pd.DataFrame, curve: str) -> Check:
     ours = rows["sine"].fillna(1.0).groupby(rows["t"]).agg(["mean", "var", "size"])
     trials = int(ours["size"].min())
     pooled = (29 * spreads**2 + (trials - 1) * ours["var"]) / (trials + 28)
-    largest = float(
-        np.max(np.abs(ours["mean"] - means) / np.sqrt(pooled * (1 / 30 + 1 / trials) + 0.001**2 / 12))
-    )
+    largest = float(np.max(np.abs(ours["mean"] - means) / np.sqrt(pooled * (1 / 30 + 1 / trials) + 0.001**2 / 12)))
     agrees, differs = (special.stdtrit(trials + 28, 1 - level / (2 * len(TASKS))) for level in (0.01, 1e-4))
     return Check(
         "holds" if largest <= agrees else "violated" if largest > differs else "inconclusive",
@@ -45,8 +43,8 @@ def agreement(rows: pd.DataFrame, curve: str) -> Check:
 @claim(
     "published-curves",
     source="Tripuraneni et al. 2021, results published with the code",
-    statement="At d = 100, r = 5, m = 25 and sigma = 1, MoM and least squares (here AltMin) give the published sines of "
-    "the largest angle, within sampling error.",
+    statement="At d = 100, r = 5, m = 25 and sigma = 1, MoM and least squares (here AltMin) give the published "
+    "sines of the largest angle, within sampling error.",
 )
 def published_curves(run: Run) -> Evidence:
     methods = common.estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))

@@ -16,7 +16,8 @@ from linmeta.theory.linear import common
 @claim(
     "remark1",
     source=f"{common.PAPER}, Remark 1",
-    statement="From a random start AltMinGD usually (in 3 trials of 4) ends at the same error as from the method of moments.",
+    statement="From a random start AltMinGD usually (in 3 trials of 4) ends at the same error as from the method of"
+    " moments.",
 )
 def remark1(run: Run) -> Evidence:
     starts = {
@@ -24,9 +25,7 @@ def remark1(run: Run) -> Evidence:
         for init in ("random", "moments")
     }
     stopped = {"stopped early": AltMinGD(init="random", max_iter=10, whiten=False)}
-    table = run.sweep(
-        starts | stopped, common.CENTRE, trials=run.size(40, 400), metric=common.condition_metrics()
-    )
+    table = run.sweep(starts | stopped, common.CENTRE, trials=run.size(40, 400), metric=common.condition_metrics())
     # Where they part: noiseless, with hardly more rows than unknowns.
     grid = {"m": [4, 6, 10, 16], "t": [10, 30, 100]}
     edge = run.sweep(starts, replace(common.SMALL, sigma=0), grid, trials=run.size(6, 100))

@@ -18,9 +18,7 @@ _NEW_ROWS, _NEW_TASKS = 12, 500
 _ADAPTED, _ALONE = "new-task error", "error without the subspace"
 
 
-def new_task_error(
-    kind: str, basis: Array, truth: Array, fit: Any, data: Any, rng: np.random.Generator
-) -> float:
+def new_task_error(kind: str, basis: Array, truth: Array, fit: Any, data: Any, rng: np.random.Generator) -> float:
     """The mean of ||estimate - w||^2 over new tasks: adapted, alone by least squares, or by the formula."""
     new = replace(data.problem, t=_NEW_TASKS, m=_NEW_ROWS).sample(rng, basis=truth)
     if kind == "formula":
@@ -39,9 +37,7 @@ def _experiment(run: Run) -> pd.DataFrame:
     } | common.condition_metrics()
     # Few training rows, so that the subspace's own error is a fair part of the whole.
     problem, grid = replace(common.SMALL, t=40), {"sigma": [0.01, 0.02, 0.04, 0.08]}
-    return run.sweep(
-        common.estimators("AltMinGD", tol=1e-6), problem, grid, trials=run.size(16, 200), metric=metric
-    )
+    return run.sweep(common.estimators("AltMinGD", tol=1e-6), problem, grid, trials=run.size(16, 200), metric=metric)
 
 
 @claim(

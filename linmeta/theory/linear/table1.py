@@ -35,9 +35,7 @@ def moments_floor(run: Run) -> Evidence:
 def _loud_noise(run: Run) -> pd.DataFrame:
     # The noise must dwarf the signal while the error stays small, so there are many rows and few features.
     problem = LinearProblem(d=4, r=1, t=100, m=run.size(10_000, 40_000), task_vectors="unit")
-    return run.sweep(
-        common.estimators("MoM", "MoM2"), problem, {"sigma": [4, 5, 6.5, 8]}, trials=run.size(12, 100)
-    )
+    return run.sweep(common.estimators("MoM", "MoM2"), problem, {"sigma": [4, 5, 6.5, 8]}, trials=run.size(12, 100))
 
 
 # The rival exponents are 1 apart, so each is given a quarter of that.
@@ -51,14 +49,10 @@ def _evidence(run: Run, exponent: float) -> Evidence:
     return Evidence(
         checks={"MoM": rate},
         controls={
-            "its error times sigma": check_rate(
-                raised, "sigma", exponent, "MoM", side="upper", tolerance=_TOLERANCE
-            )
+            "its error times sigma": check_rate(raised, "sigma", exponent, "MoM", side="upper", tolerance=_TOLERANCE)
         },
         notes={"MoM2": check_rate(table, "sigma", exponent, "MoM2", side="upper", tolerance=_TOLERANCE)},
-        conditions={
-            "m t / (d sigma^4)": float((table["m"] * table["t"] / (table["d"] * table["sigma"] ** 4)).min())
-        },
+        conditions={"m t / (d sigma^4)": float((table["m"] * table["t"] / (table["d"] * table["sigma"] ** 4)).min())},
         tables={"sigma": table},
         draw=lambda figure: plot_error(table, "sigma", rate=rate, ax=figure.add_subplot()),
     )
@@ -67,7 +61,8 @@ def _evidence(run: Run, exponent: float) -> Evidence:
 @claim(
     "moments-noise-table1",
     source=f"{common.PAPER}, Table 1",
-    statement="MoM needs m t = O(sigma^2 d / error^2) at high noise, so its error grows at most in proportion to sigma.",
+    statement="MoM needs m t = O(sigma^2 d / error^2) at high noise, so its error grows at most in proportion to "
+    "sigma.",
     expected="violated",
 )
 def moments_noise_table1(run: Run) -> Evidence:

@@ -43,9 +43,7 @@ def theorem1_diversity(run: Run) -> Evidence:
         metric=metric,
     )
     # Heavier tails of v raise mu, from 1 to about 5 and 40, and leave kappa near 1.
-    by_mu = run.sweep(
-        ours, problem, {"task_vectors": ["unit", "gaussian", "heavy"]}, trials=trials, metric=metric
-    )
+    by_mu = run.sweep(ours, problem, {"task_vectors": ["unit", "gaussian", "heavy"]}, trials=trials, metric=metric)
     laws = by_mu.assign(estimator=by_mu["task_vectors"]).drop(columns="task_vectors")
     rate, control = (
         check_rate(by_kappa, "kappa", 0, name, side="upper", metric="error over bound", ceiling=None)

@@ -24,15 +24,11 @@ def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
 
 def _evidence(run: Run, tight: bool) -> Evidence:
     groups, control = run.shared(_experiment)
-    rates = {
-        name: rate for tables in groups for name, rate in exponents.check_exponents(tables, tight).items()
-    }
+    rates = {name: rate for tables in groups for name, rate in exponents.check_exponents(tables, tight).items()}
     tables = {f"{table['estimator'].iloc[0]}, {x}": table for tables in groups for x, table in tables.items()}
     return Evidence(
         checks=rates,
-        controls={
-            "uses sqrt(t) tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")
-        },
+        controls={"uses sqrt(t) tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")},
         conditions=conditions(*tables.values()),
         tables=tables | control,
         draw=lambda figure: exponents.draw_exponents(figure, groups[1:] if tight else groups[:1], rates),

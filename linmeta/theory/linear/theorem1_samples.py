@@ -26,7 +26,7 @@ class _UsesRootT(SimulatedAltMinGD):
 )
 def theorem1_samples(run: Run) -> Evidence:
     base, algorithm = replace(common.SMALL, sigma=0, m=20), SimulatedAltMinGD()
-    options = {
+    options: dict[str, Any] = {
         "error": 1e-3,
         "probability": 0.5,
         "trials": run.size(12, 60),
@@ -35,9 +35,7 @@ def theorem1_samples(run: Run) -> Evidence:
 
     def smallest(x: str, low: int, method: Any = algorithm, **fields: Any) -> Threshold:
         problem = replace(base, **fields)
-        return sample_complexity(
-            method, problem, x, low=low, high=10**7, resolution=0.1, **options | run.sweep_options
-        )
+        return sample_complexity(method, problem, x, low=low, high=10**7, resolution=0.1, **options | run.sweep_options)
 
     found: dict[str, dict[float, Threshold]] = {
         "t": {t: smallest("m", 4, t=t) for t in run.size((10**3, 10**5), (10**3, 10**4, 10**5, 10**6))},
@@ -52,13 +50,9 @@ def theorem1_samples(run: Run) -> Evidence:
             plot_thresholds({"AltMinGD": thresholds} | ({"control": wasteful} if x == "d" else {}), x, ax=ax)
 
     return Evidence(
-        checks={
-            f"against {x}": check_growth(found[x], most, against=x)
-            for x, most in (("t", 0), ("r", 2), ("d", 1))
-        },
+        checks={f"against {x}": check_growth(found[x], most, against=x) for x, most in (("t", 0), ("r", 2), ("d", 1))},
         controls={"uses sqrt(t) tasks": check_growth(wasteful, 1, against="d")},
-        conditions=common.conditions(*tables.values())
-        | {"success": "error below 0.001 after 20 steps, half the time"},
+        conditions=common.conditions(*tables.values()) | {"success": "error below 0.001 after 20 steps, half the time"},
         tables=tables,
         draw=draw,
     )

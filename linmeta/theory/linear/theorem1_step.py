@@ -21,17 +21,16 @@ _BATCHES = 10
 def algorithm1(X: Array, y: Array, rank: int, data: Any, rng: np.random.Generator) -> Array:
     step = rank / len(X) / (2 * data.lambda_r)
     return np.asarray(
-        AltMinGD(rank, split=True, n_batches=_BATCHES, step=step, whiten=False, random_state=rng)
-        .fit(X, y)
-        .basis_
+        AltMinGD(rank, split=True, n_batches=_BATCHES, step=step, whiten=False, random_state=rng).fit(X, y).basis_
     )
 
 
 @claim(
     "theorem1-step",
     source=f"{common.PAPER}, Theorem 1 (a finding about it)",
-    statement="The printed step (r/t) / (2 lambda_r) multiplies a sum over t/K tasks and m/2 samples, so it is in effect "
-    "m kappa / (4 K). Algorithm 1 with it diverges on noiseless data once m is well beyond 8 K / kappa.",
+    statement="The printed step (r/t) / (2 lambda_r) multiplies a sum over t/K tasks and m/2 samples, so it is in "
+    "effect m kappa / (4 K). Algorithm 1 with it diverges on noiseless data once m is well beyond 8 K / "
+    "kappa.",
 )
 def theorem1_step(run: Run) -> Evidence:
     problem = replace(common.SMALL, t=1000, sigma=0)
@@ -54,16 +53,10 @@ def theorem1_step(run: Run) -> Evidence:
     return Evidence(
         checks={
             "printed step, m = 16 K": diverges(table.query("estimator == 'printed'")),
-            "printed step, m = 24 K, simulated": diverges(
-                curves.query("estimator == 'printed step' and m == 240")
-            ),
+            "printed step, m = 24 K, simulated": diverges(curves.query("estimator == 'printed step' and m == 240")),
         },
         controls={"normalised step, m = 16 K": diverges(table.query("estimator == 'normalised'"))},
-        notes={
-            "printed step, m = 4 K, simulated": diverges(
-                curves.query("estimator == 'printed step' and m == 40")
-            )
-        },
+        notes={"printed step, m = 4 K, simulated": diverges(curves.query("estimator == 'printed step' and m == 40"))},
         conditions=common.conditions(table) | {"K": _BATCHES},
         tables={"literal": table, "simulated": curves},
         draw=lambda figure: plot_error(curves, "m", ax=figure.add_subplot()),

@@ -1,7 +1,6 @@
 """Theorem 3 and Corollary 4: what subset selection gains. All runs are exact simulations."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -59,8 +58,7 @@ def corollary4_contraction(run: Run) -> Evidence:
     return Evidence(
         checks={f"kappa = {kappa}": check("AltMinGDS", kappa) for kappa in kappas},
         controls={"no selection, m = 2 r": check("AltMinGD", 1)},
-        conditions=common.conditions(table)
-        | {"step": "normalised, since the printed one is not divided by m t / K"},
+        conditions=common.conditions(table) | {"step": "normalised, since the printed one is not divided by m t / K"},
         tables={"contraction": table},
         draw=lambda figure: plot_error(table, "kappa", metric="factor a step", ax=figure.add_subplot()),
     )
@@ -69,20 +67,21 @@ def corollary4_contraction(run: Run) -> Evidence:
 @claim(
     "corollary4-samples",
     source=f"{common.PAPER}, Corollary 4",
-    statement="Without noise, the samples that AltMinGD-S needs from each task do not grow with t: m = r^2 keeps sufficing.",
+    statement="Without noise, the samples that AltMinGD-S needs from each task do not grow with t: m = r^2 keeps "
+    "sufficing.",
 )
 def corollary4_samples(run: Run) -> Evidence:
     counts = run.size((10**4, 10**5, 10**6), (10**4, 10**5, 10**6, 10**7, 10**8))
-    options = {
+    options: dict[str, Any] = {
         "error": 1e-3,
         "probability": 0.5,
         "low": 4,
         "trials": 6,
         "metric": common.condition_metrics(selects=True),
     }
-    search = partial(sample_complexity, **options | run.sweep_options)
+    options |= run.sweep_options
     found: dict[str, dict[float, Threshold]] = {
-        name: {t: search(method, replace(_FEWEST_ROWS, t=t)) for t in counts}
+        name: {t: sample_complexity(method, replace(_FEWEST_ROWS, t=t), **options) for t in counts}
         for name, method in _BOTH.items()
     }
     table = pd.concat([own.table.assign(estimator=name) for name in found for own in found[name].values()])

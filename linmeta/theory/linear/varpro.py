@@ -31,9 +31,7 @@ def varpro(run: Run) -> Evidence:
     table = run.sweep(methods, problem, {"kappa": [1, 10, 100]}, trials=run.size(6, 40), metric=metric)
     counts = table.pivot_table("passes", "trial", ["estimator", "kappa"])
     growth = {
-        name: check_mean(
-            counts[name][100] / counts[name][1], high=3, geometric=True, quantity="growth in passes"
-        )
+        name: check_mean(counts[name][100] / counts[name][1], high=3, geometric=True, quantity="growth in passes")
         for name in methods
     }
     losses = table.pivot_table("loss", ["trial", "kappa"], "estimator")

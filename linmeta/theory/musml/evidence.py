@@ -29,9 +29,7 @@ def _measure_all(run: Run) -> dict[str, Measured]:
     return {own.name: measure(own, run.size(200, 4000), run.rng(own.name)) for own in instances}
 
 
-def judge_bound(
-    run: Run, quantity: str, formula: Formula, instance: Instance, on: Instance | None = None
-) -> Bound:
+def judge_bound(run: Run, quantity: str, formula: Formula, instance: Instance, on: Instance | None = None) -> Bound:
     """The instance's bound against its own measurements, or those of a broken learner."""
     measured = run.shared(_measure_all)
     bound = formula(instance, measured[instance.name].tasks)
@@ -67,9 +65,7 @@ def _draw(table: pd.DataFrame, quantity: str, figure: "Figure") -> None:
     measured, bounds = table[quantity].clip(lower=1e-16), table["bound"].clip(upper=1e3)
     ax.hlines(rows, measured, bounds, color="0.75", zorder=1)
     ax.plot(measured, rows, "o", color="#0072B2", label="measured")
-    ax.plot(
-        bounds, rows, "|", color="#D55E00", markersize=14, markeredgewidth=2.5, label="bound (cut at 1000)"
-    )
+    ax.plot(bounds, rows, "|", color="#D55E00", markersize=14, markeredgewidth=2.5, label="bound (cut at 1000)")
     ax.axvline(1, color="black", linestyle=":", label="vacuous from here")
     ax.set_yticks(rows, table["instance"])
     ax.set(xscale="log", xlabel=quantity, ylim=(len(rows) - 0.5, -0.5))

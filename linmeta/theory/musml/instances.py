@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.tasks import Array
+from linmeta.arrays import Array
 
 # Each possible sample's loss, and the map from weights on the samples to the weighted loss's gradient.
 Losses = tuple[Array, Callable[[Array], Array]]
@@ -131,9 +131,7 @@ BLIND = Instance(
     curvature=Curvature(_PL_ON_THE_BALL, 2.0, 5.65),
     optimum=np.pi / 2 * np.eye(4)[3],
 )
-BLIND_AND_LONG = replace(
-    BLIND, name=f"{BLIND.name}, T = 50", T=50, curvature=Curvature(_PL_ON_THE_BALL, 2, 1)
-)
+BLIND_AND_LONG = replace(BLIND, name=f"{BLIND.name}, T = 50", T=50, curvature=Curvature(_PL_ON_THE_BALL, 2, 1))
 
 # A short way from the optimum costs much, because the loss is steep.
 STEEP = Instance(

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Rule
 from linmeta.backends.adaptation.batched.bodies import Local
 from linmeta.backends.adaptation.batched.descent import Descent
-from linmeta.tasks import Array
 from linmeta.theory.musml.instances import Instance
 
 
@@ -38,8 +38,7 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     own, other = np.eye(kinds)[rng.integers(kinds, size=(2, trials, 1))]
     rest = rng.multinomial(N - 1, uniform, size=(trials, 1))
     support, swapped, population, single = (
-        _objective(instance, optimum, weights)
-        for weights in ((rest + own) / N, (rest + other) / N, uniform, own)
+        _objective(instance, optimum, weights) for weights in ((rest + own) / N, (rest + other) / N, uniform, own)
     )
     rule, start = Rule(instance.alpha, instance.T, False, False), np.zeros((trials, *S.shape[:2]))
     fit, refit, ideal = (Descent(np, loss, S, start, rule, True) for loss in (support, swapped, population))
@@ -74,9 +73,7 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     return Measured(tasks, assumptions)
 
 
-def _assumption_3_2(
-    instance: Instance, optimum: Array, own: Array, rng: np.random.Generator
-) -> dict[str, float]:
+def _assumption_3_2(instance: Instance, optimum: Array, own: Array, rng: np.random.Generator) -> dict[str, float]:
     """Probes single samples' losses at random points, and their gradients' change along the gradient."""
     (lipschitz, smoothness), width = instance.loss.constants, 1 / instance.loss.scale
     loss = _objective(instance, optimum, own)
@@ -110,9 +107,6 @@ def _assumption_3_4(instance: Instance, fit: Descent, floor: Array, least: Array
         "lambda (loss - least) / |gradient|^2, in the best subspace's v": worst(
             (values - least)[:, *best], (S @ gradients[..., None])[..., 0][:, *best]
         ),
-        "c1 (1 - c2 sqrt(m / d)) / least singular value": c1
-        * (1 - c2 * np.sqrt(m / d))
-        / np.linalg.svdvals(S).min(),
-        "alpha / its limit": alpha
-        * max(m * instance.loss.constants[1] * instance.rho**2, pl, pl * c1**2 / 2),
+        "c1 (1 - c2 sqrt(m / d)) / least singular value": c1 * (1 - c2 * np.sqrt(m / d)) / np.linalg.svdvals(S).min(),
+        "alpha / its limit": alpha * max(m * instance.loss.constants[1] * instance.rho**2, pl, pl * c1**2 / 2),
     }

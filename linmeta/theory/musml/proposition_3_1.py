@@ -24,9 +24,7 @@ def proposition_3_1(run: Run) -> Evidence:
         first, second = data.X_support[:, 0] * data.y_support, data.X_query[:, 0] * data.y_query
         for name, other in (("two samples", second), ("one sample used twice", first)):
             # The errors of two independent halves multiply to an unbiased estimate of the squared bias.
-            errors = [
-                a.T @ b / len(a) - truth for a, b in zip(np.split(first, 2), np.split(other, 2), strict=True)
-            ]
+            errors = [a.T @ b / len(a) - truth for a, b in zip(np.split(first, 2), np.split(other, 2), strict=True)]
             rows.append((name, np.vdot(*errors) / np.vdot(truth, truth)))
     table = pd.DataFrame(rows, columns=["estimate", "squared bias"])
     pair, twice = (

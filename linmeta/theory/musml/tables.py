@@ -53,9 +53,7 @@ def _draw(values: pd.DataFrame, column: str, figure: "Figure") -> None:
     figure.set_size_inches(6.5, 3.0)
     ax = figure.add_subplot()
     draw_cases(values, ax, "test MSE" if column == "query loss" else "distance from the true parameters")
-    ax.plot(
-        _PUBLISHED[column], range(len(_PUBLISHED)), "D", color="#D55E00", fillstyle="none", label="published"
-    )
+    ax.plot(_PUBLISHED[column], range(len(_PUBLISHED)), "D", color="#D55E00", fillstyle="none", label="published")
     figure.legend(loc="outside upper right", ncols=2, fontsize="small")
 
 

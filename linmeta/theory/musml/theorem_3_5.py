@@ -22,9 +22,7 @@ def printed(instance: Instance, tasks: pd.DataFrame, power: int = 1) -> float:
     kappa_1, kappa_2 = (math.sqrt(d) / c2 * (math.sqrt(2 / (c1**2 * alpha * pl)) + sign) for sign in (1, -1))
     phi = c1 * c2 * math.sqrt(alpha * pl / (2 * d))
     base = (math.sqrt(m) - kappa_1) * (math.sqrt(m) + kappa_2) * phi**power
-    return 1 / (K + 1) + math.sqrt(
-        4 * tasks["least loss anywhere"].mean() ** 2 + 2 * base ** (2 * instance.T)
-    )
+    return 1 / (K + 1) + math.sqrt(4 * tasks["least loss anywhere"].mean() ** 2 + 2 * base ** (2 * instance.T))
 
 
 def repaired(instance: Instance, tasks: pd.DataFrame) -> float:

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.linear.steps import DivergenceError
+from linmeta.errors import DivergenceError
 from linmeta.theory.claim import Run
 
 # Single tasks of this size cannot fill a GPU, so these experiments use the compiled loop on any device.
@@ -26,24 +26,16 @@ def trials(
     return pd.DataFrame(row for rows in run.map(partial(_trial, cases, sizes), seeds) for row in rows)
 
 
-def _trial(
-    cases: Mapping[Any, tuple[Any, Any]], sizes: tuple[int, int, int], seed: int
-) -> list[dict[str, Any]]:
+def _trial(cases: Mapping[Any, tuple[Any, Any]], sizes: tuple[int, int, int], seed: int) -> list[dict[str, Any]]:
     problems = {problem for problem, _ in cases.values()}
-    data = {
-        problem: [problem.sample(n, [seed, part]) for part, n in enumerate(sizes)] for problem in problems
-    }
+    data = {problem: [problem.sample(n, [seed, part]) for part, n in enumerate(sizes)] for problem in problems}
     rows = []
     for name, (problem, estimator) in cases.items():
         train, validation, test = data[problem]
         row = {"support loss": WORST, "query loss": WORST, "distance": WORST}
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                fit = (
-                    clone(estimator)
-                    .set_params(random_state=seed, device="cpu")
-                    .fit(train, validation=validation)
-                )
+                fit = clone(estimator).set_params(random_state=seed, device="cpu").fit(train, validation=validation)
             adapted = fit.adapt(test.X_support, test.y_support)
             row = {
                 "support loss": np.mean((adapted.predict(test.X_support) - test.y_support) ** 2),

@@ -35,9 +35,7 @@ def _fits(run: Run) -> pd.DataFrame:
     for axis, grid in _GRIDS.items():
         for value in grid:
             K, m, N = (_CENTRE | {axis: value}).values()
-            estimator = MUSML(
-                Linear(), K, m, base_learner=learner, reseed=False, n_steps=run.size(6000, 30_000)
-            )
+            estimator = MUSML(Linear(), K, m, base_learner=learner, reseed=False, n_steps=run.size(6000, 30_000))
             cases[_name(axis, value)] = replace(_PROBLEM, n_support=N), estimator
     table = trials(run, "trends", cases, run.size(8, 30), (3000, 100, 1000))
     return table.assign(gap=table["query loss"] - table["support loss"])

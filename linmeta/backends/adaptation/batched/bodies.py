@@ -27,9 +27,7 @@ def _linear(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
     def back(D: Any) -> Any:
         return (flip(xp, X) @ D)[..., 0]
 
-    return Local(
-        top.value, lambda: back(top.slope), lambda U: back(top.curvature(X @ U[..., None])), top.scores
-    )
+    return Local(top.value, lambda: back(top.slope), lambda U: back(top.curvature(X @ U[..., None])), top.scores)
 
 
 def _exp_sine(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
@@ -74,10 +72,7 @@ def _network(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
         return D
 
     def join(of_weights: list[Any], D: list[Any]) -> Any:
-        parts = [
-            (xp.reshape(w, (*w.shape[:-2], -1)), xp.sum(d, axis=-2))
-            for w, d in zip(of_weights, D, strict=True)
-        ]
+        parts = [(xp.reshape(w, (*w.shape[:-2], -1)), xp.sum(d, axis=-2)) for w, d in zip(of_weights, D, strict=True)]
         return xp.concatenate(list(itertools.chain(*parts)), axis=-1)
 
     def gradient() -> Any:
@@ -92,9 +87,7 @@ def _network(xp: Any, model: Architecture, batch: Batch, W: Any) -> Local:
         RD, of_weights = [top.curvature(RZ[-1])], list[Any]()
         for layer in upper:
             of_weights.insert(0, flip(xp, inputs[layer]) @ RD[0] + flip(xp, RA[layer]) @ D[layer])
-            below = (RD[0] @ flip(xp, layers[layer][0]) + D[layer] @ flip(xp, moves[layer][0])) * slopes[
-                layer
-            ]
+            below = (RD[0] @ flip(xp, layers[layer][0]) + D[layer] @ flip(xp, moves[layer][0])) * slopes[layer]
             RD.insert(0, below - 2 * inputs[layer] * D[layer - 1] * RZ[layer - 1] if model.tanh else below)
         return join([flip(xp, inputs[0]) @ RD[0], *of_weights], RD)
 
@@ -146,6 +139,4 @@ def objective(xp: Any, model: Architecture, batch: Batch) -> Callable[[Any], Loc
     """The model's loss on these rows, as a function of its parameters."""
     if model.body == "custom":
         return _Custom(model, batch)
-    return partial(
-        {"linear": _linear, "exp_sine": _exp_sine, "network": _network}[model.body], xp, model, batch
-    )
+    return partial({"linear": _linear, "exp_sine": _exp_sine, "network": _network}[model.body], xp, model, batch)

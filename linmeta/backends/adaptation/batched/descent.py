@@ -39,9 +39,7 @@ class Descent:
         With ``record``, the points from which the steps were taken.
     """
 
-    def __init__(
-        self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False
-    ) -> None:
+    def __init__(self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False) -> None:
         self.xp, self.S, self.trace = xp, S, list[Iterate]()
         self._shrinkage: Any = 0.0  # the derivative of -log(step) in S, as a multiple of S
         here, step = objective(self._lift(v)), rule.step
@@ -88,6 +86,4 @@ class Descent:
         if self.S is None:
             return a
         through_steps = (gain * self._shrinkage)[..., None] * self.S
-        return (
-            flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2) + through_steps
-        )
+        return flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2) + through_steps

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import (
     ADAM_DECAY,
     ADAM_EPSILON,
@@ -24,7 +25,6 @@ from linmeta.backends.adaptation.batched.descent import Descent, Objective
 from linmeta.backends.adaptation.batched.heads import Batch, flip, inner
 from linmeta.backends.adaptation.batched.quasi_newton import refine
 from linmeta.backends.devices import Device
-from linmeta.tasks import Array
 
 _COPIES = 64  # of a task's parameters and activations that adapting it may hold at once
 
@@ -56,9 +56,7 @@ class BatchedEngine:
         best = xp.argmin(xp.where(xp.isnan(values), xp.inf, values), axis=-1, keepdims=True)
         return best == xp.arange(values.shape[-1])
 
-    def _descend(
-        self, support: Objective, theta: Any, v: Any, rule: Rule, record: bool
-    ) -> tuple[Descent, Any]:
+    def _descend(self, support: Objective, theta: Any, v: Any, rule: Rule, record: bool) -> tuple[Descent, Any]:
         """The descent in every subspace, or from the start with the lowest loss, which a mask then gives."""
         xp = self.xp
         if not rule.free:
@@ -71,9 +69,7 @@ class BatchedEngine:
     ) -> tuple[Any, Any]:
         """Each run's mean of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
         xp = self.xp
-        descent, chosen = self._descend(
-            self._objective(tasks, placed, False), theta[:, None, ...], v, rule, True
-        )
+        descent, chosen = self._descend(self._objective(tasks, placed, False), theta[:, None, ...], v, rule, True)
         query = self._objective(tasks, placed, True)(descent.w)
         p = xp.exp((xp.min(descent.value, axis=-1, keepdims=True) - descent.value) / temperature)
         counts = p > NEGLIGIBLE
@@ -82,11 +78,7 @@ class BatchedEngine:
         total = inner(xp, p, q)
         pull = p * (total - q) / temperature
         back = descent.pull_back(p[..., None] * query.gradient() + pull[..., None] * descent.end.gradient())
-        back = (
-            (flip(xp, chosen) @ back)[..., None, :]
-            if rule.free
-            else xp.where(counts[..., None, None], back, 0.0)
-        )
+        back = (flip(xp, chosen) @ back)[..., None, :] if rule.free else xp.where(counts[..., None, None], back, 0.0)
         return xp.mean(total[..., 0], axis=1), xp.mean(back, axis=1)
 
     @np.errstate(all="ignore")  # trial steps may overflow, and the results are tested for that
@@ -113,9 +105,7 @@ class BatchedEngine:
 
     def _blocks(self, tasks: Array, components: int) -> Iterator[slice]:
         cuts, model = self.rows.cuts[tasks], self.model
-        row = (
-            self.rows.X.shape[1] + sum(model.widths) + model.n_scores * (model.size if model.functions else 1)
-        )
+        row = self.rows.X.shape[1] + sum(model.widths) + model.n_scores * (model.size if model.functions else 1)
         each = 8 * components * (_COPIES * model.size + 8 * row * int((cuts[:, 2] - cuts[:, 0]).max()))
         budget = 2**26 if self.xp is np else self.device.free_bytes() / 2
         size = max(1, int(budget // each))

@@ -83,11 +83,7 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
                     after.v[j] = here.v[j] - taken * here.direction[j]
                 _lift(S, m, d, after.v, w)
             reached = loss(task, w, after.tape)
-            if (
-                not rule.backtrack
-                or trial == TRIALS
-                or reached <= value * ROUNDING - SUFFICIENT * step * slope
-            ):
+            if not rule.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
                 break
             step /= 2
         here, value = after, reached

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Adapted, Architecture, Rows, Rule, State, spans
 from linmeta.backends.adaptation.compiled import exp_sine, linear, loops, network, quasi_newton
 from linmeta.backends.adaptation.compiled.descent import slot_size
 from linmeta.backends.adaptation.compiled.operations import compile_operation
 from linmeta.backends.threads import default_threads, run_shares
-from linmeta.tasks import Array
 
 _BODIES = {"linear": linear, "exp_sine": exp_sine, "network": network}
 
@@ -64,9 +64,7 @@ class CompiledEngine:
         def work(share: int) -> None:
             own = slice(t * share // shares, t * (share + 1) // shares)
             job, space = self._job(rule.steps + 1, rank), np.zeros(quasi_newton.work_size(rank, d))
-            loops.adapt(
-                job, theta, Q, ranks, rule, weight, tasks[own], space, *(part[own] for part in result)
-            )
+            loops.adapt(job, theta, Q, ranks, rule, weight, tasks[own], space, *(part[own] for part in result))
 
         run_shares(work, shares)
         return result

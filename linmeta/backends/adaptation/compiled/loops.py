@@ -3,14 +3,13 @@
 import math
 from typing import NamedTuple
 
+from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE, Rule
-from linmeta.backends.adaptation.compiled.caching import stamped
 from linmeta.backends.adaptation.compiled.descent import descend, pull_back, slot
 from linmeta.backends.adaptation.compiled.operations import Task, gradient, loss
 from linmeta.backends.adaptation.compiled.quasi_newton import refine
 from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, dot, fill, pointer, shift
 from linmeta.backends.jit import inlined, kernel
-from linmeta.tasks import Array
 
 
 class Job(NamedTuple):
@@ -40,9 +39,7 @@ def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
 
 
 @inlined
-def _candidates(
-    support: Task, starts: Pointer, count: int, d: int, free: bool, tape: Pointer
-) -> tuple[int, int]:
+def _candidates(support: Task, starts: Pointer, count: int, d: int, free: bool, tape: Pointer) -> tuple[int, int]:
     """The range of components to descend in: every subspace, or the start with the lowest support loss."""
     if not free or count == 1:
         return 0, count
@@ -90,7 +87,6 @@ def _add_meta_gradient(
 
 
 @kernel
-@stamped
 def train(
     job: Job, theta: Array, ranks: Array, rule: Rule, order: Array, temperatures: Array, rates: Array,
     moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
@@ -126,7 +122,6 @@ def train(
 
 
 @kernel
-@stamped
 def adapt(
     job: Job, theta: Array, spans: Array, ranks: Array, rule: Rule, ridge: float, tasks: Array, work: Array,
     coef: Array, choice: Array, objective: Array,
@@ -138,9 +133,7 @@ def adapt(
         support, _ = _sets(job, tasks[i], None)
         low, high = _candidates(support, pointer(theta), count, d, rule.free, trace)
         for k in range(low, high):
-            value = descend(
-                support, shift(pointer(theta), k * widest * d), ranks[k], d, rule, trace, job.stride
-            )
+            value = descend(support, shift(pointer(theta), k * widest * d), ranks[k], d, rule, trace, job.stride)
             end = slot(shift(trace, rule.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
                 Q, m = shift(pointer(spans), k * widest * d), 0 if rule.free else ranks[k]
@@ -151,7 +144,6 @@ def adapt(
 
 
 @kernel
-@stamped
 def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> None:
     target, tape = pointer(scores), pointer(job.trace)
     for i in range(len(tasks)):

@@ -127,9 +127,7 @@ def hessian_product(
         RZ = shift(RA, end) if layer < spec[DEPTH] else RA
         multiply(RZ, shift(U, fan_in * fan_out), _ZERO, below, fan_in, _ONE, U, n, fan_in, fan_out)
         if layer > 1:
-            multiply(
-                RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, _ONE, shift(w, first), n, fan_in, fan_out
-            )
+            multiply(RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, _ONE, shift(w, first), n, fan_in, fan_out)
         if layer < spec[DEPTH]:
             for i in range(n * fan_out):
                 RA[i] = RZ[i] * _slope(tanh, A[i])

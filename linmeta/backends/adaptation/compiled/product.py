@@ -8,7 +8,7 @@ from numba.core import cgutils
 
 from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, intrinsic, shift
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import VECTOR_BYTES, _Vectors
+from linmeta.backends.simd import VECTOR_BYTES, Vectors
 
 LANES = VECTOR_BYTES // 8
 _ROWS = 5  # by two vectors: the sums and their factors fill 16 registers
@@ -24,10 +24,8 @@ def _tile(vectors: int, masked: bool) -> Any:
     @intrinsic
     def tile(typing_context: Any, arguments: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(
-                builder, args[0]
-            )
-            v = _Vectors(builder, 64)
+            C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(builder, args[0])
+            v = Vectors(builder, 64)
             mask = v.first_lanes(left) if masked else None
             rows = _clamped(builder, last, _ROWS)
             offsets = [_I64(j * LANES) for j in range(vectors)]
@@ -81,7 +79,7 @@ def multiply(
 def _dots(typing_context: Any, arguments: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         C, A, B, k, n, last_row, last_column = cgutils.unpack_tuple(builder, args[0])
-        v, whole = _Vectors(builder, 64), builder.and_(k, _I64(-LANES))
+        v, whole = Vectors(builder, 64), builder.and_(k, _I64(-LANES))
         rows, columns = _clamped(builder, last_row, _ROWS), _clamped(builder, last_column, 2)
         left, right = [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in columns]
         sums = [[v.new_sum() for _ in columns] for _ in rows]

@@ -13,9 +13,7 @@ def work_size(m: int, d: int) -> int:
 
 
 @helper
-def refine(
-    task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tape: Pointer, work: Pointer
-) -> float:
+def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tape: Pointer, work: Pointer) -> float:
     """Minimise L(w + Q'v + z) + ridge |z|^2 / n, move w there, and return the minimum.
 
     The unknowns are x = (v, z / spread), so that a heavy ridge leaves the problem well conditioned.
@@ -44,9 +42,7 @@ def refine(
         move, change = shift(moves, stored % MEMORY * row), shift(changes, stored % MEMORY * row)
         curvature, size, length = 0.0, 0.0, 0.0
         for i in range(n):
-            new = (
-                dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
-            )
+            new = dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
             move[i], change[i], x[i], g[i] = step * direction[i], new - g[i], trial[i], new
             curvature, size, length = (
                 curvature + move[i] * change[i],
