@@ -280,8 +280,8 @@ def _limit(problem: LinearProblem, information: Array) -> float:
 
 def _whole(name: str, value: Any) -> int:
     """Counts often come as floats, from 1e6 or a geometric grid."""
-    is_whole = isinstance(value, float | np.floating) and math.isfinite(value) and abs(value - round(value)) < 1e-6
-    return check_count(name, round(value) if is_whole else value)
+    number = float(value) if isinstance(value, float | np.floating) else math.nan
+    return check_count(name, round(number) if math.isfinite(number) and abs(number - round(number)) < 1e-6 else value)
 
 
 def check_memory(needed: float, what: str, available: float | None = None) -> float:

@@ -12,4 +12,10 @@ def claims() -> dict[str, Claim]:
     found: dict[str, Claim] = {}
     for module in pkgutil.walk_packages(linmeta.theory.__path__, "linmeta.theory."):
         found |= {own.name: own for own in vars(import_module(module.name)).values() if isinstance(own, Claim)}
-    return found
+    return dict(sorted(found.items(), key=lambda item: _place(item[1])))
+
+
+def _place(claim: Claim) -> tuple[str, bool, bool]:
+    """By family, with each paper's theorems first and linmeta's own results last."""
+    family = claim.experiment.__module__.split(".")[2]
+    return family, claim.source == "linmeta", not claim.name.startswith(("theorem", "corollary"))

@@ -16,8 +16,7 @@ def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
     ]
     if run.full:
         literal = {"Algorithm 1": AltMinGD(split=True, n_batches=exponents.BATCHES, whiten=False)}
-        grids = {x: grid for x, grid in exponents.SPLITTING.items() if x in ("t", "sigma", "d")}
-        groups.append(exponents.sweep_each(run, literal, grids, more=1))
+        groups.append(exponents.sweep_each(run, literal, exponents.LITERAL, more=1))
     control = run.sweep(uses_root_t_tasks, SMALL, {"t": exponents.REUSING["t"][1]}, trials=20)
     return groups, {"control": control}
 
@@ -31,7 +30,7 @@ def _evidence(run: Run, tight: bool) -> Evidence:
         controls={"uses sqrt(t) tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")},
         conditions=conditions(*tables.values()),
         tables=tables | control,
-        draw=lambda figure: exponents.draw_exponents(figure, groups[1:] if tight else groups[:1], rates),
+        draw=lambda figure: exponents.draw_exponents(figure, groups[1:2] if tight else groups[:1], rates),
     )
 
 
