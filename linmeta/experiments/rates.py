@@ -80,7 +80,7 @@ class _Curve:
         largest = 0.0
         for shape in shapes[2:]:
             size, error = self.contrast(shape)
-            if abs(size) > t_quantile(self.fewest - 1, 0.99) * error:
+            if abs(size) > t_quantile(self.fewest - 1, 0.998) * error:
                 largest = max(largest, abs(size) * np.ptp(np.diff(shape) / np.diff(self.log_x)) / 2)
         return largest
 

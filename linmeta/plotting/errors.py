@@ -63,9 +63,10 @@ def plot_error(
         middle = logs.mean()
         ends = np.array([mean_interval(own.to_numpy()) if len(own) > 1 else (own.iloc[0],) * 2 for _, own in logs])
         look, own = looks[name], fitted.get(name)
+        look |= {"fillstyle": "none", "markersize": 7}  # so that equal curves do not hide each other
         markers, line = looks[name].copy(), looks[name].copy()
         markers["linestyle"], line["marker"] = "none", ""
-        label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:.2f}"
+        label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:z.2f}"
         ax.plot(middle.index, np.exp(middle), label=label, **look if own is None else markers)
         ax.vlines(middle.index, *np.exp(np.clip(ends.T, -300, 300)), color=look["color"], linewidth=1.2)
         if own is not None:

@@ -57,16 +57,8 @@ def plain(text: Any) -> str:
 
 
 def legend(ax: Axes) -> None:
-    """A short legend goes where it hides least. A long one goes below the plot, where it hides nothing."""
-    if len(ax.get_legend_handles_labels()[0]) <= 4:
-        ax.legend(fontsize="small", framealpha=0.9)
-    else:
-        below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-34, units="points")
-        ax.legend(
-            fontsize="small",
-            frameon=False,
-            ncols=2,
-            loc="upper center",
-            bbox_to_anchor=(0.5, 0),
-            bbox_transform=below,
-        )
+    """A legend below the plot, where it hides nothing."""
+    longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
+    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-34, units="points")
+    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    ax.legend(fontsize="small", frameon=False, ncols=3 if longest < 12 else 2 if longest < 30 else 1, **place)

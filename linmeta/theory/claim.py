@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import joblib
 import numpy as np
 import pandas as pd
 
-from linmeta.experiments.sweep import sweep
+from linmeta.experiments.sweep import AllTrialsFailed, sweep
 from linmeta.experiments.verdicts import Check, Verdict, badge
 
 if TYPE_CHECKING:
@@ -51,7 +52,8 @@ class Run:
 
     def sweep(self, *args: Any, **options: Any) -> pd.DataFrame:
         """`linmeta.sweep` with this run's seed, workers and device."""
-        return sweep(*args, **self.sweep_options | options)
+        with warnings.catch_warnings(action="ignore", category=AllTrialsFailed):  # the checks report failures
+            return sweep(*args, **self.sweep_options | options)
 
     @property
     def sweep_options(self) -> dict[str, Any]:

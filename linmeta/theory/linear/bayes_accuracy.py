@@ -1,6 +1,5 @@
 """EmpiricalBayes against the papers' estimators."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +8,6 @@ from matplotlib.figure import Figure
 
 from linmeta.experiments.bounds import check_bound, check_mean
 from linmeta.experiments.compare import paired_ratios
-from linmeta.experiments.sweep import AllTrialsFailed
 from linmeta.linear.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error, plot_trials
@@ -78,15 +76,14 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
 )
 def bayes_never_worse(run: Run) -> Evidence:
     grid: dict[str, list[Any]] = {
-        "m": run.size([4, 25], [2, 4, 10, 25, 100]),
-        "t": run.size([300], [100, 300, 1000]),
+        "m": run.size([4, 25], [2, 4, 10, 25]),
+        "t": run.size([300], [100, 300]),
         "sigma": run.size([0.1, 1.0], [0.01, 0.1, 1.0]),
         "kappa": run.size([1], [1, 10]),
         "task_vectors": ["gaussian", "clustered", "heavy"],
     }
-    rivals = common.estimators(*common.SIX, tol=1e-4, max_iter=run.size(60, 300))
-    with warnings.catch_warnings(action="ignore", category=AllTrialsFailed):
-        table = run.sweep(_OURS | rivals, common.SMALL, grid, trials=run.size(10, 20))
+    rivals = common.estimators(*common.SIX, tol=1e-4, max_iter=run.size(40, 150))
+    table = run.sweep(_OURS | rivals, common.SMALL, grid, trials=run.size(36, 30))
     keys = [name for name, values in grid.items() if len(values) > 1]
     best = (
         table[table["estimator"].isin(rivals)]

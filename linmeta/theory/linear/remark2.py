@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmeta.arrays import Array
 from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.rates import check_rate
+from linmeta.experiments.rates import Rate, check_rate
 from linmeta.plotting.errors import plot_error
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
@@ -47,7 +47,7 @@ def _experiment(run: Run) -> pd.DataFrame:
     "b^2 + (b^2 + sigma^2) r / (n - r - 1). So it needs n of the order of r, not d, and the error scales as sigma^2.",
 )
 def remark2_exact(run: Run) -> Evidence:
-    table = run.shared(_experiment)
+    table = _experiment(run)
     ratios = table[[_ADAPTED, _ALONE]].div(table["formula"], axis=0).groupby(table["trial"]).mean()
     ours, alone = (
         check_mean(ratios[name], 0.92, 1.08, geometric=True, quantity="error over formula") for name in ratios
@@ -70,32 +70,21 @@ def remark2_exact(run: Run) -> Evidence:
     expected="violated",
 )
 def remark2_printed(run: Run) -> Evidence:
-    table = run.shared(_experiment)
-    rate = check_rate(table, "sigma", 1, side="upper", metric=_ADAPTED, ceiling=None)
+    # Below sigma = 1 the printed factor is only loose. Above it, tasks must be long to meet Theorem 1's conditions.
+    problem, grid = replace(common.SMALL, t=40, m=2000), {"sigma": [1, 2, 4, 8]}
+    metric = {_ADAPTED: partial(new_task_error, _ADAPTED)} | common.condition_metrics()
+    table = run.sweep(common.estimators("AltMinGD"), problem, grid, trials=run.size(6, 60), metric=metric)
+
+    def at_most_linear(power: float) -> Rate:
+        powered = table.assign(**{_ADAPTED: table[_ADAPTED] ** power})
+        return check_rate(powered, "sigma", 1, side="upper", metric=_ADAPTED, ceiling=None)
+
+    rate = at_most_linear(1)
     return Evidence(
         checks={"the power of sigma": rate},
-        controls={
-            "the error's square": check_rate(
-                table.assign(square=table[_ADAPTED] ** 2),
-                "sigma",
-                1,
-                side="upper",
-                metric="square",
-                floor=0,
-                ceiling=None,
-            )
-        },
-        notes={
-            "the error's root": check_rate(
-                table.assign(root=table[_ADAPTED] ** 0.5),
-                "sigma",
-                1,
-                side="upper",
-                metric="root",
-                ceiling=None,
-            )
-        },
-        conditions=common.conditions(table)
-        | {"reading": "For sigma below 1 the printed bound is loose, not false. It fails as sigma grows."},
+        controls={"the error's square": at_most_linear(2)},
+        notes={"the error's root": at_most_linear(0.5)},
+        conditions=common.conditions(table),
+        tables={"sigma": table},
         draw=lambda figure: plot_error(table, "sigma", rate=rate, ax=figure.add_subplot()),
     )

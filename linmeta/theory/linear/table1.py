@@ -54,7 +54,7 @@ def _evidence(run: Run, exponent: float) -> Evidence:
         notes={"MoM2": check_rate(table, "sigma", exponent, "MoM2", side="upper", tolerance=_TOLERANCE)},
         conditions={"m t / (d sigma^4)": float((table["m"] * table["t"] / (table["d"] * table["sigma"] ** 4)).min())},
         tables={"sigma": table},
-        draw=lambda figure: plot_error(table, "sigma", rate=rate, ax=figure.add_subplot()),
+        draw=lambda figure: plot_error(table, "sigma", rate=rate, limit=False, ax=figure.add_subplot()),
     )
 
 

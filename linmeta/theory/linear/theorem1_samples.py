@@ -29,18 +29,26 @@ def theorem1_samples(run: Run) -> Evidence:
     options: dict[str, Any] = {
         "error": 1e-3,
         "probability": 0.5,
-        "trials": run.size(12, 60),
+        "trials": run.size(20, 60),
         "metric": common.condition_metrics(),
     }
 
     def smallest(x: str, low: int, method: Any = algorithm, **fields: Any) -> Threshold:
         problem = replace(base, **fields)
-        return sample_complexity(method, problem, x, low=low, high=10**7, resolution=0.1, **options | run.sweep_options)
+        return sample_complexity(
+            method,
+            problem,
+            x,
+            low=low,
+            high=10**7,
+            resolution=0.03 if method is algorithm else 0.2,
+            **options | run.sweep_options,
+        )
 
     found: dict[str, dict[float, Threshold]] = {
         "t": {t: smallest("m", 4, t=t) for t in run.size((10**3, 10**5), (10**3, 10**4, 10**5, 10**6))},
         "r": {r: smallest("m", 2 * r, r=r, d=40, t=8000) for r in run.size((2, 8), (2, 4, 8, 16))},
-        "d": {d: smallest("t", 40, d=d) for d in run.size((40, 1280), (40, 160, 640, 2560))},
+        "d": {d: smallest("t", 40, d=d) for d in run.size((40, 2560), (40, 160, 640, 2560))},
     }
     wasteful: dict[float, Threshold] = {d: smallest("t", 400, _UsesRootT(), d=d) for d in (80, 640)}
     tables = {x: pd.concat([own.table for own in thresholds.values()]) for x, thresholds in found.items()}
