@@ -4,6 +4,7 @@ It needs linmeta's dependencies and CuPy. PyTorch and JAX are timed too if they 
 """
 
 import importlib.util
+import os
 import sys
 import time
 import warnings
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from numpy_fits import gradient, stepped
 from timing import best_time
@@ -63,11 +65,11 @@ def peer_iterations(device, data):
         if name == "jax":
             module.config.update("jax_enable_x64", True)
             iteration = module.jit(iteration)
-        yield name, lambda own=iteration, given=tuple(map(xp.from_dlpack, arrays)): float(own(*given))
+        call = partial(iteration, *map(xp.from_dlpack, arrays))
+        yield name, lambda call=call: float(call())
 
 
-def timings(device, shape=(1000, 10, 50_000, 50), counts=(100, 400, 1600, 6400), trials=30):
-    d, r, t, m = shape
+def time_iteration(device, d=1000, r=10, t=50_000, m=50):
     problem = lm.LinearProblem(d, r, int(min(t, device.free_bytes() / (3 * 8 * d * m))), m, 0.1)
     data = problem.sample(0, device="cuda")
     fit = lm.AltMinGD(r, init="random", random_state=0, max_iter=10, whiten=False).fit(data.X, data.y)
@@ -79,7 +81,9 @@ def timings(device, shape=(1000, 10, 50_000, 50), counts=(100, 400, 1600, 6400),
         *(f"{name:15} {1e3 * own:9.2f} ms" for name, own in times.items()),
         sep="\n",
     )
-    del data
+
+
+def time_sweep(counts=(100, 400, 1600, 6400), trials=30):
     print(f"\nError against t = {counts}, {trials} trials")
     for where in ("cuda", "cpu"):
         start, estimators = time.perf_counter(), [lm.MoM(), lm.MoM2(), lm.AltMinGD(), lm.AltMin()]
@@ -96,5 +100,6 @@ if __name__ == "__main__":
     except lm.DeviceError as error:
         sys.exit(str(error))
     agrees = agreement()
-    timings(card)
+    time_iteration(card)
+    time_sweep()
     sys.exit(0 if agrees else "The GPU and the CPU disagree.")

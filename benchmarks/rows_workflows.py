@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -83,6 +84,34 @@ def experiments(seed):
         )
 
 
+def musml(seed):
+    """Whole fits of 300 meta-steps with each model, beside the same fit in batched NumPy."""
+    lines, models = lm.TwoLines().sample(400, seed=seed), lm.models
+    planes, digits = lm.SubspaceUnion().sample(400, seed=seed), lm.DigitDomains().sample(400, seed=seed)
+    signs = replace(planes, y_support=planes.y_support > 0, y_query=planes.y_query > 0)
+    cases = [
+        (models.Linear(), planes),
+        (models.ExpSine(), lines),
+        (models.Logistic(), signs),
+        (models.Softmax(), signs),
+    ]
+    options = {"n_subspaces": 3, "rank": 2, "n_steps": 300, "reseed": False, "random_state": 0}
+    for model, episodes in [*cases, (models.MLP(), lines), (models.Prototype(), digits)]:
+        ours, batched = (partial(lm.MUSML(model, device=own, **options).fit, episodes) for own in ("cpu", "numpy"))
+        ours()
+        yield row(f"MUSML, {type(model).__name__}", "K = 3, m = 2", ours, {"our NumPy back end": batched})
+    custom = models.Custom(lambda w, X: X @ w, lambda w, X: X, n_parameters=20)
+    floor = {"our NumPy back end, Linear": partial(lm.MUSML(models.Linear(), device="numpy", **options).fit, planes)}
+    yield row(
+        "MUSML, a user's linear model",
+        "K = 3, m = 2",
+        partial(lm.MUSML(custom, **options).fit, planes),
+        floor,
+        memory=False,
+        least=1,
+    )
+
+
 def start_up(seed):
     """New processes, with a warm compile cache, beside the imports that they cannot avoid."""
 
@@ -101,4 +130,4 @@ def start_up(seed):
     yield row("import and first fit", "20, 2, 100, 10", python("-c", fit), floor, memory=False, least=3)
 
 
-SECTIONS = {section.__name__: section for section in (experiments, start_up, headline_sweep)}
+SECTIONS = {section.__name__: section for section in (experiments, musml, start_up, headline_sweep)}

@@ -35,7 +35,7 @@ def describe(name, value, seen):
     yield f"## {name}\n\n{'' if is_error else call(name, value)}\n\n{markdown(inspect.getdoc(value))}"
     for method_name, method in inspect.getmembers(value, inspect.isroutine) if isinstance(value, type) else ():
         function = getattr(method, "__func__", method)
-        is_ours = getattr(function, "__module__", "").startswith("linmeta") and inspect.isfunction(function)
+        is_ours = inspect.isfunction(function) and function.__module__.startswith("linmeta")
         if is_ours and not method_name.startswith("_") and function.__doc__:
             first = seen.setdefault(function, name)
             about = markdown(inspect.getdoc(function)) if first == name else f"As in `{first}`."

@@ -141,7 +141,8 @@ def test_the_gpu_script_runs_on_the_stand_in(gpu, monkeypatch, capsys):
     script = importlib.import_module("gpu")
     monkeypatch.setattr(script, "peer_iterations", lambda device, data: ())
     assert script.agreement()
-    script.timings(script.find_device("cuda"), shape=(10, 2, 50, 8), counts=(400,), trials=1)
+    script.time_iteration(script.find_device("cuda"), 10, 2, 50, 8)
+    script.time_sweep(counts=(400,), trials=1)
     assert "one read of X" in capsys.readouterr().out
 
 

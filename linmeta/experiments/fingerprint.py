@@ -45,6 +45,11 @@ def _installed_as(module_name: str | None) -> tuple[str, str] | None:
     return None
 
 
+def _is_library_wrapper(value: Any) -> bool:
+    """A wrapper of the user's own may have state, so it is hashed like any object."""
+    return callable(value) and hasattr(value, "__wrapped__") and _installed_as(type(value).__module__) is not None
+
+
 def _names(code: CodeType) -> set[str]:
     """The names that code loads as globals, and those that it loads as attributes, with a leading dot."""
     loads = [step for step in dis.get_instructions(code) if step.opcode in dis.hasname]
@@ -90,7 +95,7 @@ class _Hasher(pickle.Pickler):
             return self._definition(value)
         if isinstance(value, property | cached_property):
             return self.part([getattr(value, part, None) for part in ("fget", "fset", "func")])
-        if isinstance(value, classmethod) or (callable(value) and hasattr(value, "__wrapped__")):
+        if isinstance(value, classmethod) or _is_library_wrapper(value):
             return self.part((type(value), value.__wrapped__))  # staticmethod, numba, lru_cache and the like
         return None
 

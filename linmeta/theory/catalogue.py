@@ -15,7 +15,12 @@ def claims() -> dict[str, Claim]:
     return dict(sorted(found.items(), key=lambda item: _place(item[1])))
 
 
-def _place(claim: Claim) -> tuple[str, bool, bool]:
+def _place(claim: Claim) -> tuple[str, bool, bool, bool]:
     """By family, with each paper's theorems first and linmeta's own results last."""
     family = claim.experiment.__module__.split(".")[2]
-    return family, claim.source == "linmeta", not claim.name.startswith(("theorem", "corollary"))
+    return (
+        family,
+        claim.source == "linmeta",
+        not claim.name.startswith("theorem"),
+        not claim.name.startswith("corollary"),
+    )

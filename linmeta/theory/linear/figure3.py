@@ -18,8 +18,8 @@ def iterations(basis: Array, truth: Array, fit: Any) -> float:
 @claim(
     "figure3",
     source=f"{common.PAPER}, Figure 3, at settings of ours",
-    statement="AltMin needs fewer iterations than AltMinGD, and AltMinGD no more than BM-GD (within 5%). As tasks are replaced by "
-    "copies of one, AltMin's count grows least.",
+    statement="AltMin needs fewer iterations than AltMinGD, and AltMinGD no more than BM-GD (within 5%). "
+    "As tasks are replaced by copies of one, AltMin's count grows least.",
 )
 def figure3(run: Run) -> Evidence:
     problem, shares = replace(common.CENTRE, t=400, sigma=0.01), [0.0, 0.3, 0.6]

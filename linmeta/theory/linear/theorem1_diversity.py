@@ -32,7 +32,7 @@ def suffers_from_kappa(X: Array, y: Array, rank: int, data: Any, rng: np.random.
     statement="As the tasks lose diversity, AltMinGD's error grows no faster than sqrt(kappa mu / lambda_r).",
 )
 def theorem1_diversity(run: Run) -> Evidence:
-    problem, trials = replace(common.SMALL, sigma=0.002), run.size(8, 60)
+    problem, trials = replace(common.SMALL, sigma=0.0005), run.size(8, 60)
     metric = {"error over bound": over_bound} | common.condition_metrics()
     ours = common.estimators("AltMinGD", tol=1e-7, max_iter=5000)
     by_kappa = run.sweep(
