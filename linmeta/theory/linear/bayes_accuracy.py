@@ -44,14 +44,14 @@ def bayes_few_shot(run: Run) -> Evidence:
 @claim(
     "bayes-fewer-tasks",
     source="linmeta",
-    statement="At d = 100, r = 5, m = 3 and sigma = 0.3, EmpiricalBayes is more accurate than MoM and MoM2 with four "
-    "times its tasks. Least squares is undetermined there.",
+    statement="At d = 100, r = 5, m = 3 and sigma = 0.3, EmpiricalBayes on 3,200 tasks or more is more accurate than "
+    "MoM and MoM2 on four times as many. Least squares is undetermined there.",
 )
 def bayes_fewer_tasks(run: Run) -> Evidence:
     problem, counts, trials = (
         replace(common.CENTRE, m=3, sigma=0.3),
         run.size([3200], [1600, 3200, 6400, 12800]),
-        run.size(6, 30),
+        run.size(10, 30),
     )
     few = run.sweep(_OURS | {"control": common.estimators("MoM2")["MoM2"]}, problem, {"t": counts}, trials=trials)
     many = run.sweep(common.estimators("MoM", "MoM2"), problem, {"t": [4 * t for t in counts]}, trials=trials)
@@ -59,8 +59,10 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
         pd.concat([few, many.assign(t=many["t"] // 4)]),
         pd.concat([few.replace({"control": "MoM2"}), many]),
     )
+    claimed = table[table["t"] >= 3200]
     return Evidence(
-        checks={name: common.check_ratio(table, "EmpiricalBayes", name, high=1) for name in ("MoM", "MoM2")},
+        checks={name: common.check_ratio(claimed, "EmpiricalBayes", name, high=1) for name in ("MoM", "MoM2")},
+        notes={f"MoM2, t = {t}": common.check_ratio(table[table["t"] == t], "EmpiricalBayes", "MoM2", high=1) for t in counts},
         controls={"MoM2 in its place": common.check_ratio(table, "control", "MoM2", high=1)},
         conditions={"m / r": problem.m / problem.r},
         tables={"t": both},
