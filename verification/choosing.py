@@ -1,4 +1,4 @@
-"""The mean error and median time of every linear estimator, with default settings, in five regimes."""
+"""The mean error and median time of every linear estimator, in five regimes."""
 
 import linmeta as lm
 
@@ -9,8 +9,9 @@ REGIMES = [
     {"t": 2000, "m": 10, "sigma": 0.5, "kappa": 1},
     {"t": 6400, "m": 3, "sigma": 0.3, "kappa": 1},
 ]
-kinds = [lm.MoM, lm.MoM2, lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes]
-table = lm.sweep([kind(rank=5) for kind in kinds], lm.LinearProblem(100, 5, 800, 25), REGIMES, trials=4)
+kinds = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes]
+estimators = [lm.MoM(), lm.MoM2(), *(kind(rank=5, max_iter=300) for kind in kinds)]
+table = lm.sweep(estimators, lm.LinearProblem(100, 5, 800, 25), REGIMES, trials=4)
 
 
 def summary(rows):
@@ -20,4 +21,4 @@ def summary(rows):
 
 
 cells = table.groupby(["estimator", *REGIMES[0]], sort=False)[["status", "error", "seconds"]].apply(summary)
-print(cells.unstack(list(REGIMES[0]), sort=False).to_string(), "\n* did not converge")
+print(cells.unstack(list(REGIMES[0]), sort=False).to_string(), "\n* stopped at 300 iterations")

@@ -62,7 +62,10 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
     claimed = table[table["t"] >= 3200]
     return Evidence(
         checks={name: common.check_ratio(claimed, "EmpiricalBayes", name, high=1) for name in ("MoM", "MoM2")},
-        notes={f"MoM2, t = {t}": common.check_ratio(table[table["t"] == t], "EmpiricalBayes", "MoM2", high=1) for t in counts},
+        notes={
+            f"MoM2, t = {t}": common.check_ratio(table[table["t"] == t], "EmpiricalBayes", "MoM2", high=1)
+            for t in counts
+        },
         controls={"MoM2 in its place": common.check_ratio(table, "control", "MoM2", high=1)},
         conditions={"m / r": problem.m / problem.r},
         tables={"t": both},
