@@ -146,10 +146,7 @@ def _varpro_of(data):
     def conjugate_gradients():
         last.clear()
         decorate = pymanopt.function.numpy(manifold)
-        cost, gradient = (
-            decorate(lambda U: evaluate(U)[1] / y.size),
-            decorate(lambda U: -evaluate(U)[2] / y.size),
-        )
+        cost, gradient = (decorate(lambda U: evaluate(U)[1] / y.size), decorate(lambda U: -evaluate(U)[2] / y.size))
         solver = pymanopt.optimizers.ConjugateGradient(verbosity=0, min_gradient_norm=0, min_step_size=0)
         with suppress(StopIteration):
             solver.run(pymanopt.Problem(manifold, cost, euclidean_gradient=gradient), initial_point=start)
@@ -168,21 +165,14 @@ def interfaces(seed):
 
 
 def _interfaces_of(problem):
-    data, case, estimator = (
-        problem.sample(0),
-        name_of(problem),
-        lm.AltMinGD(problem.r, max_iter=MOST_ITERATIONS),
-    )
+    data, case, estimator = (problem.sample(0), name_of(problem), lm.AltMinGD(problem.r, max_iter=MOST_ITERATIONS))
     X, y, fit = data.X, data.y, lm.VarPro(problem.r).fit(data.X, data.y)
     array = {"our 3-D array": best_time(partial(estimator.fit, X, y))}
     # Column by column, as a file reader leaves it.
     frame = pd.DataFrame(np.asfortranarray(X.reshape(-1, problem.d)), copy=False).assign(y=y.ravel())
     frame["task"] = np.arange(problem.t).repeat(problem.m)
     forms = {"lists": (list(X), list(y))}
-    for name, rows in (
-        ("a DataFrame", frame),
-        ("a shuffled DataFrame", frame.sample(frac=1, random_state=0)),
-    ):
+    for name, rows in (("a DataFrame", frame), ("a shuffled DataFrame", frame.sample(frac=1, random_state=0))):
         forms[name] = rows.iloc[:, : problem.d], rows["y"], rows["task"]
     for name, arguments in forms.items():
         yield row(f"AltMinGD on {name}", case, partial(estimator.fit, *arguments), array)
@@ -211,10 +201,7 @@ def scaling(seed):
     """Ten times the size, beside ten times the time of the smaller. Fits take 10 iterations."""
     base = lm.LinearProblem(40, 3, 2000, 20, 0.1)
     cases = [(kind, base, field) for kind in (lm.AltMinGD, lm.EmpiricalBayes) for field in "tmd"]
-    for kind, small, field in [
-        *cases,
-        (lm.EmpiricalBayes, lm.LinearProblem(10, 2, 10**5, 4, 0.5, size_spread=1), "t"),
-    ]:
+    for kind, small, field in [*cases, (lm.EmpiricalBayes, lm.LinearProblem(10, 2, 10**5, 4, 0.5, size_spread=1), "t")]:
         large, rows = replace(small, **{field: 10 * getattr(small, field)}), []
         for data in (small.sample(seed), large.sample(seed)):
             given = (

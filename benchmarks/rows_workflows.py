@@ -63,10 +63,7 @@ def experiments(seed):
         return stats.ttest_1samp(slopes, 0).confidence_interval()
 
     yield row(
-        "check_rate",
-        "120 rows",
-        partial(lm.check_rate, table, "t", -0.5),
-        {"pandas and SciPy, slope only": by_hand},
+        "check_rate", "120 rows", partial(lm.check_rate, table, "t", -0.5), {"pandas and SciPy, slope only": by_hand}
     )
     problem = lm.LinearProblem(100, 5, 20_000, 50, 0.1)
     for select, kind in ((False, lm.AltMinGD), (True, lm.AltMinGDS)):
@@ -77,10 +74,7 @@ def experiments(seed):
 
         simulated = partial(lm.SimulatedAltMinGD(select=select).simulate, problem, seed)
         yield row(
-            f"simulated {kind.__name__}",
-            "100, 5, 20000, 50",
-            simulated,
-            {"our draw and fit": best_time(literal)},
+            f"simulated {kind.__name__}", "100, 5, 20000, 50", simulated, {"our draw and fit": best_time(literal)}
         )
 
 
@@ -120,11 +114,7 @@ def start_up(seed):
 
     fit = "import linmeta as lm; d = lm.LinearProblem(20, 2, 100, 10).sample(0); lm.AltMinGD(2).fit(d.X, d.y)"
     yield row(
-        "linmeta --help",
-        "",
-        python("-m", "linmeta", "--help"),
-        {"python -c pass": python("-c", "pass")},
-        memory=False,
+        "linmeta --help", "", python("-m", "linmeta", "--help"), {"python -c pass": python("-c", "pass")}, memory=False
     )
     floor = {"importing numba and scikit-learn": best_time(python("-c", "import numba, sklearn.base"))}
     yield row("import and first fit", "20, 2, 100, 10", python("-c", fit), floor, memory=False, least=3)

@@ -32,10 +32,7 @@ def test_meta_step(benchmark, case, library):
     rng, architecture, n = np.random.default_rng(0), model.architecture(1, 0), support + 10
     x = rng.uniform(-5, 5, (1000 * n, 1))
     rows = Rows(model.features(x), np.sin(x[:, 0]), n * np.arange(1000)[:, None] + [0, support, n])
-    theta, engine = (
-        0.1 * rng.standard_normal((K, m, architecture.size)),
-        make_engine(architecture, rows, None),
-    )
+    theta, engine = (0.1 * rng.standard_normal((K, m, architecture.size)), make_engine(architecture, rows, None))
 
     def ours(theta, order):
         state, count = State.start(theta[None], [m] * K), len(order)

@@ -43,13 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.jobs == 0:
         parser.error("--jobs must not be 0")
     try:
-        options = {
-            "full": args.full,
-            "seed": args.seed,
-            "out": args.out,
-            "n_jobs": args.jobs,
-            "device": args.device,
-        }
+        options = {"full": args.full, "seed": args.seed, "out": args.out, "n_jobs": args.jobs, "device": args.device}
         report = linmeta.verify(args.claims, **options)
     except (ValueError, OSError, linmeta.DeviceError) as error:
         print(f"linmeta: {error}", file=sys.stderr)

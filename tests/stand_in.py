@@ -7,16 +7,7 @@ import numpy as np
 
 DEVICE = strict.Device("device1")
 # The standard's names that CuPy 13 lacks.
-MISSING = {
-    "astype",
-    "concat",
-    "cumulative_sum",
-    "matrix_transpose",
-    "permute_dims",
-    "pow",
-    "unstack",
-    "vecdot",
-}
+MISSING = {"astype", "concat", "cumulative_sum", "matrix_transpose", "permute_dims", "pow", "unstack", "vecdot"}
 CREATORS = {"arange", "empty", "eye", "full", "linspace", "ones", "zeros"}
 
 

@@ -85,10 +85,7 @@ BROKEN = {
     "writes to X": (writes_to_X, "inputs_untouched"),
     "writes to y": (centres_y_in_place, "inputs_untouched"),
     "global randomness": (lambda X, y, r: plain(X, y + 1e-12 * np.random.rand(), r), "deterministic"),  # noqa: NPY002
-    "unseeded generator": (
-        lambda X, y, r: plain(X, y + 0.01 * np.random.default_rng().random(), r),
-        "deterministic",
-    ),
+    "unseeded generator": (lambda X, y, r: plain(X, y + 0.01 * np.random.default_rng().random(), r), "deterministic"),
     "reseeds the global generator": (reseeds, "deterministic"),
     "hidden state": (counting(itertools.count()), "deterministic"),
 }

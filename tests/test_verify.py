@@ -11,11 +11,7 @@ import linmeta as lm
 from linmeta.cli import main
 from linmeta.theory import catalogue
 
-HOLDS, VIOLATED, UNDECIDED = (
-    lm.check_mean(0.0, high=1),
-    lm.check_mean(2.0, high=1),
-    lm.check_mean([0, 3], high=1),
-)
+HOLDS, VIOLATED, UNDECIDED = (lm.check_mean(0.0, high=1), lm.check_mean(2.0, high=1), lm.check_mean([0, 3], high=1))
 
 
 def fixed(check, control, name="mine", **more):
@@ -76,10 +72,7 @@ def test_one_broken_experiment_loses_no_other(tmp_path):
     broken = lm.claim("broken", source="", statement="")(lambda run: 1 / 0)
     report = lm.verify([broken, fixed(HOLDS, VIOLATED)], out=tmp_path)
     assert not report.passed
-    assert [own["verdict"] for own in json.loads((tmp_path / "results.json").read_text())] == [
-        "holds",
-        "error",
-    ]
+    assert [own["verdict"] for own in json.loads((tmp_path / "results.json").read_text())] == ["holds", "error"]
 
 
 def test_bad_arguments_are_refused_before_any_work(tmp_path, capsys):

@@ -80,10 +80,7 @@ def new_tasks(estimators, X, y, tasks, rows=5, splits=10):
     results = []
     for rng in map(np.random.default_rng, range(splits)):
         labels = np.unique(tasks)
-        held, rank = (
-            np.isin(tasks, rng.choice(labels, len(labels) // 4, replace=False)),
-            random_ranks(tasks, rng)[0],
-        )
+        held, rank = (np.isin(tasks, rng.choice(labels, len(labels) // 4, replace=False)), random_ranks(tasks, rng)[0])
         results.append(scores(estimators, X, y, tasks, ~held, held & (rank > rows), held & (rank <= rows)))
     return pd.DataFrame(results)
 

@@ -54,6 +54,8 @@ class Backend(ABC):
     With ``intercept``, the moments, `marginal` and `predict` see a last feature that is 1, and d counts it.
     """
 
+    n_threads = 1  # for work on the host
+
     def __init__(self, tasks: Tasks, intercept: bool = False) -> None:
         self.tasks, self.intercept = tasks, intercept
         self.width = tasks.n_features + intercept
@@ -86,6 +88,10 @@ class Backend(ABC):
 
     def to_host(self, array: Any) -> Array:
         return to_host(array)
+
+    @abstractmethod
+    def on(self, tasks: Tasks) -> "Backend":
+        """A back end like this one on other data."""
 
     @abstractmethod
     def column_squares(self) -> Array:

@@ -55,7 +55,5 @@ def measured(backend: Backend) -> tuple[Backend, Array]:
     if data.dtype == np.float32 and (np.abs(np.log(nonzero)) > np.log(_FLOAT32_RANGE)).any():
         xp = namespace(data.X)
         wide = xp.asarray(data.X, dtype=xp.float64)
-        data = replace(data, X=wide if on_gpu(wide) else read_only(wide))
-        where, threads = getattr(backend, "device", None), getattr(backend, "n_threads", None)
-        backend = backend_on(data, where, threads, backend.intercept)
+        backend = backend.on(replace(data, X=wide if on_gpu(wide) else read_only(wide)))
     return backend, squares

@@ -30,6 +30,9 @@ class CompiledBackend(Backend):
         self.order = _IN_ORDER if tasks.order is None else read_only(tasks.order.astype(np.int64, copy=False))
         super().__init__(tasks, intercept)
 
+    def on(self, tasks: Tasks) -> Backend:
+        return CompiledBackend(tasks, self.intercept, self.n_threads)
+
     def _choose(self, chosen: Array) -> None:
         super()._choose(chosen)
         d = self.tasks.n_features
@@ -193,22 +196,12 @@ class CompiledBackend(Backend):
         self._over_blocks(work)
         second, weighted, reliability, doubt = sums[1].sum(axis=0)
         squares, log_gain = sums[2].sum(axis=0).tolist()
-        matrices = (
-            self._unpadded(sums[0])[:width, :k],
-            second,
-            weighted,
-            reliability[:-1, :-1],
-            doubt[:-1, :-1],
-        )
+        matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], doubt[:-1, :-1])
         return Marginal(*posterior, *matrices, squares, float(weighted[-1, -1]), log_gain)
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         tasks, out = self.tasks, np.empty(len(self.tasks.X))
-        Ut, V, positions = (
-            read_only(U[: tasks.n_features].T),
-            read_only(V),
-            read_only(positions.astype(np.int64)),
-        )
+        Ut, V, positions = (read_only(U[: tasks.n_features].T), read_only(V), read_only(positions.astype(np.int64)))
         self._over_tasks(
             lambda own: task_kernels.predict_tasks(
                 tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out

@@ -97,11 +97,7 @@ def marginal_pass(
     work, free, squares = shift(u, k * LANES), shift(u, 2 * k * LANES), shift(u, (2 * k + 1) * LANES)
     mix[r] = 1.0
     for block in range(len(blocks) - 1):
-        descent, first, stop = (
-            shift(pointer(descents), block * descents.shape[1]),
-            blocks[block],
-            blocks[block + 1],
-        )
+        descent, first, stop = (shift(pointer(descents), block * descents.shape[1]), blocks[block], blocks[block + 1])
         while first < stop:
             count = group_size(sizes, first, stop, most_rows)
             start, total = starts[first], starts[first + count - 1] + sizes[first + count - 1] - starts[first]

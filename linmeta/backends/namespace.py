@@ -47,6 +47,9 @@ class NamespaceBackend(Backend):
         self.X = device.put(tasks.X) if self.resident else tasks.X
         super().__init__(tasks, intercept)
 
+    def on(self, tasks: Tasks) -> Backend:
+        return type(self)(tasks, self.intercept, self.device)
+
     def to_device(self, array: Array) -> Any:
         return self.device.put(array)
 

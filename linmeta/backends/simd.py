@@ -236,11 +236,7 @@ def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride:
         while start == 0 or start < n:
             rows, length, c = shift(A, j * stride + start), min(piece, n - start), 0
             while c < k:
-                target, columns, count = (
-                    shift(out, c * ldo + j),
-                    shift(B, c * stride + start),
-                    min(width, k - c),
-                )
+                target, columns, count = (shift(out, c * ldo + j), shift(B, c * stride + start), min(width, k - c))
                 if j + 1 < m:
                     front = _dot_four_rows(
                         target, ldo, start > 0, rows, stride, m - j - 1, columns, count, length, front, pace
@@ -255,17 +251,7 @@ def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride:
 def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
     @intrinsic
     def tile(
-        typing: Any,
-        out: Any,
-        ldo: Any,
-        W: Any,
-        ldw: Any,
-        A: Any,
-        lda: Any,
-        m: Any,
-        n: Any,
-        ahead: Any,
-        pace: Any,
+        typing: Any, out: Any, ldo: Any, W: Any, ldw: Any, A: Any, lda: Any, m: Any, n: Any, ahead: Any, pace: Any
     ) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             out, ldo, W, ldw, A, lda, m, n, ahead, pace = args

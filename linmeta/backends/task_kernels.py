@@ -14,17 +14,7 @@ from linmeta.backends import lanes
 from linmeta.backends.base import SINGULAR, WELL_CONDITIONED
 from linmeta.backends.jit import helper, inlined, kernel
 from linmeta.backends.lanes import LANES
-from linmeta.backends.simd import (
-    RUN,
-    TILE_ROWS,
-    add_rows,
-    add_task_rows,
-    copy,
-    dot_rows,
-    pointer,
-    shift,
-    short_loops,
-)
+from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, add_task_rows, copy, dot_rows, pointer, shift, short_loops
 from linmeta.backends.small_linalg import solve_min_norm
 
 SOLVE, GRADIENT, SPLIT, SELECT = 0, 1, 2, 4
@@ -139,11 +129,7 @@ def fit_tasks(
     A = shift(gram, (r + 1) * ldg)  # in lanes from here on: the Gram matrices, above Z'y
     F, curvature = shift(A, square + r * LANES), shift(A, 2 * square + r * LANES)
     work, x = shift(curvature, square), shift(curvature, 2 * square)
-    rows_fitted, rows_used, minus_v = (
-        shift(x, r * LANES),
-        shift(x, (r + 1) * LANES),
-        shift(x, (r + 2) * LANES),
-    )
+    rows_fitted, rows_used, minus_v = (shift(x, r * LANES), shift(x, (r + 1) * LANES), shift(x, (r + 2) * LANES))
     squares = shift(minus_v, r)
     for block in range(len(blocks) - 1):
         descent = shift(pointer(sums), block * sums.shape[1])
@@ -215,11 +201,7 @@ def residual_pass(
     ``V_descent[i]`` gets ``U' X_i' e_i``. With an empty y, ``e_i`` is ``-X_i U v_i`` and only the first sum is taken.
     """
     r, d = Ut.shape
-    one, half, run = (
-        np.int64(1),
-        np.int64(4),
-        max(TILE_ROWS, min(4 * RUN, group_rows(X) // 8 * TILE_ROWS // 2)),
-    )
+    one, half, run = (np.int64(1), np.int64(4), max(TILE_ROWS, min(4 * RUN, group_rows(X) // 8 * TILE_ROWS // 2)))
     scratch, narrow = np.zeros((_PENDING + 1) * d + run + r + 2 * TILE_ROWS + LANES), np.empty(d, X.dtype)
     spare = np.empty((run if len(order) else 0, d), X.dtype)
     B = pointer(scratch)  # X_i' e_i of the pending tasks

@@ -114,10 +114,7 @@ class _Hasher(pickle.Pickler):
                 parts = {k: v for k, v in parts.items() if type(v).__name__ != "member_descriptor"}
                 parts["its bases"] = value.__bases__
             else:
-                parts = {
-                    "its code": value.__code__,
-                    "its defaults": (value.__defaults__, value.__kwdefaults__),
-                }
+                parts = {"its code": value.__code__, "its defaults": (value.__defaults__, value.__kwdefaults__)}
                 parts |= {"its attributes": vars(value)} | ({} if installed else _globals(value))
                 parts |= dict(zip(value.__code__.co_freevars, map(_contents, value.__closure__ or ()), strict=True))
             return self.part([(key, self.part(parts[key], f"{key!r} of {name}")) for key in sorted(parts)])

@@ -172,12 +172,7 @@ def _keyed_by_content(cells: list[_Cell], shared: Any, lenient: bool) -> list[_C
     return [
         cell._replace(
             key=fingerprint(
-                (
-                    common,
-                    prints[cell.columns["estimator"]],
-                    cell.problem,
-                    sorted(cell.method.parameters.items()),
-                ),
+                (common, prints[cell.columns["estimator"]], cell.problem, sorted(cell.method.parameters.items())),
                 lenient,
             )
         )

@@ -22,14 +22,7 @@ from linmeta.linear.base import SubspaceEstimator
 Result = dict[str, Any]
 
 # These depend on the machine and not on the trial, so a store does not keep them.
-PASSING_ERRORS = (
-    "MemoryError",
-    "OSError",
-    "FileNotFoundError",
-    "ImportError",
-    "ModuleNotFoundError",
-    "DeviceError",
-)
+PASSING_ERRORS = ("MemoryError", "OSError", "FileNotFoundError", "ImportError", "ModuleNotFoundError", "DeviceError")
 
 
 def keywords_of(function: Callable[..., Any], after: int) -> dict[str, inspect.Parameter]:
@@ -129,11 +122,7 @@ class Metric:
         self.function, self.wanted = function, keywords_of(function, 2).keys() & {"fit", "data", "rng"}
 
     def __call__(self, basis: Array, fit: Any, data: Any, seed: int) -> float:
-        offered = {
-            "fit": fit,
-            "data": data,
-            "rng": np.random.default_rng([seed, 1]) if "rng" in self.wanted else None,
-        }
+        offered = {"fit": fit, "data": data, "rng": np.random.default_rng([seed, 1]) if "rng" in self.wanted else None}
         return float(self.function(basis.copy(), data.basis.copy(), **{name: offered[name] for name in self.wanted}))
 
 
@@ -198,11 +187,7 @@ class Runner:
                 "failed",
                 f"{type(error).__name__}: {error}",
             )
-        return scores | {
-            "seconds": seconds or time.perf_counter() - start,
-            "status": status,
-            "message": message,
-        }
+        return scores | {"seconds": seconds or time.perf_counter() - start, "status": status, "message": message}
 
 
 def _copy(array: Any, keep_device: bool) -> Any:

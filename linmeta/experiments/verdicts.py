@@ -47,10 +47,7 @@ class Check:
         return f"{self.estimate:.3g}" + ("" if low == high else f" [{low:.3g}, {high:.3g}]")
 
     def _lines(self) -> list[str]:
-        return [
-            f"{self.quantity} {self.measured}, target {self.target}",
-            *filter(None, (self.tried, self.reason)),
-        ]
+        return [f"{self.quantity} {self.measured}, target {self.target}", *filter(None, (self.tried, self.reason))]
 
     def __repr__(self) -> str:
         return f"{self.verdict}: " + "\n  ".join(self._lines())

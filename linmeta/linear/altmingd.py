@@ -13,7 +13,7 @@ from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 from linmeta.linear.steps import StepSize, diverged
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
 
 _RETURNS_IN_A_CYCLE = 10
 
@@ -52,7 +52,7 @@ class AltMinGD(LeastSquaresEstimator):
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._store(locals())
+        keep_arguments(self, locals())
 
     def _check_parameters(self, width: int) -> None:
         super()._check_parameters(width)

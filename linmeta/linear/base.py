@@ -94,10 +94,6 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
             cls.__doc__ = f"{cleandoc(cls.__doc__)}\n\nParameters\n----------\n{own}\n\nAttributes\n----------"
             cls.__doc__ += _ATTRIBUTES + attributes
 
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments untouched, as scikit-learn asks."""
-        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
-
     @abstractmethod
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
         """The fitted attributes, with ``_map`` among them."""

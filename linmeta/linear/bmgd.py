@@ -12,6 +12,7 @@ from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
 from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 from linmeta.linear.steps import StepSize
+from linmeta.parameters import keep_arguments
 
 
 class BMGD(LeastSquaresEstimator):
@@ -49,14 +50,10 @@ class BMGD(LeastSquaresEstimator):
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._store(locals())
+        keep_arguments(self, locals())
 
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        backend, steps, start = (
-            objective.backend,
-            StepSize(self.step, objective.slack),
-            objective.least_squares(U),
-        )
+        backend, steps, start = (objective.backend, StepSize(self.step, objective.slack), objective.least_squares(U))
         m, counts = backend.counts.mean(), backend.to_device(backend.counts[:, None] * 1.0)
         square_norm = float(np.sqrt(largest_eigenvalue(start.curvature) / m))
         natural = 1 / float(square_norm * (m + backend.counts.max()))

@@ -16,7 +16,7 @@ from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
 from linmeta.linear.likelihood import Likelihood, Point, climb
 from linmeta.linear.rank_search import RankSearch
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
 
 
 class EmpiricalBayes(IterativeEstimator):
@@ -70,7 +70,7 @@ class EmpiricalBayes(IterativeEstimator):
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._store(locals())
+        keep_arguments(self, locals())
 
     def _has_intercept(self) -> bool:
         check_choice("fit_intercept", self.fit_intercept, (True, False))

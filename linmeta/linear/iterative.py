@@ -19,7 +19,7 @@ from linmeta.linear.moments import Moment
 from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
-from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
 
 Callback = Callable[[int, Array], object]
 
@@ -58,7 +58,7 @@ class IterativeEstimator(SubspaceEstimator):
                     start += time.perf_counter() - now
                 if last.converged or count == most:
                     break
-        doubt = last.doubt or ("" if last.converged else f"did not converge in {count} iterations. Raise max_iter.")
+        doubt = last.doubt or ("" if last.converged else f"did not converge in {count} iterations. {self._advice}")
         if doubt:
             warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)
         history = {"loss": np.array(losses), "seconds": np.array(seconds)}
@@ -83,7 +83,7 @@ class LeastSquaresEstimator(IterativeEstimator):
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._store(locals())
+        keep_arguments(self, locals())
 
     @abstractmethod
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:

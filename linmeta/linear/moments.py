@@ -9,6 +9,7 @@ from linmeta.backends.devices import Device
 from linmeta.linear.algebra import top_eigenpairs
 from linmeta.linear.base import Fitted, SubspaceEstimator
 from linmeta.linear.whitening import Coordinates
+from linmeta.parameters import keep_arguments
 
 
 class Moment:
@@ -64,18 +65,12 @@ class _MomentEstimator(SubspaceEstimator):
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        self._store(locals())  # nothing here is random, but all estimators take random_state
+        keep_arguments(self, locals())  # nothing here is random, but all estimators take random_state
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
         U = Moment(backend, coordinates, self._pairs).top(self.rank)[1]
         history = {"loss": np.empty(0), "seconds": np.empty(0)}
-        return {
-            "_map": coordinates.to_user(U),
-            "n_iter_": 0,
-            "n_passes_": 0,
-            "converged_": True,
-            "history_": history,
-        }
+        return {"_map": coordinates.to_user(U), "n_iter_": 0, "n_passes_": 0, "converged_": True, "history_": history}
 
 
 class MoM(_MomentEstimator):

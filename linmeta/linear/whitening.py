@@ -52,7 +52,7 @@ def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str
     data, eps = backend.tasks, float(np.finfo(backend.tasks.dtype).eps)
     if not mean_squares.any():
         raise ValueError("X is all zero, so no task says anything about the subspace.")
-    if not looks_isotropic(data, mean_squares, getattr(backend, "n_threads", 1)) if whiten == "auto" else whiten:
+    if not looks_isotropic(data, mean_squares, backend.n_threads) if whiten == "auto" else whiten:
         return _whitening(backend, np.append(mean_squares, 1.0)[: backend.width], eps)
     scales = np.full((backend.width, 1), 1 / overall_scale(mean_squares, data.X.shape[0]))
     scales[data.n_features :] = 1.0

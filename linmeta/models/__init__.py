@@ -6,14 +6,4 @@ from linmeta.models.exp_sine import ExpSine
 from linmeta.models.linear import Linear, Logistic, Softmax
 from linmeta.models.networks import MLP, Prototype
 
-__all__ = [
-    "MLP",
-    "Custom",
-    "ExpSine",
-    "Linear",
-    "Logistic",
-    "Model",
-    "Prototype",
-    "Softmax",
-    "check_derivatives",
-]
+__all__ = ["MLP", "Custom", "ExpSine", "Linear", "Logistic", "Model", "Prototype", "Softmax", "check_derivatives"]

@@ -18,16 +18,7 @@ from linmeta.backends.adaptation.choose import make_engine
 from linmeta.backends.devices import explain_memory_errors, find_device
 from linmeta.errors import DivergenceError
 from linmeta.models import Custom, Model, check_derivatives
-from linmeta.musml.encoding import (
-    Encoded,
-    Encoder,
-    Part,
-    match,
-    placed,
-    probabilities,
-    read_episodes,
-    read_queries,
-)
+from linmeta.musml.encoding import Encoded, Encoder, Part, match, placed, probabilities, read_episodes, read_queries
 from linmeta.musml.settings import BaseLearner, find_base_learner
 from linmeta.musml.training import Judge, Trainer
 from linmeta.parameters import check_count, check_number
@@ -65,13 +56,7 @@ class MetaLearner(BaseEstimator, ABC):
 
     @explain_memory_errors()
     def fit(
-        self,
-        X: Any,
-        y: Any = None,
-        tasks: Any = None,
-        *,
-        support: float = 0.5,
-        validation: Episodes | None = None,
+        self, X: Any, y: Any = None, tasks: Any = None, *, support: float = 0.5, validation: Episodes | None = None
     ) -> Self:
         """Meta-train.
 
@@ -251,10 +236,7 @@ class MetaLearner(BaseEstimator, ABC):
         losses, scores = engine.score(result.coef, tasks)
         twice = self._encoder.encode(support, support)
         table = pd.DataFrame({"assignment": result.choice}, index=support.data.labels)
-        for name, values in (
-            ("support", self._engine(twice).score(result.coef, tasks)[0]),
-            ("query", losses),
-        ):
+        for name, values in (("support", self._engine(twice).score(result.coef, tasks)[0]), ("query", losses)):
             finite = np.isfinite(result.objective) & np.isfinite(values)
             table[f"{name}_loss"] = np.where(finite, values, np.inf) * np.square(data.units.y_scale)
         if data.classes is not None:

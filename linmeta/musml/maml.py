@@ -13,7 +13,7 @@ from linmeta.musml.encoding import placed
 from linmeta.musml.estimator import Fresh, MetaLearner
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
-from linmeta.parameters import check_count
+from linmeta.parameters import check_count, keep_arguments
 
 _UNUSED = Annealing(1.0, 1.0)  # a task descends from one start, so there is no softmax
 _CLUSTERED = 2000  # tasks, at most
@@ -48,20 +48,7 @@ class MAML(MetaLearner):
         device: str | None = None,
         random_state: Any = None,
     ) -> None:
-        self.model, self.base_learner, self.n_steps, self.batch_size = (
-            model,
-            base_learner,
-            n_steps,
-            batch_size,
-        )
-        self.learning_rate, self.halvings, self.patience, self.n_init = (
-            learning_rate,
-            halvings,
-            patience,
-            n_init,
-        )
-        self.validation_fraction, self.standardize = validation_fraction, standardize
-        self.device, self.random_state = device, random_state
+        keep_arguments(self, locals())
 
     @property
     def starts_(self) -> Array:
@@ -93,6 +80,8 @@ class TSAMAML(MAML):
     starts_ : ndarray of shape (n_clusters, parameters)
     """
 
+    n_clusters: int
+
     def __init__(
         self,
         model: Model,
@@ -110,21 +99,7 @@ class TSAMAML(MAML):
         device: str | None = None,
         random_state: Any = None,
     ) -> None:
-        super().__init__(
-            model,
-            base_learner=base_learner,
-            n_steps=n_steps,
-            batch_size=batch_size,
-            learning_rate=learning_rate,
-            halvings=halvings,
-            patience=patience,
-            n_init=n_init,
-            validation_fraction=validation_fraction,
-            standardize=standardize,
-            device=device,
-            random_state=random_state,
-        )
-        self.n_clusters = n_clusters
+        keep_arguments(self, locals())
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         check_count("n_clusters", self.n_clusters)

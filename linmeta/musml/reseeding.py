@@ -52,10 +52,7 @@ def _candidates(
     losses, objectives = _alone(sample, theta, ranks)
     present = np.take_along_axis(losses, objectives.argmin(axis=0)[None], axis=0)[0]
     worst = np.argsort(-present)[: 1 + len(present) // (2 * len(ranks))]
-    ones, heat = (
-        np.ones(_LINES * len(ranks), dtype=np.int64),
-        cold(np.zeros(1), present.mean(keepdims=True)).item(),
-    )
+    ones, heat = (np.ones(_LINES * len(ranks), dtype=np.int64), cold(np.zeros(1), present.mean(keepdims=True)).item())
     # The worst-served tasks count many times over, so that a rare cluster gets a line too.
     emphasised = np.concatenate([sample.tasks, np.resize(sample.tasks[worst], len(present) // 2)])
     lines = trainer.sketch(fresh(ones)[None], ones, [emphasised], n_steps, heat)[0]

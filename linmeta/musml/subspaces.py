@@ -13,7 +13,7 @@ from linmeta.musml.estimator import Fresh, MetaLearner
 from linmeta.musml.reseeding import reseed
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
-from linmeta.parameters import check_count, check_number
+from linmeta.parameters import check_count, check_number, keep_arguments
 
 _ANNEALING = Annealing(1.0, 0.1, relative=True)
 
@@ -83,6 +83,10 @@ class MUSML(MetaLearner):
     """
 
     _free = False
+    n_subspaces: int | None
+    rank: int | Sequence[int]
+    temperature: Annealing | float | None
+    reseed: bool
 
     def __init__(
         self,
@@ -104,21 +108,7 @@ class MUSML(MetaLearner):
         device: str | None = None,
         random_state: Any = None,
     ) -> None:
-        self.model, self.n_subspaces, self.rank, self.base_learner = model, n_subspaces, rank, base_learner
-        self.temperature, self.reseed, self.n_steps, self.batch_size = (
-            temperature,
-            reseed,
-            n_steps,
-            batch_size,
-        )
-        self.learning_rate, self.halvings, self.patience, self.n_init = (
-            learning_rate,
-            halvings,
-            patience,
-            n_init,
-        )
-        self.validation_fraction, self.standardize = validation_fraction, standardize
-        self.device, self.random_state = device, random_state
+        keep_arguments(self, locals())
 
     @classmethod
     def paper(cls, model: Model, n_subspaces: int | None = None, rank: Any = 1, **options: Any) -> Self:

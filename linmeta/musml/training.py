@@ -80,13 +80,7 @@ class Trainer:
     history: list[dict[str, Any]] = field(default_factory=list)
 
     def train(
-        self,
-        phase: str,
-        theta: Array,
-        ranks: Array,
-        n_steps: int,
-        temperature: Annealing,
-        checks: int = CHECKS,
+        self, phase: str, theta: Array, ranks: Array, n_steps: int, temperature: Annealing, checks: int = CHECKS
     ) -> tuple[Array, float]:
         """Train the runs along theta's first axis, and return the best one's checkpoint with its loss.
 
@@ -120,23 +114,14 @@ class Trainer:
 
     def sketch(self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float) -> Array:
         """Train each run briefly on its own set of tasks, with no validation."""
-        state, rates = (
-            State.start(theta, ranks),
-            self.learning_rate * np.linspace(4, 0, n_steps, endpoint=False),
-        )
+        state, rates = (State.start(theta, ranks), self.learning_rate * np.linspace(4, 0, n_steps, endpoint=False))
         order = np.stack([self.rng.choice(tasks, (n_steps, self.batch_size)) for tasks in sets])
         trained = self.engine.train(state, self.rule, order, np.full(order.shape[:2], temperature), rates)
         self._record("candidates", trained.size, np.array([math.nan]), trained.reshape(1, -1))
         return state.theta
 
     def _record(
-        self,
-        phase: str,
-        step: int,
-        losses: Array,
-        trained: Any = None,
-        heat: Any = None,
-        rate: float = math.nan,
+        self, phase: str, step: int, losses: Array, trained: Any = None, heat: Any = None, rate: float = math.nan
     ) -> None:
         for run, loss in enumerate(losses):
             steps = np.empty(0) if trained is None else trained[run]

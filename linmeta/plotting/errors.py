@@ -70,12 +70,7 @@ def plot_error(
         ax.plot(middle.index, np.exp(middle), label=label, **look if own is None else markers)
         ax.vlines(middle.index, *np.exp(np.clip(ends.T, -300, 300)), color=look["color"], linewidth=1.2)
         if own is not None:
-            ax.plot(
-                middle.index,
-                np.exp(own.intercept) * middle.index**own.slope,
-                linewidth=1.2,
-                **line,
-            )
+            ax.plot(middle.index, np.exp(own.intercept) * middle.index**own.slope, linewidth=1.2, **line)
     if rates and np.isfinite(rates[0].slope):
         grid, values = rates[0].points[x].to_numpy(), rates[0].points[metric].to_numpy()
         claimed = 1.6 * values[0] * (grid / grid[0]) ** rates[0].exponent
@@ -110,14 +105,7 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
         shift = 0.6 * gap * ((position + 0.5) / len(curves) - 0.5)
         looks[name]["linestyle"] = "none"
         at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
-        ax.plot(
-            at,
-            np.exp(rows["log"]),
-            label=plain(name),
-            markersize=4,
-            alpha=0.7,
-            **looks[name],
-        )
+        ax.plot(at, np.exp(rows["log"]), label=plain(name), markersize=4, alpha=0.7, **looks[name])
     return _finish(ax, pd.Series(grid), x, metric)
 
 
@@ -128,19 +116,11 @@ def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.
     logs = pd.DataFrame({"x": tables.numbers(table, x), "log": tables.log_scores(tables.scores(table, metric)[0])})
     names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
     for (name, *values), rows in logs.groupby([names, *(table[own] for own in others)], sort=False, dropna=False):
-        yield (
-            ", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]),
-            rows,
-        )
+        yield (", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]), rows)
 
 
 def _finish(ax: Axes, grid: pd.Series, x: str, metric: str) -> Axes:
-    ax.set(
-        xscale="log" if grid.min() > 0 else "linear",
-        yscale="log",
-        xlabel=label_of(x),
-        ylabel=label_of(metric),
-    )
+    ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=label_of(metric))
     if grid.nunique() <= 7:
         ax.set_xticks(
             np.unique(grid), [f"{value:.6g}" if value >= 100 else f"{value:.3g}" for value in np.unique(grid)]

@@ -15,11 +15,7 @@ _LINES = ("-", "--", "-.", ":")
 
 
 def _style(k: int, **changes: Any) -> dict[str, Any]:
-    return {
-        "color": _COLOURS[k % 6],
-        "marker": _MARKERS[(k + k // 6) % 6],
-        "linestyle": _LINES[k % 4],
-    } | changes
+    return {"color": _COLOURS[k % 6], "marker": _MARKERS[(k + k // 6) % 6], "linestyle": _LINES[k % 4]} | changes
 
 
 def _parameters(adapted: Any) -> Array:

@@ -16,13 +16,7 @@ from linmeta.plotting.style import axes_or_new, legend, plain, styles
 
 
 def plot_success(
-    table: pd.DataFrame,
-    x: str = "t",
-    y: str = "m",
-    *,
-    error: float,
-    estimator: Any = None,
-    ax: Axes | None = None,
+    table: pd.DataFrame, x: str = "t", y: str = "m", *, error: float, estimator: Any = None, ax: Axes | None = None
 ) -> Axes:
     """Map the share of trials whose error is at most ``error``, over two settings.
 

@@ -64,14 +64,7 @@ class Episodes:
 
     @classmethod
     def split(
-        cls,
-        X: Any,
-        y: Any,
-        tasks: Any = None,
-        *,
-        support: float = 0.5,
-        stratify: bool = False,
-        seed: Any = None,
+        cls, X: Any, y: Any, tasks: Any = None, *, support: float = 0.5, stratify: bool = False, seed: Any = None
     ) -> "Episodes":
         """Split each task's rows at random. The result holds lists, in the order of the sorted task labels.
 
@@ -97,10 +90,7 @@ class Episodes:
         place[np.lexsort((np.random.default_rng(seed).random(len(cell)), cell))] = np.arange(len(cell))
         quota = support if counted else np.maximum(np.minimum(np.round(support * sizes), sizes - 1), 1)
         chosen = place < (np.cumsum(sizes) - sizes + quota)[cell]
-        rows, values = (
-            data.rows(np.arange(len(task))),
-            targets if classes is None else classes[targets.astype(int)],
-        )
+        rows, values = (data.rows(np.arange(len(task))), targets if classes is None else classes[targets.astype(int)])
         parts = [
             np.split(array[mask], np.cumsum(np.bincount(task[mask], minlength=len(data)))[:-1])
             for mask in (chosen, ~chosen)

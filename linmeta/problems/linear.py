@@ -72,13 +72,7 @@ class LinearProblem:
         clean["m"] = tuple(_whole("m", size) for size in self.m) if np.ndim(self.m) else _whole("m", self.m)
         if np.ndim(self.m) and (len(self.m) != self.t or self.size_spread):
             raise ValueError(f"A list for m needs t = {self.t} sizes and no size_spread; it has {len(self.m)}.")
-        ranges = {
-            "sigma": (0,),
-            "kappa": (1,),
-            "duplicates": (0, 1),
-            "size_spread": (0, 1),
-            "feature_condition": (1,),
-        }
+        ranges = {"sigma": (0,), "kappa": (1,), "duplicates": (0, 1), "size_spread": (0, 1), "feature_condition": (1,)}
         clean |= {name: check_number(name, getattr(self, name), *ends) for name, ends in ranges.items()}
         for name in ("feature_dof", "noise_dof"):
             if getattr(self, name) != math.inf:
@@ -162,11 +156,7 @@ class LinearProblem:
         return np.asarray(axes * np.sqrt(values) @ axes.T, dtype=self.dtype)
 
     def sample(
-        self,
-        seed: int | np.random.Generator | None = None,
-        *,
-        basis: Any = None,
-        device: str | Device | None = None,
+        self, seed: int | np.random.Generator | None = None, *, basis: Any = None, device: str | Device | None = None
     ) -> "LinearSample":
         """Draw the tasks.
 

@@ -110,10 +110,7 @@ def _inert(value: Any) -> Any:
 
 
 def _save_figure(folder: Path, outcome: Outcome) -> str:
-    figure, path = (
-        Figure(figsize=(6.0, 4.2), layout="constrained"),
-        folder / "figures" / f"{outcome.claim.name}.png",
-    )
+    figure, path = (Figure(figsize=(6.0, 4.2), layout="constrained"), folder / "figures" / f"{outcome.claim.name}.png")
     assert outcome.evidence.draw is not None
     outcome.evidence.draw(figure)
     path.parent.mkdir(exist_ok=True)

@@ -146,20 +146,10 @@ def consistent(trial: Trial) -> None:
         errors.append(
             np.sqrt(np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases]))
         )
-    _expect(
-        errors[1] < 0.4 * errors[0],
-        f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.",
-    )
+    _expect(errors[1] < 0.4 * errors[0], f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.")
 
 
-_PLAIN = (
-    valid_basis,
-    orthonormal,
-    inputs_untouched,
-    deterministic,
-    task_order_invariant,
-    row_order_invariant,
-)
+_PLAIN = (valid_basis, orthonormal, inputs_untouched, deterministic, task_order_invariant, row_order_invariant)
 _SYMMETRIES = (rotation_equivariant, scale_invariant, sign_invariant)
 
 PROPERTIES: dict[str, Property] = {check.__name__: Property(check) for check in (*_PLAIN, *_SYMMETRIES)} | {

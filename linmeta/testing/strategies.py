@@ -130,11 +130,7 @@ def problems(draw: st.DrawFn, max_d: int = 8, max_rank: int = 3, **fields: Any) 
 
 @st.composite
 def task_sets(
-    draw: st.DrawFn,
-    unequal: bool = False,
-    ill_conditioned: bool = False,
-    degenerate: bool = False,
-    **fields: Any,
+    draw: st.DrawFn, unequal: bool = False, ill_conditioned: bool = False, degenerate: bool = False, **fields: Any
 ) -> TaskSet:
     """Samples of `problems`, as `TaskSet`.
 

@@ -155,11 +155,7 @@ class Outcome:
 
     def table(self) -> pd.DataFrame:
         """One row for each check, control and note."""
-        roles = {
-            "check": self.evidence.checks,
-            "control": self.evidence.controls,
-            "note": self.evidence.notes,
-        }
+        roles = {"check": self.evidence.checks, "control": self.evidence.controls, "note": self.evidence.notes}
         columns = ("verdict", "quantity", "measured", "target", "tried", "reason")
         return pd.DataFrame(
             {"role": role, "name": name} | {column: getattr(check, column) for column in columns}

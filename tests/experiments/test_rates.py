@@ -82,10 +82,7 @@ def test_failed_trials_count_as_the_worst_error():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (
-            lambda rows: pd.concat([rows.assign(sigma=1), rows.assign(sigma=2, trial=rows["trial"] + 30)]),
-            "sigma also",
-        ),
+        (lambda rows: pd.concat([rows.assign(sigma=1), rows.assign(sigma=2, trial=rows["trial"] + 30)]), "sigma also"),
         (lambda rows: rows.assign(m=rows["t"] // 4), "m also"),
         (lambda rows: pd.concat([rows.assign(step=1), rows.assign(step=2)]), "step"),
         (lambda rows: pd.concat([rows.assign(estimator="a"), rows.assign(estimator="b")]), "Name one"),
@@ -116,10 +113,7 @@ def test_bounds_and_shares():
     assert verdicts == ["holds", "violated", "inconclusive", "vacuous", "vacuous"]
     assert lm.check_bound(values, 0.4).slack == pytest.approx(0.4 / values.mean())
     assert lm.check_bound(values, 0.1, side="lower").verdict == "holds"
-    assert [lm.check_bound(values, bound, probability=0.9).verdict for bound in (0.5, 0.21)] == [
-        "holds",
-        "violated",
-    ]
+    assert [lm.check_bound(values, bound, probability=0.9).verdict for bound in (0.5, 0.21)] == ["holds", "violated"]
     expected = stats.binomtest(7, 10).proportion_ci()
     np.testing.assert_allclose(lm.check_share(np.arange(10) < 7, 0.5).interval, expected)
     with pytest.raises(ValueError, match="NaN"):

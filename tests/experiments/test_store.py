@@ -146,10 +146,7 @@ def test_a_killed_run_resumes_in_another_process(path, tmp_path):
     assert 21 <= (tmp_path / "calls").stat().st_size < 35
     (tmp_path / "mine.py").write_text(SOURCE)
     unbroken = lm.sweep(
-        {"mine": runpy.run_path(tmp_path / "mine.py")["make"](0), "ours": lm.VarPro()},
-        PROBLEM,
-        trials=20,
-        n_jobs=1,
+        {"mine": runpy.run_path(tmp_path / "mine.py")["make"](0), "ours": lm.VarPro()}, PROBLEM, trials=20, n_jobs=1
     )
     np.testing.assert_array_equal(np.load(tmp_path / "errors.npy"), unbroken["error"])
 
@@ -163,14 +160,8 @@ def execute(path, sql):
     ("prepare", "cause"),
     [
         (lambda path: path.write_text("my thesis"), "not a linmeta store"),
-        (
-            lambda path: execute(path, "PRAGMA journal_mode = WAL; CREATE TABLE trials (x)"),
-            "not a linmeta store",
-        ),
-        (
-            lambda path: (run(lm.MoM(), path), execute(path, "PRAGMA user_version = 2")),
-            "newer store format 2",
-        ),
+        (lambda path: execute(path, "PRAGMA journal_mode = WAL; CREATE TABLE trials (x)"), "not a linmeta store"),
+        (lambda path: (run(lm.MoM(), path), execute(path, "PRAGMA user_version = 2")), "newer store format 2"),
         (lambda path: (run(lm.MoM(), path), path.write_bytes(path.read_bytes()[:200])), "cannot be read"),
     ],
 )

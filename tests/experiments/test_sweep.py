@@ -55,11 +55,7 @@ def test_parameters_metrics_and_the_simulator():
     assert (table["columns"] == table["r"]).all()
     assert (table["tasks"] == 20).all()
     errors = table.pivot(index=["estimator", "r", "trial"], columns="jitter", values="error")
-    assert (errors[0] == errors[30]).groupby("estimator").mean().to_dict() == {
-        "MoM": 1,
-        "mine": 0,
-        "simulated": 1,
-    }
+    assert (errors[0] == errors[30]).groupby("estimator").mean().to_dict() == {"MoM": 1, "mine": 0, "simulated": 1}
     assert len(lm.compare(table, "mine", "MoM", metric="sine")) == 4
     assert run(lm.MoM(), {"rank": [1, 3]}, metric=metric)["columns"].tolist() == [1] * 4 + [3] * 4
 

@@ -96,10 +96,7 @@ def spoiled(array, index, value):
     [
         ((spoiled(X, (7, 3, 2), np.nan), Y), r"column 2 of task 7 \(its row 3\)"),
         ((X, spoiled(Y, (4, 0), np.inf)), "y has NaN or infinity in task 4"),
-        (
-            (FRAME.assign(c=FRAME["c"].mask(FRAME.index == 30)), Y.ravel(), LABELS[::-1]),
-            r"'c' of task 28 \(row 30",
-        ),
+        ((FRAME.assign(c=FRAME["c"].mask(FRAME.index == 30)), Y.ravel(), LABELS[::-1]), r"'c' of task 28 \(row 30"),
         ((X, Y[:, 1:]), r"y has shape \(30, 23\)"),
         (([X[0], X[1][:, :4]], [Y[0], Y[1]]), "task 1 has shape"),
         (([X[0], X[1]], [Y[0], Y[1][:5]]), "Task 1 has 24 rows"),

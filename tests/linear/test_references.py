@@ -77,15 +77,8 @@ def test_tall_tasks_take_the_same_steps_once_compressed(kind):
 @pytest.mark.parametrize("device", ["cpu", "numpy"])
 def test_matrix_free_moments_match_the_dense_matrices(device):
     data = lm.LinearProblem(900, 1, 30, 12, sigma=0.1).sample(0)
-    rows, weights, crosses = (
-        data.X.reshape(-1, 900),
-        data.y.ravel() ** 2,
-        np.einsum("tmd,tm->td", data.X, data.y),
-    )
-    for kind, matrix in (
-        (lm.MoM, rows.T * weights @ rows),
-        (lm.MoM2, crosses.T @ crosses - rows.T * weights @ rows),
-    ):
+    rows, weights, crosses = (data.X.reshape(-1, 900), data.y.ravel() ** 2, np.einsum("tmd,tm->td", data.X, data.y))
+    for kind, matrix in ((lm.MoM, rows.T * weights @ rows), (lm.MoM2, crosses.T @ crosses - rows.T * weights @ rows)):
         assert lm.sin_theta(kind(1, device=device).fit(data.X, data.y).basis_, reference.top(matrix, 1)) < 1e-9
 
 

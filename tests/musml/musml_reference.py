@@ -18,10 +18,7 @@ def forward(model, w, X, n_classes):
     if isinstance(model, models.Linear) and not model.intercept:
         return X @ w[:, None], lambda D: X.T @ D[:, 0]
     outputs = getattr(model, "embedding", n_classes if uses_softmax(model) else 1)
-    widths, smooth = (
-        (X.shape[1], *getattr(model, "hidden", ()), outputs),
-        getattr(model, "activation", "") == "tanh",
-    )
+    widths, smooth = ((X.shape[1], *getattr(model, "hidden", ()), outputs), getattr(model, "activation", "") == "tanh")
     inputs, matrices, A = [], [], X
     for a, b in itertools.pairwise(widths):
         if inputs:

@@ -110,11 +110,7 @@ def test_the_three_input_forms_give_one_fit(model):
     y = np.concatenate([SMALL.y_support, SMALL.y_query], axis=1)
     y = y if model.targets == "values" else np.where(y > 0, "yes", "no")
     frame = pd.DataFrame(X.swapaxes(0, 1).reshape(-1, 6), columns=list("abcdef"))
-    forms = [
-        (X, y, None),
-        (list(X), y.tolist(), None),
-        (frame, pd.Series(y.T.ravel()), np.tile(np.arange(60), 10)),
-    ]
+    forms = [(X, y, None), (list(X), y.tolist(), None), (frame, pd.Series(y.T.ravel()), np.tile(np.arange(60), 10))]
     results = []
     for X_form, y_form, tasks in forms:
         adapted = quick(model).fit(X_form, y_form, tasks).adapt(X_form, y_form, tasks)
@@ -232,27 +228,11 @@ LISTS = lm.Episodes(*map(list, (SMALL.X_support, SMALL.y_support, SMALL.X_query,
 @pytest.mark.parametrize(
     ("options", "changes", "message"),
     [
-        (
-            {},
-            changed("X_query", 3, np.full((4, 6), np.inf)),
-            "query sets: X has NaN or infinity in column 0 of task 3",
-        ),
+        ({}, changed("X_query", 3, np.full((4, 6), np.inf)), "query sets: X has NaN or infinity in column 0 of task 3"),
         ({}, changed("y_support", 2, np.full(6, np.nan)), "support sets: y has NaN or infinity in task 2"),
-        (
-            {},
-            changed("X_support", 5, np.empty((0, 6))) | changed("y_support", 5, []),
-            "Task 5 has an empty support",
-        ),
-        (
-            {},
-            changed("X_query", 5, np.empty((0, 6))) | changed("y_query", 5, []),
-            "Task 5 has an empty query",
-        ),
-        (
-            {},
-            {"X_query": SMALL.X_query[1:], "y_query": SMALL.y_query[1:]},
-            "60 support sets but 59 query sets",
-        ),
+        ({}, changed("X_support", 5, np.empty((0, 6))) | changed("y_support", 5, []), "Task 5 has an empty support"),
+        ({}, changed("X_query", 5, np.empty((0, 6))) | changed("y_query", 5, []), "Task 5 has an empty query"),
+        ({}, {"X_query": SMALL.X_query[1:], "y_query": SMALL.y_query[1:]}, "60 support sets but 59 query sets"),
         ({}, {"X_query": SMALL.X_query[..., 1:]}, "X has 5 features"),
         ({"rank": 7}, {}, "rank 7 is above the 6 parameters"),
         ({"rank": (1, 2), "n_subspaces": 3}, {}, "rank gives 2 dimensions"),
@@ -262,16 +242,8 @@ LISTS = lm.Episodes(*map(list, (SMALL.X_support, SMALL.y_support, SMALL.X_query,
         ({"model": models.ExpSine()}, {}, "takes one feature"),
         ({"model": models.Softmax()}, {}, "continuous values"),
         ({"model": models.Softmax()}, {"y_support": np.full((60, 6), None)}, "missing class label"),
-        (
-            {"model": models.Softmax()},
-            {"y_support": np.ones((60, 6)), "y_query": np.ones((60, 4))},
-            "only the class",
-        ),
-        (
-            {"model": models.Logistic()},
-            {"y_support": np.eye(60, 6), "y_query": np.full((60, 4), 2)},
-            "two classes",
-        ),
+        ({"model": models.Softmax()}, {"y_support": np.ones((60, 6)), "y_query": np.ones((60, 4))}, "only the class"),
+        ({"model": models.Logistic()}, {"y_support": np.eye(60, 6), "y_query": np.full((60, 4), 2)}, "two classes"),
         (
             {"model": models.Prototype()},
             {"y_support": np.eye(60, 6), "y_query": np.ones((60, 4))},

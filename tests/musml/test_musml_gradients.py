@@ -13,11 +13,7 @@ from linmeta.backends.adaptation.choose import make_engine
 from linmeta.backends.devices import find_device
 from linmeta.musml.encoding import Encoder, read_episodes
 
-WAVE = {
-    "output": lambda w, X: np.sin(X @ w),
-    "gradient": lambda w, X: np.cos(X @ w)[:, None] * X,
-    "n_parameters": 3,
-}
+WAVE = {"output": lambda w, X: np.sin(X @ w), "gradient": lambda w, X: np.cos(X @ w)[:, None] * X, "n_parameters": 3}
 MODELS = {
     "linear": models.Linear(),
     "intercept": models.Linear(intercept=True),

@@ -35,8 +35,7 @@ def test_the_memorisers_gap_is_its_closed_form():
 
 
 @pytest.mark.parametrize(
-    "changes",
-    [{"rho": 0.5}, {"alpha": 2.1}, {"curvature": Curvature(0.6, 1, 1)}, {"curvature": Curvature(0.07, 3, 1)}],
+    "changes", [{"rho": 0.5}, {"alpha": 2.1}, {"curvature": Curvature(0.6, 1, 1)}, {"curvature": Curvature(0.07, 3, 1)}]
 )
 def test_an_instance_that_breaks_an_assumption_is_refused(changes):
     with pytest.raises(ValueError, match="breaks the paper's assumptions"):

@@ -55,10 +55,7 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
     )
     few = run.sweep(_OURS | {"control": common.estimators("MoM2")["MoM2"]}, problem, {"t": counts}, trials=trials)
     many = run.sweep(common.estimators("MoM", "MoM2"), problem, {"t": [4 * t for t in counts]}, trials=trials)
-    table, both = (
-        pd.concat([few, many.assign(t=many["t"] // 4)]),
-        pd.concat([few.replace({"control": "MoM2"}), many]),
-    )
+    table, both = (pd.concat([few, many.assign(t=many["t"] // 4)]), pd.concat([few.replace({"control": "MoM2"}), many]))
     claimed = table[table["t"] >= 3200]
     return Evidence(
         checks={name: common.check_ratio(claimed, "EmpiricalBayes", name, high=1) for name in ("MoM", "MoM2")},

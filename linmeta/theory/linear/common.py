@@ -83,12 +83,7 @@ def conditions(*tables: pd.DataFrame) -> dict[str, float | str]:
 
 
 def check_ratio(
-    table: pd.DataFrame,
-    first: str,
-    second: str,
-    low: float = -math.inf,
-    high: float = math.inf,
-    metric: str = "error",
+    table: pd.DataFrame, first: str, second: str, low: float = -math.inf, high: float = math.inf, metric: str = "error"
 ) -> Check:
     """Check the paired ratio of two estimators. Over several grid points, each trial gives its largest."""
     ratios = paired_ratios(table, first, second, metric).groupby("trial")["ratio"].max()

@@ -54,10 +54,7 @@ def corollary2(run: Run) -> Evidence:
         # The moment methods lie many times above the limit, so their slopes cannot threaten it.
         checks={f"{name}, rate": rates[name] for name in names[:-1] if not name.startswith("MoM")}
         | {f"{name}, limit": limits[name] for name in names[:-1]},
-        controls={
-            "peeks at the truth, rate": rates["control"],
-            "peeks at the truth, limit": limits["control"],
-        },
+        controls={"peeks at the truth, rate": rates["control"], "peeks at the truth, limit": limits["control"]},
         conditions={
             "d / (2 r)": float((table["d"] / (2 * table["r"])).min()),
             "m t / (r (d - r))": float((table["m"] * table["t"] / (table["r"] * (table["d"] - table["r"]))).min()),

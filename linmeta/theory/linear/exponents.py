@@ -40,10 +40,7 @@ SPLITTING = {
     "r": ({"t": 128000, "d": 400, "m": 400}, [1, 2, 4, 8], 8),
 }
 # Literal runs draw X, so they take smaller tasks, and leave the other exponents to the simulator.
-LITERAL = {
-    "t": ({"m": 20}, [8000, 16000, 32000, 64000], 100),
-    "sigma": ({"t": 8000, "m": 20}, _SIGMAS, 20),
-}
+LITERAL = {"t": ({"m": 20}, [8000, 16000, 32000, 64000], 100), "sigma": ({"t": 8000, "m": 20}, _SIGMAS, 20)}
 
 Tables = dict[str, pd.DataFrame]
 

@@ -50,26 +50,14 @@ def published_curves(run: Run) -> Evidence:
     methods = common.estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))
     problem = replace(common.CENTRE, sigma=1)
     table = run.sweep(
-        methods,
-        problem,
-        {"t": TASKS},
-        trials=run.size(8, 30),
-        metric={"sine": sin_theta} | common.condition_metrics(),
+        methods, problem, {"t": TASKS}, trials=run.size(8, 30), metric={"sine": sin_theta} | common.condition_metrics()
     )
     rows = dict(list(table.groupby("estimator")))
 
     def draw(figure: Figure) -> None:
         ax = figure.add_subplot()
         for (name, (means, _)), marker in zip(PUBLISHED.items(), "sD", strict=True):
-            ax.plot(
-                TASKS,
-                means,
-                marker,
-                color="black",
-                fillstyle="none",
-                markersize=11,
-                label=f"published {name}",
-            )
+            ax.plot(TASKS, means, marker, color="black", fillstyle="none", markersize=11, label=f"published {name}")
         plot_error(table[table["estimator"] != "MoM2"], "t", metric="sine", ax=ax).set_ylabel(
             "sine of the largest angle"
         )

@@ -17,10 +17,7 @@ from linmeta.theory.linear import common
     statement="The errors of MoM and MoM2 keep a floor as sigma goes to 0.",
 )
 def moments_floor(run: Run) -> Evidence:
-    methods, grid = (
-        common.estimators("MoM", "MoM2", "AltMinGD", tol=1e-8),
-        {"sigma": [1e-4, 1e-3, 1e-2, 1e-1]},
-    )
+    methods, grid = (common.estimators("MoM", "MoM2", "AltMinGD", tol=1e-8), {"sigma": [1e-4, 1e-3, 1e-2, 1e-1]})
     table = run.sweep(methods, replace(common.SMALL, task_vectors="gaussian"), grid, trials=run.size(8, 100))
     rates = {name: check_rate(table, "sigma", 0, name) for name in methods}
     return Evidence(

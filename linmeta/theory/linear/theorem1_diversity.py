@@ -36,11 +36,7 @@ def theorem1_diversity(run: Run) -> Evidence:
     metric = {"error over bound": over_bound} | common.condition_metrics()
     ours = common.estimators("AltMinGD", tol=1e-7, max_iter=5000)
     by_kappa = run.sweep(
-        ours | {"control": suffers_from_kappa},
-        problem,
-        {"kappa": [1, 2, 4, 8, 16]},
-        trials=trials,
-        metric=metric,
+        ours | {"control": suffers_from_kappa}, problem, {"kappa": [1, 2, 4, 8, 16]}, trials=trials, metric=metric
     )
     # Heavier tails of v raise mu, from 1 to about 5 and 40, and leave kappa near 1.
     by_mu = run.sweep(ours, problem, {"task_vectors": ["unit", "gaussian", "heavy"]}, trials=trials, metric=metric)

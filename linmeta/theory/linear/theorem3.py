@@ -93,10 +93,7 @@ def corollary4_samples(run: Run) -> Evidence:
         )
 
     return Evidence(
-        checks={
-            "against t": check_growth(found["AltMinGDS"], 0, against="t"),
-            "m = 4": succeeds("AltMinGDS"),
-        },
+        checks={"against t": check_growth(found["AltMinGDS"], 0, against="t"), "m = 4": succeeds("AltMinGDS")},
         controls={"no selection, m = 4": succeeds("AltMinGD")},
         notes={"no selection, against t": check_growth(found["AltMinGD"], 0, against="t")},
         conditions=common.conditions(table) | {"success": "error below 0.001 after 20 steps, half the time"},

@@ -14,10 +14,7 @@ from linmeta.theory.claim import Evidence, Run, claim
     statement="For two samples of one linear task with standard normal features, E[y y' x x'^T] = E[w w^T].",
 )
 def proposition_3_1(run: Run) -> Evidence:
-    problem, rng = (
-        SubspaceUnion(d=5, ranks=(2,), n_support=1, n_query=1, sigma=0.5),
-        run.rng("proposition 3.1"),
-    )
+    problem, rng = (SubspaceUnion(d=5, ranks=(2,), n_support=1, n_query=1, sigma=0.5), run.rng("proposition 3.1"))
     truth, rows = problem.bases[0] @ problem.bases[0].T / 2, []
     for _ in range(run.size(10, 100)):
         data = problem.sample(50_000, rng)

@@ -116,13 +116,7 @@ def pull_back(
             add(u, -step, h, d)
             continue
         for j in range(m):
-            row, target, of_g, of_h, along = (
-                shift(S, j * d),
-                shift(dS, j * d),
-                step * a[j],
-                step * here.v[j],
-                0.0,
-            )
+            row, target, of_g, of_h, along = (shift(S, j * d), shift(dS, j * d), step * a[j], step * here.v[j], 0.0)
             for i in range(d):
                 target[i] -= of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]

@@ -71,9 +71,6 @@ class CompiledEngine:
 
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
         cuts = self.rows.cuts[tasks]
-        losses, scores = (
-            np.empty(len(tasks)),
-            np.empty(((cuts[:, 2] - cuts[:, 1]).sum(), self.model.n_scores)),
-        )
+        losses, scores = (np.empty(len(tasks)), np.empty(((cuts[:, 2] - cuts[:, 1]).sum(), self.model.n_scores)))
         loops.score(self._job(1, 1), coef, tasks, losses, scores)
         return losses, scores

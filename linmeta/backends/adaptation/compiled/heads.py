@@ -79,10 +79,7 @@ def cosine_loss(
     for pair in range((n - start) * classes):
         a, b, cosine, Rcosine = (start + pair // classes) * width, (n + pair % classes) * width, 0.0, 0.0
         for j in range(width):
-            cosine, Rcosine = (
-                cosine + U[a + j] * U[b + j],
-                Rcosine + RU[a + j] * U[b + j] + U[a + j] * RU[b + j],
-            )
+            cosine, Rcosine = (cosine + U[a + j] * U[b + j], Rcosine + RU[a + j] * U[b + j] + U[a + j] * RU[b + j])
         scores[pair], Rscores[pair] = sharpness * cosine if pair % classes < present else -math.inf, Rcosine
     value = softmax_loss(scores, Rscores, shift(y, start), n - start, classes, D, RD)
     for pair in range((n - start) * classes):

@@ -44,11 +44,7 @@ def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tap
         for i in range(n):
             new = dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
             move[i], change[i], x[i], g[i] = step * direction[i], new - g[i], trial[i], new
-            curvature, size, length = (
-                curvature + move[i] * change[i],
-                size + change[i] ** 2,
-                length + new * new,
-            )
+            curvature, size, length = (curvature + move[i] * change[i], size + change[i] ** 2, length + new * new)
         if curvature > 0:
             scale, inverses[stored % MEMORY], stored = curvature / size, 1 / curvature, stored + 1
         else:  # start afresh, with a step that has the loss's own scale
