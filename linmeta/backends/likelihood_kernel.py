@@ -15,6 +15,7 @@ from linmeta.backends.simd import (
     add_rows_to_four,
     copy,
     dot_rows,
+    keep_alive,
     pointer,
     shift,
     short_loops,
@@ -143,3 +144,4 @@ def marginal_pass(
         for which in range(4):
             lanes.gather_sums(shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k)
         lanes.gather_sums(shift(pointer(scalars), 2 * block), squares, one)
+    keep_alive(scratch)

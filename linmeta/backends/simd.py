@@ -31,12 +31,18 @@ _FAST = ("contract", "reassoc", "nsz")
 
 @intrinsic
 def pointer(typing_context: Any, array: Any) -> Any:
-    """The address of an array's first element. The caller keeps the array alive."""
+    """The address of an array's first element. It does not own the array: see `keep_alive`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.make_array(array)(context, builder, args[0]).data
 
     return types.CPointer(array.dtype)(array), emit
+
+
+@intrinsic
+def keep_alive(typing_context: Any, arrays: Any) -> Any:
+    """End a kernel with this on the arrays that it made. numba frees each after its last mention, pointers or not."""
+    return types.void(arrays), lambda *_: None
 
 
 @intrinsic

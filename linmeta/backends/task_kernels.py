@@ -14,7 +14,18 @@ from linmeta.backends import lanes
 from linmeta.backends.base import SINGULAR, WELL_CONDITIONED
 from linmeta.backends.jit import helper, inlined, kernel
 from linmeta.backends.lanes import LANES
-from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, add_task_rows, copy, dot_rows, pointer, shift, short_loops
+from linmeta.backends.simd import (
+    RUN,
+    TILE_ROWS,
+    add_rows,
+    add_task_rows,
+    copy,
+    dot_rows,
+    keep_alive,
+    pointer,
+    shift,
+    short_loops,
+)
 from linmeta.backends.small_linalg import solve_min_norm
 
 SOLVE, GRADIENT, SPLIT, SELECT = 0, 1, 2, 4
@@ -189,6 +200,7 @@ def fit_tasks(
                 pending = 0
         lanes.gather_sums(shift(descent, r * d), curvature, r)
         lanes.gather_sums(shift(descent, r * (d + r)), squares, one)
+    keep_alive(scratch)
 
 
 @kernel
@@ -234,6 +246,7 @@ def residual_pass(
                 _add_outer(total, shift(v, (1 - pending) * r), B, pending, r, d)
                 pending = 0
         lanes.gather_sums(shift(total, r * d), squares, one)
+    keep_alive((scratch, narrow))
 
 
 @kernel

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from linmeta.arrays import Array, to_host
 from linmeta.backends.base import WELL_CONDITIONED
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import pointer, shift
+from linmeta.backends.simd import keep_alive, pointer, shift
 from linmeta.backends.small_linalg import factor
 from linmeta.backends.threads import default_threads, serial_blas, share_out
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
@@ -223,4 +223,5 @@ def _draw_tasks(rng: np.random.Generator, coefs: Array, m: int, sigma: float, se
             h[q + r + j] = w[j] - delta[j]
             h[q + j] = s * s * c * h[q + r + j]
         kept += 1
+    keep_alive(scratch)
     return kept

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -29,8 +30,7 @@ def basis(kind=lm.AltMinGD, **options):
 @pytest.mark.parametrize("kind", [lm.AltMinGD, lm.AltMin, lm.MoM, lm.EmpiricalBayes])
 def test_threads_do_not_change_results(kind):
     first, *others = (basis(kind, n_threads=count) for count in (1, 2, 5))
-    # EmpiricalBayes now and then differs by about 1e-15 from one fit to the next, for a reason not yet found.
-    np.testing.assert_allclose(others, [first, first], rtol=0, atol=1e-12 if kind is lm.EmpiricalBayes else 0)
+    np.testing.assert_array_equal(others, [first, first])
     before = blas_threads()
     with ThreadPoolExecutor(3) as pool:  # off the main thread BLAS keeps its threads, and may round differently
         np.testing.assert_allclose(list(pool.map(basis, [kind] * 3)), [first] * 3, rtol=0, atol=1e-12)
@@ -59,6 +59,31 @@ def test_a_memory_mapped_X_is_not_copied(kind, condition, tmp_path):
     tracemalloc.stop()
     assert fit.whitened_ == (condition > 1)
     assert peak < X.nbytes / 4
+
+
+EVERY_KERNEL = """
+import numpy as np, linmeta as lm
+problem = lm.LinearProblem(9, 2, 40, 400, 0.1)
+data, order = problem.sample(0), np.random.default_rng(0).permutation(16_000)
+scattered = data.X.reshape(-1, 9)[order], data.y.ravel()[order], order // 400
+for given in (data.X, data.y), (data.X[:, :12], data.y[:, :12]), scattered:
+    for kind in lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.EmpiricalBayes:
+        fit = kind(2).fit(*given)
+        print(fit.score(*given), *fit.basis_.ravel())
+wide = lm.LinearProblem(900, 1, 30, 12).sample(0)
+print(lm.MoM2(1).fit(wide.X, wide.y).basis_.sum(), *lm.SimulatedAltMinGD(select=True).simulate(problem).errors)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's checks of malloc")
+def test_kernels_read_no_freed_or_unset_memory():
+    # The two bytes fill freed memory and new memory in turn with huge numbers.
+    def run(byte):
+        poison = {"MALLOC_PERTURB_": str(byte), "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+        command = [sys.executable, "-c", EVERY_KERNEL]
+        return subprocess.run(command, env=os.environ | poison, capture_output=True, text=True, check=True).stdout
+
+    assert run(0x7F) == run(0x80)
 
 
 SCRIPT = """
