@@ -49,22 +49,38 @@ def altmingd(X, y, U, tol, most):
     return U
 
 
+def normal_product(X, P, v):
+    return ((X @ (v @ P.T)[..., None]).mT @ X)[:, 0].T @ v
+
+
 def altmin(xp, X, y, U, tol, most):
-    """The step in U is by preconditioned conjugate gradients, which beat the dense system at every size tried."""
+    """The step in U is by preconditioned conjugate gradients, which beat the dense system at every size tried.
+
+    As in linmeta, they start from a combination of the last steps.
+    """
+    sides, steps = [], []
     for _ in range(most):
-        v, _, residual, curvature = gradient(xp, X, y, U)
-        inverse, step = xp.linalg.inv(curvature), 0
-        direction = scaled = residual @ inverse
-        if (scaled**2).sum(0).max() < tol**2:
+        v, _, descent, curvature = gradient(xp, X, y, U)
+        inverse, step, residual = xp.linalg.inv(curvature), 0 * U, descent
+        if ((descent @ inverse) ** 2).sum(0).max() < tol**2:
             break
+        if len(sides) > 1:
+            weights = xp.linalg.lstsq(xp.stack(sides[-8:]).T, descent.reshape(-1, 1))[0]
+            step = (xp.stack(steps[-8:]).T @ weights).reshape(U.shape)
+            residual = descent - normal_product(X, step, v)
+        direction = scaled = residual @ inverse
         while (scaled**2).sum() > (tol / 10) ** 2:
-            image = ((X @ (v @ direction.T)[..., None]).mT @ X)[:, 0].T @ v
+            image = normal_product(X, direction, v)
             size = (residual * scaled).sum()
             length = size / (direction * image).sum()
             step, residual = step + length * direction, residual - length * image
             scaled = residual @ inverse
             direction = scaled + (residual * scaled).sum() / size * direction
-        U = xp.linalg.qr(U + step)[0]
+        length = (descent**2).sum() ** 0.5
+        sides.append((descent - residual).reshape(-1) / length)
+        steps.append(step.reshape(-1) / length)
+        Q, R = xp.linalg.qr(U + step)
+        U = Q * xp.sign(R.diagonal())
     return U
 
 

@@ -1,6 +1,7 @@
 """Numbers as users hold them, turned into float arrays."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boole
 
 def on_gpu(array: Any) -> bool:
     """Whether this is a CuPy array, or a list of them. CuPy is not imported to find out."""
-    first = array[0] if isinstance(array, list | tuple) and array else array
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(first, cupy.ndarray)
+    if type(array) is np.ndarray or (cupy := sys.modules.get("cupy")) is None:
+        return False
+    return isinstance(array[0] if isinstance(array, list | tuple) and array else array, cupy.ndarray)
 
 
 def to_host(array: Any) -> Array:
@@ -42,6 +43,12 @@ def as_gpu_floats(values: Any) -> Any:
     return values if values.dtype == xp.float32 else xp.asarray(values, dtype=xp.float64)
 
 
+def aligned(size: int, dtype: Any = np.float64, make: Callable[..., Array] = np.zeros) -> Array:
+    """A new array that starts on a cache line, which vector loads then straddle less often."""
+    room = make(size + 16, dtype)
+    return room[-room.__array_interface__["data"][0] % 64 // room.itemsize :][:size]
+
+
 def scattered(values: Array, places: Array | None) -> Array:
     """A C-ordered copy with ``copy[places] = values``, made in pieces that stay in cache while they are transposed."""
     copy, step = np.empty(values.shape, values.dtype), max(64, 2**15 // max(values[:1].size, 1))
@@ -53,8 +60,9 @@ def scattered(values: Array, places: Array | None) -> Array:
 
 def read_only(array: Array) -> Array:
     """A C-ordered view (a copy if need be) that cannot be written to."""
-    view = np.require(array, requirements=["C", "A", "E"]).view()
-    view.flags.writeable = False
+    view = np.asarray(array, order="C")
+    view = view.view() if view.flags.aligned else view.copy()
+    view.setflags(write=False)
     return view
 
 

@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike
 
 from linmeta.arrays import Array, to_host
 
+_ORTHONORMAL = 2e-15  # a factorisation would come no closer than this
+
 
 def principal_angles(A: ArrayLike, B: ArrayLike) -> Array:
     r"""Principal angles between the column spans of two matrices.
@@ -108,6 +110,10 @@ def span(matrix: ArrayLike, name: str = "The basis") -> Array:
     columns = given.astype(np.float64).reshape(len(given), given.size // len(given))
     if not np.isfinite(columns).all():
         raise ValueError(f"{name} has NaN or infinity.")
+    with np.errstate(over="ignore", invalid="ignore"):
+        excess = columns.T @ columns - np.eye(columns.shape[1]) if columns.shape[1] <= len(columns) else np.ones(1)
+        if np.vdot(excess, excess) < _ORTHONORMAL**2:
+            return columns
     left, values, _ = np.linalg.svd(columns, full_matrices=False)
     stored = np.finfo(given.dtype).eps * np.sqrt(columns.shape[1]) if given.dtype.kind == "f" else 0.0
     noise = max(float(stored), np.finfo(np.float64).eps * max(columns.shape))

@@ -53,7 +53,7 @@ class Tasks:
     @cached_property
     def sizes(self) -> Array:
         """The number of rows in each task."""
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def n_features(self) -> int:
@@ -226,7 +226,7 @@ def _assemble(
     if X.size == 0:
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
-    offsets = np.concatenate(([0], np.cumsum(sizes)))
+    offsets = np.concatenate(([0], sizes.cumsum()))
     if on_gpu(X) or X.flags.c_contiguous:
         return Tasks(X if on_gpu(X) else read_only(X), y, offsets, order, labels, columns, form, order)
     places = None if order is None else scattered(np.arange(len(order)), order)

@@ -1,5 +1,6 @@
 """Validates an estimator's input, and picks the back end that its ``device`` asks for."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -45,14 +46,16 @@ def measured(backend: Backend) -> tuple[Backend, Array]:
     """Check that X is finite and in range. Returns a back end that can take it, and its columns' mean squares."""
     data = backend.tasks
     squares = backend.column_squares() / data.X.shape[0]
-    if not np.isfinite(squares).all():
+    largest = {"X": math.sqrt(squares.max()), "y": max(data.targets.max(), -data.targets.min())}
+    if not largest["X"] < math.inf:
         data.check_finite()
-    sizes = {"X": np.sqrt(squares), "y": np.abs([data.targets.min(), data.targets.max()]).max(keepdims=True)}
-    for name, size in sizes.items():
-        if not (size.max() == 0 or 1 / _FLOAT64_RANGE < size.max() < _FLOAT64_RANGE):
+    for name, size in largest.items():
+        if not (size == 0 or 1 / _FLOAT64_RANGE < size < _FLOAT64_RANGE):
             raise ValueError(f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60.")
-    nonzero = np.concatenate([size[size > 0] for size in sizes.values()])
-    if data.dtype == np.float32 and (np.abs(np.log(nonzero)) > np.log(_FLOAT32_RANGE)).any():
+    if data.dtype == np.float32 and any(
+        size and not 1 / _FLOAT32_RANGE <= size <= _FLOAT32_RANGE
+        for size in (*largest.values(), math.sqrt(squares.min(where=squares > 0, initial=1)))
+    ):
         xp = namespace(data.X)
         wide = xp.asarray(data.X, dtype=xp.float64)
         backend = backend.on(replace(data, X=wide if on_gpu(wide) else read_only(wide)))

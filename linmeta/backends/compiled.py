@@ -36,16 +36,15 @@ class CompiledBackend(Backend):
     def _choose(self, chosen: Array) -> None:
         super()._choose(chosen)
         d = self.tasks.n_features
-        work = np.cumsum(self.sizes * (d + 16) + 512)
+        work = (self.sizes * (d + 16) + 512).cumsum()
+        total = int(work[-1])
         # A block has its own d x r sums, so it must hold many more than r rows.
-        count = int(max(1, min(work[-1] // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen))))
-        count -= count % 2 if count > 1 else 0
-        inner = np.searchsorted(work, np.arange(1, count) * (work[-1] / count), side="right")
-        self.blocks, self.n_blocks = np.concatenate(([0], inner, [len(chosen)])), count
-        self.shares = int(max(1, min(self.n_threads, count, work[-1] // (_BLOCKS_A_THREAD * _BLOCK_WORK))))
-
+        count = max(1, min(total // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen)) & -2)
+        inner = work.searchsorted(np.arange(1, count) * (total / count), side="right").tolist() if count > 1 else []
+        self.blocks, self.n_blocks = np.array([0, *inner, len(chosen)]), count
+        self.shares = max(1, min(self.n_threads, count, total // (_BLOCKS_A_THREAD * _BLOCK_WORK)))
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
-        self.pieces = int(max(1, min(8, work[-1] // (16 * _BLOCK_WORK * self.shares))))
+        self.pieces = max(1, min(8, total // (16 * _BLOCK_WORK * self.shares)))
 
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
         share_out(work, self.n_blocks, self.shares, self.pieces)
@@ -57,7 +56,7 @@ class CompiledBackend(Backend):
         return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
 
     def _transposed(self, U: Array) -> Array:
-        return np.array(U[: self.tasks.n_features].T, dtype=self.tasks.X.dtype, order="C")
+        return np.array(U[: self.tasks.n_features].T, order="C")
 
     def compressed(self) -> Backend:
         tasks, sizes = self.tasks, np.minimum(self.sizes, self.width + 1)
@@ -141,9 +140,9 @@ class CompiledBackend(Backend):
         return np.zeros((self.n_blocks, -(-k // TILE_ROWS) * TILE_ROWS * (self.tasks.n_features + 1)))
 
     def _unpadded(self, sums: Array) -> Array:
-        total, d = sums.sum(axis=0), self.tasks.n_features
+        total, d = _total(sums), self.tasks.n_features
         padded = len(total) // (d + 1)
-        return np.vstack((total[:-padded].reshape(padded, d).T, total[-padded:]))
+        return np.concatenate((total[:-padded].reshape(padded, d).T, total[None, -padded:]))
 
     def _fit(self, U: Array, mode: int) -> Pass:
         (d, r), X, y, t = U.shape, self.tasks.X, self.tasks.targets, len(self.chosen)
@@ -155,9 +154,7 @@ class CompiledBackend(Backend):
             task_kernels.fit_tasks(X, y, *self._spans(first, last), Ut, mode, V, kept, sums[first:last])
 
         self._over_blocks(work)
-        total = sums[0] if len(sums) == 1 else sums.sum(axis=0)
-        descent, curvature = total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r)
-        return Pass(V, float(total[-1]) / 2, descent, curvature, kept if len(kept) else None)
+        return _unpacked(V, sums, d, kept if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
         return np.asarray(self._fit(U, task_kernels.SOLVE).V)
@@ -165,23 +162,21 @@ class CompiledBackend(Backend):
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
         return self._fit(U, task_kernels.GRADIENT + split * task_kernels.SPLIT + select * task_kernels.SELECT)
 
-    def _residuals(self, y: Array, U: Array, V: Array) -> tuple[Array, float, Array]:
-        Ut, V, sums = self._transposed(U), np.ascontiguousarray(V), np.zeros((self.n_blocks, U.size + 1))
-        V_descent = np.empty_like(V if len(y) else V[:0])
+    def _residuals(self, y: Array, U: Array, V: Array) -> Pass:
+        (d, r), Ut, V = U.shape, self._transposed(U), np.ascontiguousarray(V)
+        V_descent, sums = np.empty(V.shape if len(y) else (0, r)), np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
-            task_kernels.residual_pass(self.tasks.X, y, *spans, Ut, V, V_descent, sums[first:last])
+            task_kernels.residual_pass(self.tasks.X, y, *self._spans(first, last), Ut, V, V_descent, sums[first:last])
 
         self._over_blocks(work)
-        total = sums.sum(axis=0)
-        return V_descent, float(total[-1]) / 2, total[:-1].reshape(Ut.shape).T
+        return _unpacked(V_descent, sums, d)
 
     def joint_descent(self, U: Array, V: Array) -> Pass:
-        return Pass(*self._residuals(self.tasks.targets, U, V), V.T * self.counts @ V)
+        return self._residuals(self.tasks.targets, U, V)
 
     def normal_product(self, P: Array, V: Array) -> Array:
-        return -self._residuals(_NO_TARGETS, P, V)[2]
+        return -self._residuals(_NO_TARGETS, P, V).descent
 
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
         (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)
@@ -194,8 +189,8 @@ class CompiledBackend(Backend):
             marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, *own)
 
         self._over_blocks(work)
-        second, weighted, reliability, doubt = sums[1].sum(axis=0)
-        squares, log_gain = sums[2].sum(axis=0).tolist()
+        second, weighted, reliability, doubt = _total(sums[1])
+        squares, log_gain = _total(sums[2]).tolist()
         matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], doubt[:-1, :-1])
         return Marginal(*posterior, *matrices, squares, float(weighted[-1, -1]), log_gain)
 
@@ -208,6 +203,16 @@ class CompiledBackend(Backend):
             )
         )
         return out + np.repeat(V[positions] @ U[-1], tasks.sizes) if self.intercept else out
+
+
+def _total(sums: Array) -> Array:
+    return sums[0] if len(sums) == 1 else np.add.reduce(sums)  # type: ignore[no-any-return]
+
+
+def _unpacked(V: Array, sums: Array, d: int, kept: Array | None = None) -> Pass:
+    """A pass, from its blocks' rows of the transposed descent, the curvature and twice the loss."""
+    total, r = _total(sums), V.shape[1]
+    return Pass(V, total.item(-1) / 2, total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r), kept)
 
 
 def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_threads: int = 1) -> Array:
@@ -228,5 +233,4 @@ def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_
         share_out(work, count, min(shares, count))
     else:
         run_shares(lambda own: moment_kernels.add_moment(rows, order, weights, 0, n, own, shares, lower[0]), shares)
-    total = lower[:, :d].sum(axis=0) if count > 1 else lower[0, :d]
-    return np.where(np.tri(d, dtype=bool), total, total.T)
+    return np.asarray(moment_kernels.symmetric_sum(lower))

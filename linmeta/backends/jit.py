@@ -8,6 +8,7 @@ from typing import Any
 import numba
 
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
+# Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
 _STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
 

@@ -13,14 +13,17 @@ from linmeta.backends.simd import (
     TILE_ROWS,
     add_rows,
     add_rows_to_four,
+    aligned_zeros,
     copy,
     dot_rows,
     keep_alive,
+    padded_rows,
+    padded_width,
     pointer,
     shift,
     short_loops,
 )
-from linmeta.backends.task_kernels import ahead, clear, group_rows, group_size, longest, padded, task_rows
+from linmeta.backends.task_kernels import FAR, ahead, clear, group_rows, group_size, longest, padded, task_rows
 
 
 @helper
@@ -86,8 +89,8 @@ def marginal_pass(
     (k, d), zero, one, most_rows = Wt.shape, np.int64(0), np.int64(1), group_rows(X)
     r, wide, square = k - 1, descents.shape[1] // (d + 1), k * k * LANES
     ld, ldg = max(longest(sizes, blocks[0], blocks[-1]), most_rows) + 8, k + TILE_ROWS
-    scratch = np.zeros((k + 1 + wide) * ld + k * (ldg + wide + 1) + 7 * square + (2 * k + 2) * LANES)
-    spare = np.empty((ld if len(order) else 0, d), X.dtype)
+    scratch = aligned_zeros((k + 1 + wide) * ld + k * (ldg + wide + 1) + 7 * square + (2 * k + 2) * LANES, np.float64)
+    spare, width, basis = np.empty((ld if len(order) else 0, d), X.dtype), padded_width(X), padded_rows(Wt, X)
     errors = pointer(scratch)  # as rows: the residuals, the columns of X W, and y - X mean
     Z, centred, weights = shift(errors, ld), shift(errors, k * ld), shift(errors, (k + 1) * ld)
     gram = shift(weights, wide * ld)
@@ -103,7 +106,7 @@ def marginal_pass(
             count = group_size(sizes, first, stop, most_rows)
             start, total = starts[first], starts[first + count - 1] + sizes[first + count - 1] - starts[first]
             rows = task_rows(X, order, start, total, spare)
-            dot_rows(Z, ld, rows, total, pointer(Wt), k, d, d, ahead(X, rows), np.int64(8))
+            dot_rows(Z, ld, rows, d, total, pointer(basis), width, k, d, ahead(X, rows, FAR), np.int64(8))
             for c in range(k):
                 column = shift(Z, c * ld)
                 for j in range((total + LANES - 1) // LANES if intercepts[c] else 0):
@@ -115,7 +118,7 @@ def marginal_pass(
                 u[r * LANES + lane], free[lane] = lane < count, counts[first + lane] if lane < count else 0
             for lane in range(count):
                 own = shift(Z, starts[first + lane] - start)
-                dot_rows(gram, ldg, own, r, own, k, sizes[first + lane], ld, own, np.int64(0))
+                dot_rows(gram, ldg, own, ld, r, own, ld, k, sizes[first + lane], own, np.int64(0))
                 lanes.scatter(A, lane, gram, ldg, r)
             scalars[block, 1] += _posteriors(u, P, A, F, r, variance, work)
             _add_moments(sums, u, P, A, r, work, free)
@@ -144,4 +147,4 @@ def marginal_pass(
         for which in range(4):
             lanes.gather_sums(shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k)
         lanes.gather_sums(shift(pointer(scalars), 2 * block), squares, one)
-    keep_alive(scratch)
+    keep_alive((scratch, spare, basis))

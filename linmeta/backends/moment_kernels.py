@@ -6,8 +6,18 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import RUN, TILE_ROWS, add_rows, add_rows_to_four, dot_rows, pointer, shift
-from linmeta.backends.task_kernels import ahead, clear, longest, task_rows
+from linmeta.backends.simd import (
+    RUN,
+    TILE_ROWS,
+    add_rows,
+    add_rows_to_four,
+    dot_rows,
+    padded_rows,
+    padded_width,
+    pointer,
+    shift,
+)
+from linmeta.backends.task_kernels import FAR, ahead, clear, longest, task_rows
 
 _MOMENT_RUN = 2 * RUN
 
@@ -22,8 +32,8 @@ def cross_products(X: Array, y: Array, order: Array, starts: Array, sizes: Array
             m = min(RUN, starts[i] + sizes[i] - j)
             rows = task_rows(X, order, j, m, spare)
             add_rows(shift(pointer(out), i * width), shift(pointer(y), j), np.int64(1), rows, m, d, d)
-            for k in range(j, j + m if width > d else j):
-                out[i, d] += y[k]
+        if width > d:
+            out[i, d] += y[starts[i] : starts[i] + sizes[i]].sum()
 
 
 @helper
@@ -58,12 +68,26 @@ def add_moment(
 
 
 @kernel
+def symmetric_sum(lower: Array) -> Array:
+    """The whole matrix, from a stack of the lower triangles of `add_moment`."""
+    d = lower.shape[2]
+    total = np.empty((d, d))
+    for i in range(d):
+        for j in range(i + 1):
+            entry = 0.0
+            for block in range(len(lower)):
+                entry += lower[block, i, j]
+            total[i, j] = total[j, i] = entry
+    return total
+
+
+@kernel
 def moment_product(
     X: Array, y: Array, order: Array, starts: Array, sizes: Array, blocks: Array,
     Pt: Array, intercepts: Array, row_weights: Array, task_weights: Array, sums: Array,
 ) -> None:  # fmt: skip
     """A row of ``sums`` gets the transposed product, its rows padded to whole tiles, then its intercept column."""
-    k, d = Pt.shape
+    (k, d), width, basis = Pt.shape, padded_width(X), padded_rows(Pt, X)
     ld, padded = longest(sizes, blocks[0], blocks[-1]), sums.shape[1] // (d + 1)
     Z, along, weights = np.empty((k, ld)), np.empty(k), np.zeros((RUN, padded))
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
@@ -72,12 +96,13 @@ def moment_product(
         for i in range(blocks[block], blocks[block + 1]):
             start, m = starts[i], sizes[i]
             rows = task_rows(X, order, start, m, spare)
-            dot_rows(pointer(Z), ld, rows, m, pointer(Pt), k, d, d, ahead(X, rows), np.int64(8))
+            dot_rows(pointer(Z), ld, rows, d, m, pointer(basis), width, k, d, ahead(X, rows, FAR), np.int64(8))
             for c in range(k):
-                along[c] = 0.0
+                cross = 0.0
                 for j in range(m):
                     Z[c, j] += intercepts[c]
-                    along[c] += task_weights[i] * y[start + j] * Z[c, j]
+                    cross += y[start + j] * Z[c, j]
+                along[c] = task_weights[i] * cross
             for first in range(0, m, RUN):
                 run = min(RUN, m - first)
                 for j in range(first, first + run):

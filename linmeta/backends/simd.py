@@ -4,9 +4,11 @@ LLVM's own vectoriser spends most of a short row on its scalar remainder and on 
 mask the remainder and share the sums. They work on pointers, read float32 or float64, and write float64.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
@@ -75,8 +77,8 @@ def _lanes(typing_context: Any, address: Any) -> Any:
 class Vectors:
     """Emits vector instructions for one element type."""
 
-    def __init__(self, builder: Any, bits: int) -> None:
-        self.builder, self.bits, self.lanes = builder, bits, VECTOR_BYTES * 8 // bits
+    def __init__(self, builder: Any, bits: int, lanes: int | None = None) -> None:
+        self.builder, self.bits, self.lanes = builder, bits, lanes or VECTOR_BYTES * 8 // bits
         self.element = _F64 if bits == 64 else ir.FloatType()
         self.type = ir.VectorType(self.element, self.lanes)
 
@@ -124,6 +126,20 @@ class Vectors:
             self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
             self.builder.store(self.builder.gep(address, [pace]), front)
 
+    def rows(self, first: Any, stride: Any, count: int, last: Any) -> list[Any]:
+        """The addresses of a tile's rows. Those past the last repeat it, so nothing beyond it is read."""
+        later = [self.at(first, stride, row) for row in range(1, count)]
+        return [first, *(self.builder.select(self.builder.icmp_unsigned("<", own, last), own, last) for own in later)]
+
+    def along(self, n: Any, step: Callable[[Any, Any], None]) -> None:
+        """Emit ``step(offset, mask)`` for the whole vectors in a row of n, with no mask, and for the rest."""
+        builder = self.builder
+        whole = builder.and_(n, _I64(-self.lanes))
+        with cgutils.for_range_slice(builder, _I64(0), whole, _I64(self.lanes)) as (offset, _):
+            step(offset, None)
+        with builder.if_then(builder.icmp_signed("<", whole, n)):
+            step(whole, self.first_lanes(builder.sub(n, whole)))
+
     def new_sum(self) -> Any:
         return cgutils.alloca_once_value(self.builder, self.type(None))
 
@@ -166,37 +182,31 @@ def _for_each_size(builder: Any, size: Any, largest: int, emit: Any) -> None:
     builder.position_at_end(done)
 
 
-def _dot_tile(rows: int) -> Any:
+def _dot_tiles(rows: int) -> Any:
     @intrinsic
-    def tile(
-        typing: Any, out: Any, ldo: Any, add: Any, A: Any, lda: Any, last: Any, B: Any, k: Any, n: Any,
+    def tiles(
+        typing: Any, out: Any, ldo: Any, add: Any, A: Any, lda: Any, m: Any, B: Any, ldb: Any, k: Any, n: Any,
         ahead: Any, pace: Any,
     ) -> Any:  # fmt: skip
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            out, ldo, add, A, lda, last, B, k, n, ahead, pace = args
+            out, ldo, add, A, lda, m, B, ldb, k, n, ahead, pace = args
             v = Vectors(builder, signature.args[3].dtype.bitwidth)
-            # Rows past the last one repeat it, so nothing beyond A is read.
-            clamped = [builder.select(builder.icmp_signed("<", last, _I64(j)), last, _I64(j)) for j in range(rows)]
-            starts = [v.at(A, lda, j) for j in clamped]
-            whole = builder.and_(n, _I64(-v.lanes))
-            tail, front = v.first_lanes(builder.sub(n, whole)), cgutils.alloca_once_value(builder, ahead)
+            front, last = cgutils.alloca_once_value(builder, ahead), v.at(A, lda, builder.sub(m, _I64(1)))
 
-            def unrolled(columns: int) -> None:
+            def tile(columns: int, first: Any) -> None:
+                starts = v.rows(v.at(A, lda, first), lda, rows, last)
                 sums = [[v.new_sum() for _ in starts] for _ in range(columns)]
 
                 def step(offset: Any, mask: Any) -> None:
-                    right = [v.load(v.at(B, lda, column, offset), mask) for column in range(columns)]
+                    right = [v.load(v.at(B, ldb, column, offset), mask) for column in range(columns)]
                     for row, start in enumerate(starts):
                         left = v.load(builder.gep(start, [offset]), mask)
                         for own, value in zip(sums, right, strict=True):
                             v.add_product(own[row], left, value)
                     v.fetch(front, pace, rows * VECTOR_BYTES // _LINE_BYTES)
 
-                with cgutils.for_range_slice(builder, _I64(0), whole, _I64(v.lanes)) as (offset, _):
-                    step(offset, None)
-                with builder.if_then(builder.icmp_signed("<", whole, n)):
-                    step(whole, tail)
-                totals = [(v.widen(v.totals(own)), v.at(out, ldo, column)) for column, own in enumerate(sums)]
+                v.along(n, step)
+                totals = [(v.widen(v.totals(own)), v.at(out, ldo, c, first)) for c, own in enumerate(sums)]
                 with builder.if_else(add) as (adding, replacing):
                     with adding:
                         for total, target in totals:
@@ -206,16 +216,44 @@ def _dot_tile(rows: int) -> Any:
                         for total, target in totals:
                             v.store(total, target, None)
 
+            def unrolled(columns: int) -> None:
+                with cgutils.for_range_slice(builder, _I64(0), m, _I64(rows)) as (first, _):
+                    tile(columns, first)
+
             _for_each_size(builder, k, _TILE_COLUMNS, unrolled)
             return builder.load(front)
 
         size = types.int64
-        return A(out, size, types.boolean, A, size, size, B, size, size, A, size), emit
+        return A(out, size, types.boolean, A, size, size, B, size, size, size, A, size), emit
 
-    return tile
+    return tiles
 
 
-_dot_four_rows, _dot_one_row = _dot_tile(TILE_ROWS), _dot_tile(1)
+_dot_four_rows, _dot_one_row = _dot_tiles(TILE_ROWS), _dot_tiles(1)
+
+
+@helper
+def padded_width(X: Any) -> int:
+    """The length of X's rows, rounded up to whole vectors."""
+    return int((X.shape[1] + _lanes(pointer(X)) - 1) & -_lanes(pointer(X)))
+
+
+@helper
+def aligned_zeros(count: int, dtype: Any) -> Any:
+    """Zeros that start on a cache line: a vector that straddles two takes twice as long to load."""
+    room = np.zeros(count + _LINE_BYTES // 4, dtype)
+    return room[-np.int64(room.ctypes.data) % _LINE_BYTES // room.itemsize :]
+
+
+@helper
+def padded_rows(Ut: Any, X: Any) -> Any:
+    """An aligned copy of a matrix in X's precision, its rows `padded_width` apart."""
+    width = padded_width(X)
+    out = aligned_zeros(len(Ut) * width, X.dtype)
+    for c in range(len(Ut)):
+        for k in range(X.shape[1]):
+            out[c * width + k] = Ut[c, k]
+    return out
 
 
 @helper
@@ -224,33 +262,45 @@ def _line(address: Any) -> int:
 
 
 @helper
-def dot_rows(out: Any, ldo: int, A: Any, m: int, B: Any, k: int, n: int, stride: int, front: Any, eighths: int) -> Any:
-    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``; rows of A and B are ``stride`` apart.
+def _dot_columns(
+    out: Any, ldo: int, add: bool, A: Any, lda: int, m: int, B: Any, ldb: int, k: int, n: int, front: Any, pace: int
+) -> Any:
+    """`dot_rows` for at most one tile of columns."""
+    short_loops()
+    tiled = m - (m % TILE_ROWS == 1)
+    front = _dot_four_rows(out, ldo, add, A, lda, tiled, B, ldb, k, n, front, pace)
+    if tiled < m:
+        _dot_one_row(shift(out, tiled), ldo, add, shift(A, tiled * lda), lda, 1, B, ldb, k, n, front, pace)
+    return front
 
-    Rows of ``out`` are ``ldo`` apart and need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile memory
-    is fetched into cache from ``front`` on, at an even pace: so many ``eighths`` of A's size. Returns its end.
+
+@helper
+def dot_rows(
+    out: Any, ldo: int, A: Any, lda: int, m: int, B: Any, ldb: int, k: int, n: int, front: Any, eighths: int
+) -> Any:
+    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``, with rows ``ldo``, ``lda`` and ``ldb`` apart.
+
+    Rows of ``out`` need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile memory is fetched into cache from
+    ``front`` on, at an even pace: so many ``eighths`` of A's size. Returns its end.
     """
     short_loops()
-    width, pace, piece = k, _line(A) * eighths // 8, n
-    if k > _TILE_COLUMNS:
-        tiles = (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
-        width, pace = (k + tiles - 1) // tiles, (pace + tiles - 1) // tiles
-        if n > 3 * _PIECE * _lanes(A) // 2:  # long rows would leave the cache between tiles
-            piece = _PIECE * _lanes(A)
-    for j in range(0, m, TILE_ROWS):
+    pace, tiles = _line(A) * eighths // 8, (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
+    if tiles == 1:
+        return _dot_columns(out, ldo, k < 0, A, lda, m, B, ldb, k, n, front, pace)
+    # Each piece of A stays in the first-level cache from one tile of columns to the next.
+    piece = _PIECE * _lanes(A) if n > 3 * _PIECE * _lanes(A) // 2 else max(n, 1)
+    run, pace = TILE_ROWS * max(_PIECE * _lanes(A) // piece, 1), (pace + tiles - 1) // tiles
+    width, wider, j = k // tiles, k % tiles, 0
+    while j < m:
         start = 0
         while start == 0 or start < n:
-            rows, length, c = shift(A, j * stride + start), min(piece, n - start), 0
-            while c < k:
-                target, columns, count = (shift(out, c * ldo + j), shift(B, c * stride + start), min(width, k - c))
-                if j + 1 < m:
-                    front = _dot_four_rows(
-                        target, ldo, start > 0, rows, stride, m - j - 1, columns, count, length, front, pace
-                    )
-                else:
-                    front = _dot_one_row(target, ldo, start > 0, rows, stride, 0, columns, count, length, front, pace)
-                c += width
-            start += max(piece, 1)
+            rows, count, length, c = shift(A, j * lda + start), min(run, m - j), min(piece, n - start), 0
+            for tile in range(tiles):
+                target, right, own = shift(out, c * ldo + j), shift(B, c * ldb + start), width + (tile < wider)
+                front = _dot_columns(target, ldo, start > 0, rows, lda, count, right, ldb, own, length, front, pace)
+                c += own
+            start += piece
+        j += run
     return front
 
 
@@ -287,6 +337,8 @@ def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
 
                 for position in range(vectors - 1):
                     add_out(position, None)
+                if fetches:  # its output is padded
+                    return add_out(vectors - 1, None)
                 # Masked stores are slow on some processors, so a whole vector avoids them.
                 with builder.if_else(builder.icmp_signed("==", n, _I64(vectors * v.lanes))) as branches:
                     for branch, mask in zip(branches, (None, masks[-1]), strict=True):
@@ -322,7 +374,7 @@ _add_fetching = _add_tile(1, _ROW_VECTORS, fetches=True)
 
 @helper
 def add_task_rows(out: Any, weights: Any, A: Any, m: int, n: int, front: Any, eighths: int) -> Any:
-    """`add_rows` for adjacent rows and weights, which fetches memory as `dot_rows` does."""
+    """`add_rows` for adjacent rows and weights, which fetches as `dot_rows` does. ``out`` must be `padded_width`."""
     short_loops()
     width, pace = _ROW_VECTORS * _lanes(A), _line(A) * eighths // 8
     for j in range(0, m, RUN):
@@ -330,6 +382,48 @@ def add_task_rows(out: Any, weights: Any, A: Any, m: int, n: int, front: Any, ei
             rows, run, length = shift(A, j * n + start), min(RUN, m - j), min(width, n - start)
             front = _add_fetching(shift(out, start), 0, shift(weights, j), 1, rows, n, run, length, front, pace)
     return front
+
+
+@intrinsic
+def add_residual_rows(typing: Any, back: Any, A: Any, m: Any, n: Any, w: Any, y: Any, ahead: Any) -> Any:
+    """``back += A' e`` for the residuals ``e = y - A w`` of m adjacent rows. Returns ``e' e``.
+
+    ``back`` and w are in A's precision, and `padded_width`. As much as A is fetched from ``ahead`` on.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        back, A, m, n, w, y, ahead = args
+        v, four = Vectors(builder, signature.args[1].dtype.bitwidth), Vectors(builder, 64, TILE_ROWS)
+        front, last = cgutils.alloca_once_value(builder, ahead), v.at(A, n, builder.sub(m, _I64(1)))
+        squares, line = four.new_sum(), _I64(8 * _LINE_BYTES // v.bits)
+        with cgutils.for_range_slice(builder, _I64(0), m, _I64(TILE_ROWS)) as (first, _):
+            starts, sums = v.rows(v.at(A, n, first), n, TILE_ROWS, last), [v.new_sum() for _ in range(TILE_ROWS)]
+
+            def project(offset: Any, mask: Any) -> None:
+                right = v.load(builder.gep(w, [offset]), None)
+                for total, start in zip(sums, starts, strict=True):
+                    v.add_product(total, v.load(builder.gep(start, [offset]), mask), right)
+                v.fetch(front, line, VECTOR_BYTES // 32)
+
+            v.along(n, project)
+            present = four.first_lanes(builder.sub(m, first))
+            errors = builder.fsub(four.load(builder.gep(y, [first]), present), v.widen(v.totals(sums)))
+            errors = builder.select(present, errors, four.type(None))
+            four.add_product(squares, errors, errors)
+            narrow = errors if v.bits == 64 else builder.fptrunc(errors, ir.VectorType(v.element, TILE_ROWS))
+            weights = [v.shuffle(narrow, narrow, [row] * v.lanes) for row in range(TILE_ROWS)]
+
+            def pull(offset: Any, mask: Any) -> None:
+                total = cgutils.alloca_once_value(builder, v.load(builder.gep(back, [offset]), None))
+                for weight, start in zip(weights, starts, strict=True):
+                    v.add_product(total, v.load(builder.gep(start, [offset]), mask), weight)
+                v.store(builder.load(total), builder.gep(back, [offset]), None)
+                v.fetch(front, line, VECTOR_BYTES // 32)
+
+            v.along(n, pull)
+        return builder.extract_element(four.totals([squares]), _I32(0))
+
+    return types.float64(back, A, types.int64, types.int64, w, y, A), emit
 
 
 @helper

@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.backends.base import SINGULAR
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import shift
+from linmeta.backends.simd import shift, short_loops
 
 
 @helper
@@ -15,6 +15,7 @@ def factor(F: Any, A: Any, lda: int, r: int, sign: float, offset: float) -> bool
 
     F is r x r: L goes below its diagonal, 1/D on it, and (L D)' above it.
     """
+    short_loops()
     for i in range(r):
         row = shift(F, i * r)
         for j in range(i + 1):

@@ -55,6 +55,9 @@ def _serve(jobs: SimpleQueue[_Job]) -> None:
 
 def run_shares(work: Callable[[int], object], shares: int, threads: int | None = None) -> None:
     """Call ``work(0)``, ..., ``work(shares - 1)`` on so many threads, this among them. By default each gets one."""
+    if shares == 1:
+        work(0)
+        return
     job, (jobs, workers), helpers = _Job(work, shares), _pool(os.getpid()), (threads or shares) - 1
     while len(workers) < helpers:
         workers.append(worker := threading.Thread(target=_serve, args=(jobs,), name="linmeta", daemon=True))
@@ -88,4 +91,6 @@ def serial_blas() -> AbstractContextManager[object]:
 
     Only the main thread does so: the limit is shared by all, and threads could not restore it in order.
     """
-    return _blas().limit(limits=1) if threading.current_thread() is threading.main_thread() else nullcontext()
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    return _blas().limit(limits=1) if any(own.num_threads != 1 for own in _blas().lib_controllers) else nullcontext()

@@ -1,6 +1,7 @@
 """Whether an error follows a power law with a claimed exponent."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -58,13 +59,13 @@ class Rate(Check):
 class _Curve:
     """Mean log errors at each x. Contrasts of them get errors clustered by trial, which may share data."""
 
-    def __init__(self, x: pd.Series, trial: pd.Series, logs: pd.Series) -> None:
-        self.grid, self.point = np.unique(x.to_numpy(), return_inverse=True)
-        self.trial, self.log_x = pd.factorize(trial, use_na_sentinel=False)[0], np.log(self.grid)
+    def __init__(self, x: Array, trial: Array, logs: Array) -> None:
+        self.grid, self.point = np.unique(x, return_inverse=True)
+        self.trial, self.log_x = trial, np.log(self.grid)
         self.counts = np.bincount(self.point)
         self.means = np.bincount(self.point, logs) / self.counts
         scale = np.sqrt(self.counts * np.maximum(self.counts - 1, 1))
-        self.residuals = (logs.to_numpy() - self.means[self.point]) / scale[self.point]
+        self.residuals = (logs - self.means[self.point]) / scale[self.point]
         self.fewest = int(self.counts.min())
         centred = self.log_x - self.log_x.mean()
         self.slope_weights = centred / (centred @ centred or math.nan)
@@ -134,10 +135,11 @@ def check_rate(
         check_number("tolerance", tolerance, above=True),
     )
     tables.require_columns(table, x, metric, "trial")
-    rows = tables.rows_of(table, estimator).reset_index(drop=True)
-    _refuse_pooling(rows, x, metric)
+    rows = tables.rows_of(table, estimator)
+    grid, trials = tables.numbers(rows, x), pd.factorize(rows["trial"].array, use_na_sentinel=False)[0]
+    _refuse_pooling(rows, x, metric, grid, trials)
     values, failed = tables.scores(rows, metric)
-    curve = _Curve(tables.numbers(rows, x), rows["trial"], tables.log_scores(values))
+    curve = _Curve(grid, trials, tables.log_scores(values))
     slope, error = curve.contrast(curve.slope_weights)
     half = t_quantile(max(curve.fewest - 1, 1)) * error
     low, high = (
@@ -146,7 +148,7 @@ def check_rate(
     )
     interval = (slope - half, slope + half) if half < math.inf else (-math.inf, math.inf)
 
-    if "dtype" in rows and (rows["dtype"] == "float32").any():
+    if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
         floor = max(floor, 1e-6)
     ceiling = ceiling if ceiling is not None and values.max() <= ceiling * (1 + 1e-9) else math.inf
     flaws = _flaws(curve, x, floor, ceiling, tolerance) + _grid_defect(rows, x, exponent, curve)
@@ -163,7 +165,7 @@ def check_rate(
         reasons = [cause, f"About {needed} trials a point would decide."]
     if failed.any():
         reasons.append(f"{failed.sum()} of {len(rows)} trials failed, and count as the worst error.")
-    if "status" in rows and (unconverged := (rows["status"] == "unconverged").sum()):
+    if "status" in rows and (unconverged := Counter(rows["status"].tolist())["unconverged"]):
         reasons.append(f"{unconverged} stopped short of convergence.")
     return Rate(
         verdict,
@@ -185,14 +187,13 @@ def check_rate(
     )
 
 
-def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str) -> None:
-    grid = tables.numbers(rows, x)
+def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials: Array) -> None:
     if not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
     if others := tables.other_settings(rows, x, metric):
         raise ValueError(f"{', '.join(map(str, others))} also varies in this table. Select one value of it first.")
-    if (repeated := rows.duplicated([x, "trial"], keep=False)).any():
-        first = rows[repeated].groupby([x, "trial"], observed=True, dropna=False)
+    if len(pd.unique(grid + 1j * trials)) < len(grid):
+        first = rows[rows.duplicated([x, "trial"], keep=False)].groupby([x, "trial"], observed=True, dropna=False)
         differing = [
             name for name, most in first.nunique().max().items() if most > 1 and name not in (metric, "seconds")
         ]
@@ -221,7 +222,7 @@ def _flaws(curve: _Curve, x: str, floor: float, ceiling: float, tolerance: float
 
 def _grid_defect(rows: pd.DataFrame, x: str, exponent: float, curve: _Curve) -> list[str]:
     limit = tables.limits(rows, x) if _LIMIT_EXPONENTS.get(x) == exponent else None
-    if limit is None or not abs((slope := curve.slope_weights @ np.log(limit.to_numpy())) - exponent) > _GRID_DEFECT:
+    if limit is None or not abs((slope := curve.slope_weights @ np.log(limit[1])) - exponent) > _GRID_DEFECT:
         return []
     return [
         f"This grid is unfit for the exponent: the Cramer-Rao limit itself has slope {slope:.3f} on it, through its "

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from linmeta.arrays import Array
 from linmeta.problems.linear import LinearProblem
 
 PROBLEM_FIELDS = [field.name for field in fields(LinearProblem)]
@@ -37,9 +38,10 @@ def rows_of(table: pd.DataFrame, estimator: Any) -> pd.DataFrame:
 
 def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
     """The problem's fields, and the columns before ``trial``, that take more than one value."""
-    before = table.columns[: table.columns.get_loc("trial") if "trial" in table else 0]
-    settings = [name for name in table if name in before or name in PROBLEM_FIELDS]
-    return [name for name in settings if name not in {*_NOT_SETTINGS, metric} and table[name].nunique(dropna=False) > 1]
+    names = table.columns.tolist()
+    before = names[: names.index("trial") if "trial" in names else 0]
+    settings = (set(before) | set(PROBLEM_FIELDS)) - {*_NOT_SETTINGS, metric}
+    return [name for name in names if name in settings and len(table[name].unique()) > 1]
 
 
 def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
@@ -50,38 +52,40 @@ def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
     return [] if in_step and x not in PROBLEM_FIELDS and x not in varying else others
 
 
-def scores(table: pd.DataFrame, metric: str) -> tuple[pd.Series, pd.Series]:
+def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:
     """The metric, with failed trials at the worst value: 1, or the largest seen. Also which trials failed."""
     values = numbers(table, metric)
     failed = ~np.isfinite(values)
     if "status" in table:
-        failed |= ~table["status"].isin(FINISHED)
+        failed |= ~table["status"].isin(FINISHED).to_numpy()
     if (values[~failed] < 0).any():
         raise ValueError(f"Column {metric!r} has negative values, which have no logarithm.")
-    return values.mask(failed, values[~failed].to_numpy().max(initial=1.0)), failed
+    return np.where(failed, values[~failed].max(initial=1.0), values), failed
 
 
-def numbers(table: pd.DataFrame, column: str) -> pd.Series:
+def numbers(table: pd.DataFrame, column: str) -> Array:
     try:
-        return table[column].astype("Float64").astype(np.float64)
+        return np.asarray(table[column].to_numpy(np.float64, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise ValueError(f"Column {column!r} must hold numbers: {error}") from error
 
 
-def log_scores(values: pd.Series) -> pd.Series:
+def log_scores(values: Array) -> Array:
     """Logarithms, with an exact zero at the rounding error of the largest value."""
-    return np.log(values.mask(values == 0, min(1e-16 * values.max(), 1e-16) or 1e-16))
+    return np.log(np.where(values == 0, min(1e-16 * values.max(), 1e-16) or 1e-16, values))
 
 
-def limits(table: pd.DataFrame, x: str) -> pd.Series | None:
-    """The Cramer-Rao limit at each value of ``x``, if the table says enough for one."""
-    if not {"d", "r", "t", "m"} <= set(table):
+def limits(table: pd.DataFrame, x: str) -> tuple[Array, Array] | None:
+    """The values of ``x`` and the Cramer-Rao limit at each, if the table says enough for one."""
+    names = table.columns.tolist()
+    if not {"d", "r", "t", "m"} <= set(names):
         return None
-    points = table.drop_duplicates(x).sort_values(x)
-    given = points[[name for name in PROBLEM_FIELDS if name in table]].to_dict("records")
+    grid, firsts = np.unique(numbers(table, x), return_index=True)
+    rows = table.take(firsts).to_numpy(object)
+    points: list[dict[str, Any]] = [{"sigma": 1} | dict(zip(names, row, strict=True)) for row in rows]
     try:
-        problems = [LinearProblem(**{k: v for k, v in {"sigma": 1, **own}.items() if pd.notna(v)}) for own in given]
+        problems = [LinearProblem(**{k: own[k] for k in PROBLEM_FIELDS if pd.notna(own.get(k))}) for own in points]
     except (TypeError, ValueError):  # these columns mean something else
         return None
-    values = pd.Series([problem.limit for problem in problems], index=numbers(points, x))
-    return values if (values > 0).all() else None
+    values = np.array([problem.limit for problem in problems])
+    return (grid, values) if (values > 0).all() else None

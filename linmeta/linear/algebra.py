@@ -14,6 +14,10 @@ def orthonormalize(U: Array) -> Array:
     return np.asarray(lapack.dorgqr(packed, reflectors)[0] * np.copysign(1.0, packed.diagonal()))
 
 
+def column_norms(matrix: Array) -> Array:
+    return np.asarray(np.sqrt(np.vecdot(matrix.T, matrix.T)))
+
+
 def long_dot(first: Array, second: Array) -> float:
     """A dot product over all rows. BLAS would round it differently on another number of threads."""
     return float(np.einsum("i,i", first, second))
@@ -27,6 +31,15 @@ def spectrum(matrix: Array) -> tuple[Array, Array]:
 
 def largest_eigenvalue(matrix: Array) -> float:
     return max(float(lapack.dsyevd(matrix, compute_v=0)[0][-1]), 1e-300)
+
+
+def top_of_spectrum(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues of a symmetric matrix, falling, and their eigenvectors."""
+    d = len(matrix)
+    values, vectors, found, _, failed = lapack.dsyevr(matrix.T, range="I", il=d - count + 1, iu=d, lwork=70 * d)
+    if failed or found < count:
+        raise np.linalg.LinAlgError("LAPACK did not find the moment matrix's eigenvectors.")
+    return values[count - 1 :: -1], vectors[:, ::-1]
 
 
 def top_eigenpairs(

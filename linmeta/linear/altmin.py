@@ -1,5 +1,7 @@
 """Alternating minimisation, exact in both factors."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,40 +12,53 @@ from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 
+_REMEMBERED = 8
+
 
 class AltMin(LeastSquaresEstimator):
     r"""Alternating minimisation (Thekumparampil et al. 2021, Algorithm 3).
 
     Minimises :math:`\frac12 \sum_i \|y_i - X_i U v_i\|^2` exactly in all :math:`v_i`, then exactly in U, then
     takes :math:`U \leftarrow QR(U)`. The dr x dr system for U is never formed: conjugate gradients,
-    preconditioned by :math:`(\sum_i m_i v_i v_i^T)^{-1}`, solve it to a tenth of ``tol``.
+    preconditioned by :math:`(\sum_i m_i v_i v_i^T)^{-1}`, solve it to a tenth of ``tol``. They start from a
+    combination of the last steps, which saves passes and leaves the solution as it is.
     """
 
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        state = objective.least_squares(U)
+        state, solved = objective.least_squares(U), deque[tuple[Array, Array]](maxlen=_REMEMBERED)
         while True:
-            U = orthonormalize(U + _exact_step(objective, state, self.tol / 10 + objective.precision))
+            U = orthonormalize(U + _exact_step(objective, state, self.tol / 10 + objective.precision, solved).T)
             state = objective.least_squares(U)
             yield Iterate(U, state.loss, objective.is_stationary(state.descent, state.curvature, self.tol))
 
 
-def _exact_step(objective: Objective, state: Pass, tol: float) -> Array:
-    """The change in U that minimises the loss at fixed V."""
+def _exact_step(objective: Objective, state: Pass, tol: float, solved: deque[tuple[Array, Array]]) -> Array:
+    """The transposed change in U that minimises the loss at fixed V. ``solved`` keeps right sides with their steps."""
     values, vectors = spectrum(state.curvature)
     inverse = vectors / np.maximum(values, 100 * objective.precision * values[-1]) @ vectors.T
-    step, residual = np.zeros_like(state.descent), state.descent
-    direction = scaled = residual @ inverse
-    size = np.vdot(residual, scaled)
+    descent = residual = state.descent.T
+    step, scaled = np.zeros(descent.shape), inverse @ residual
+    if len(solved) > 1 and np.vdot(scaled, scaled) > (10 * tol) ** 2:
+        sides, steps = (np.array(part) for part in zip(*solved, strict=True))
+        weights = np.linalg.lstsq(sides.T, descent.ravel(), rcond=objective.precision**0.6)[0]
+        guess = (weights @ steps).reshape(step.shape)
+        left = descent - objective.normal_product(guess.T, state.V).T
+        if np.vdot(left, inverse @ left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
+            step, residual, scaled = guess, left, inverse @ left
+    direction, size = scaled, np.vdot(residual, scaled)
     for _ in range(min(4 * step.size + 20, 2000)):
         if np.vdot(scaled, scaled) <= tol**2:
             break
-        image = objective.normal_product(direction, state.V)
+        image = objective.normal_product(direction.T, state.V).T
         bend = np.vdot(direction, image)
-        if not bend > 100 * objective.precision * np.vdot(direction @ state.curvature, direction):
+        if not bend > 100 * objective.precision * np.vdot(state.curvature @ direction, direction):
             break  # only rounding is left, along directions that the data do not determine
         step += size / bend * direction
         residual = residual - size / bend * image
-        scaled, before = residual @ inverse, size
+        scaled, before = inverse @ residual, size
         size = np.vdot(residual, scaled)
         direction = scaled + size / before * direction
+    side = (descent - residual).ravel()
+    if length := math.sqrt(side @ side):
+        solved.append((side / length, step.ravel() / length))
     return step

@@ -106,7 +106,7 @@ class EmpiricalBayes(IterativeEstimator):
         likelihood = Likelihood(whole.compressed() if coordinates.squares_safely else whole, coordinates)
         iterates = self._iterate(RankSearch(whole, likelihood))
         point, record = self._follow(iterates, lambda point: _subspace(point, backend, False)[0], self.max_iter)
-        model, r = coordinates.to_user(point.model), point.rank
+        model, r = coordinates.to_user(point.model).copy(), point.rank
         model[d:, r] += centre
         intercepts, free = model[d:].sum(axis=0), coordinates.size - r
         spent = free * np.trace(point.outer @ point.sums.weighted) / point.variance + r

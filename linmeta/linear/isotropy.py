@@ -23,9 +23,9 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
     count = min(total, max(total // max(32, d // 8), min(4 * d, 2000), 500), max(20_000, 2**21 // d))
     # One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks.
     edges = np.arange(count + 1) * total // count
-    rows = data.rows(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * np.diff(edges) // 2**32)
+    rows = data.rows(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
     lengths = np.sqrt(np.vecdot(rows, rows))
-    rows /= np.where(lengths > 0, lengths, 1)[:, None]
+    rows *= 1 / np.where(lengths > 0, lengths, 1)[:, None]
     n = int(np.count_nonzero(lengths))
     if n < 3:
         return True
@@ -53,6 +53,7 @@ def _has_flat_direction(moment: Array, n: int) -> bool:
 
 def overall_scale(mean_squares: Array, rows: int) -> float:
     """The root mean square of X, or exactly 1 if sampling explains the difference."""
-    d, mean = len(mean_squares), float(mean_squares.mean())
-    standard_error = max(math.sqrt(2 / rows), float(mean_squares.std())) / math.sqrt(d)
+    d = len(mean_squares)
+    mean = float(mean_squares.sum()) / d
+    standard_error = math.sqrt(max(2 / rows, np.vdot(spread := mean_squares - mean, spread) / d) / d)
     return 1.0 if abs(mean - 1) < min(6 * standard_error, 0.4) else math.sqrt(mean)

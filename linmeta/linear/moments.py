@@ -1,12 +1,11 @@
 """The methods of moments, which also start the iterative estimators."""
 
 import numpy as np
-from scipy import linalg
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
-from linmeta.linear.algebra import top_eigenpairs
+from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
 from linmeta.linear.base import Fitted, SubspaceEstimator
 from linmeta.linear.whitening import Coordinates
 from linmeta.parameters import keep_arguments
@@ -18,13 +17,13 @@ class Moment:
     def __init__(self, backend: Backend, coordinates: Coordinates, pairs: bool) -> None:
         self.backend, self.coordinates, self.pairs = backend, coordinates, pairs
         sizes, squares = backend.sizes, backend.tasks.targets**2
-        self.unit = float(squares.mean()) or 1.0
+        self.unit = float(squares.sum()) / len(squares) or 1.0
         if not pairs:
             self.task_weights = np.zeros(len(sizes))
             squares /= self.unit * len(squares)
         elif (usable := sizes > 1).any():
             self.task_weights = usable / (np.maximum(sizes * (sizes - 1.0), 1) * usable.sum() * self.unit)
-            squares *= np.repeat(self.task_weights, sizes)
+            squares *= self.task_weights.repeat(sizes)
         else:
             raise ValueError("Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes.")
         self.row_weights = squares
@@ -49,8 +48,7 @@ class Moment:
             values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
             if converged or rough:
                 return values, vectors
-        values, vectors = linalg.eigh(self.matrix(), subset_by_index=(d - count, d - 1), check_finite=False)
-        return values[::-1], vectors[:, ::-1]
+        return top_of_spectrum(self.matrix(), count)
 
 
 class _MomentEstimator(SubspaceEstimator):

@@ -8,7 +8,7 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend, Pass
-from linmeta.linear.algebra import long_dot, spectrum
+from linmeta.linear.algebra import column_norms, long_dot, spectrum
 from linmeta.linear.whitening import Coordinates
 
 
@@ -28,7 +28,8 @@ class Objective:
 
     def _pulled(self, state: Pass) -> Pass:
         self.passes[0] += 1
-        return Pass(state.V, state.loss, self.coordinates.pull(state.descent), state.curvature, state.kept)
+        descent = self.coordinates.pull(state.descent)
+        return state if descent is state.descent else state._replace(descent=descent)
 
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
         return self._pulled(self.backend.least_squares(self.coordinates.to_user(U), split, select))
@@ -46,8 +47,9 @@ class Objective:
 
     def is_stationary(self, descent: Array, curvature: Array, tol: float) -> bool:
         """Whether Newton's step from an orthonormal basis is below ``tol``, or rounding, in each direction."""
-        if np.vdot(descent, descent) > (1e3 * self.precision + 2 * tol) ** 2 * curvature.trace() ** 2:
+        flat, trace = descent.ravel("K"), sum(curvature.diagonal().tolist())
+        if flat.dot(flat) > ((1e3 * self.precision + 2 * tol) * trace) ** 2:
             return False  # far from it, as is cheaper to see
         values, vectors = spectrum(curvature)
         rounding = 4 * self.precision * (values + np.sqrt(len(descent) * self.mean_square * values))
-        return bool((np.linalg.norm(descent @ vectors, axis=0) <= tol * values + rounding).all())
+        return bool((column_norms(descent @ vectors) <= tol * values + rounding).all())

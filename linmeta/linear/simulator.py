@@ -10,10 +10,11 @@ from sklearn.base import BaseEstimator
 from linmeta.arrays import Array, to_host
 from linmeta.backends.base import WELL_CONDITIONED
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import keep_alive, pointer, shift
+from linmeta.backends.simd import keep_alive, pointer, shift, short_loops
 from linmeta.backends.small_linalg import factor
 from linmeta.backends.threads import default_threads, serial_blas, share_out
-from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
+from linmeta.backends.variates import borrowed_state, chi_square, normal
+from linmeta.linear.algebra import largest_eigenvalue, orthonormalize, spectrum
 from linmeta.metrics import span
 from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.problems.draws import stream
@@ -98,8 +99,8 @@ class SimulatedAltMinGD(BaseEstimator):
                 sums, used = self._draw_step(problem, frame.T @ truth, count, rng, (*key, batch))
                 if used:
                     inside, scatter, curvature = sums[: -2 * r], sums[-2 * r : -r], sums[-r:]
-                    values, vectors = np.linalg.eigh(scatter)
-                    outside = rng.standard_normal((d, r)) @ (vectors * np.sqrt(np.maximum(values, 0))).T
+                    values, vectors = spectrum(scatter)
+                    outside = rng.standard_normal((d, r)) @ (vectors * np.sqrt(values)).T
                     descent = outside + frame @ (inside - frame.T @ outside)
                     step = self.step or 0.5 / (largest_eigenvalue(curvature) * (problem.m - problem.m // 2))
                     U = orthonormalize(frame[:, :r] + step * descent)
@@ -127,7 +128,8 @@ class SimulatedAltMinGD(BaseEstimator):
                         problem.draw_vectors(source, count * (chunk + 1) // chunks - count * chunk // chunks) @ truth.T
                     )
                     terms = np.empty((len(coefs), q + 2 * r))
-                    used = _draw_tasks(source, coefs, problem.m, problem.sigma, bool(self.select), terms)
+                    with borrowed_state(source) as state:
+                        used = _draw_tasks(state, coefs, problem.m, problem.sigma, bool(self.select), terms)
                     sums[own] += terms[:used].T @ terms[:used, -r:]
                     kept[own] += used
 
@@ -164,23 +166,25 @@ class SimulatedAltMinGD(BaseEstimator):
 
 
 @helper
-def _draw_selected(rng: np.random.Generator, n: int, r: int, out: Any, L: Any) -> bool:
+def _draw_selected(rng: Any, n: int, r: int, out: Any, L: Any) -> bool:
     """Draw H = L L' by Bartlett's method. If Algorithm 2 keeps it, put a draw of N(0, H^-1) in ``out``."""
+    short_loops()
     H, work = shift(L, r * r), shift(L, 2 * r * r)
     for i in range(r):
-        L[i * r + i] = math.sqrt(2 * rng.standard_gamma((n - i) / 2))
+        L[i * r + i] = math.sqrt(chi_square(rng, n - i))
         for j in range(i + 1):
             if j < i:
-                L[i * r + j] = rng.standard_normal()
-            H[i * r + j] = 0.0
+                L[i * r + j] = normal(rng)
+            total = 0.0
             for k in range(j + 1):
-                H[i * r + j] += L[i * r + k] * L[j * r + k]
+                total += L[i * r + k] * L[j * r + k]
+            H[i * r + j] = total
         if not _LOWEST * n < H[i * r + i] < _HIGHEST * n:
             return False
     if not (factor(work, H, r, r, 1.0, -_LOWEST * n) and factor(work, H, r, r, -1.0, _HIGHEST * n)):
         return False
     for i in range(r - 1, -1, -1):
-        total = rng.standard_normal()
+        total = normal(rng)
         for k in range(i + 1, r):
             total -= L[k * r + i] * out[k]
         out[i] = total / L[i * r + i]
@@ -188,12 +192,13 @@ def _draw_selected(rng: np.random.Generator, n: int, r: int, out: Any, L: Any) -
 
 
 @kernel
-def _draw_tasks(rng: np.random.Generator, coefs: Array, m: int, sigma: float, select: bool, terms: Array) -> int:
+def _draw_tasks(state: Array, coefs: Array, m: int, sigma: float, select: bool, terms: Array) -> int:
     """For each task that is kept, fill a row of ``terms`` with h, s^2 c v and v. Returns their number."""
+    short_loops()
     (count, q), n, kept = coefs.shape, m // 2, 0
     r = (terms.shape[1] - q) // 2
     scratch = np.empty(q + 3 * r * r)
-    delta = pointer(scratch)
+    delta, rng = pointer(scratch), pointer(state)
     for i in range(count):
         w, h = shift(pointer(coefs), i * q), shift(pointer(terms), kept * terms.shape[1])
         missed = 0.0
@@ -201,9 +206,9 @@ def _draw_tasks(rng: np.random.Generator, coefs: Array, m: int, sigma: float, se
             delta[j] = w[j]
             missed += w[j] * w[j]
         if not select:  # unselected, H^(-1/2) g is a multivariate t
-            scale = math.sqrt((missed + sigma**2) / (2 * rng.standard_gamma((n - r + 1) / 2)))
+            scale = math.sqrt((missed + sigma**2) / chi_square(rng, n - r + 1))
             for j in range(r):
-                delta[j] = rng.standard_normal()
+                delta[j] = normal(rng)
         elif _draw_selected(rng, n, r, delta, shift(delta, q)):
             scale = math.sqrt(missed + sigma**2)
         else:
@@ -211,9 +216,9 @@ def _draw_tasks(rng: np.random.Generator, coefs: Array, m: int, sigma: float, se
         for j in range(r):
             delta[j] *= scale
             missed += delta[j] * delta[j]
-        c, s, along = 2 * rng.standard_gamma((m - n) / 2), math.sqrt(missed + sigma**2), 0.0
+        c, s, along = chi_square(rng, m - n), math.sqrt(missed + sigma**2), 0.0
         for j in range(q):
-            h[j] = rng.standard_normal()
+            h[j] = normal(rng)
             along += h[j] * delta[j]
         root = math.sqrt(c)
         pull = c - root * along / (s + sigma) if s > 0 else 0.0

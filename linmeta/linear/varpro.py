@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from linmeta.arrays import Array
-from linmeta.linear.algebra import orthonormalize, spectrum
+from linmeta.linear.algebra import column_norms, orthonormalize, spectrum
 from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
 from linmeta.linear.lbfgs import Memory
 from linmeta.linear.objective import Objective
@@ -24,9 +24,9 @@ class VarPro(LeastSquaresEstimator):
         while True:
             values, vectors = spectrum(state.curvature)
             # Damped so that no direction turns by much more than 45 degrees.
-            inverse = vectors / (values + np.linalg.norm(state.descent @ vectors, axis=0)) @ vectors.T
+            inverse = vectors / (values + column_norms(state.descent @ vectors)) @ vectors.T
             step = memory.step(state.descent, inverse.__rmatmul__)
-            step = (step - U @ (U.T @ step)) / max(1.0, np.linalg.norm(step, axis=0).max())
+            step = (step - U @ (U.T @ step)) / max(1.0, column_norms(step).max())
             for _ in range(40):
                 moved = orthonormalize(U + step)
                 after, gain = objective.least_squares(moved), np.vdot(step, state.descent)

@@ -1,6 +1,7 @@
 """Coordinates in which the features are isotropic. X is never transformed: bases and gradients are."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from linmeta.linear.isotropy import looks_isotropic, overall_scale
 class Coordinates:
     """A map T from working coefficients to the user's, so that the working features are ``T' x``."""
 
-    forward: Array  # (d, size), or (d, 1) for the diagonal of a mere rescaling
+    size: int
+    forward: Any  # (d, size), or for a mere rescaling its diagonal as (d, 1), or None for the identity
     inverse: Array | None  # (size, d) if whitened
     eps: float  # of X
     condition: float = 1.0  # of X, once its columns have one scale
@@ -21,10 +23,6 @@ class Coordinates:
     @property
     def whitened(self) -> bool:
         return self.inverse is not None
-
-    @property
-    def size(self) -> int:
-        return self.forward.shape[1] if self.whitened else len(self.forward)
 
     @property
     def precision(self) -> float:
@@ -37,14 +35,18 @@ class Coordinates:
         return _squares_safely(self.eps, self.condition)
 
     def to_user(self, U: Array) -> Array:
-        return self.forward @ U if self.whitened else self.forward * U
+        return self.pull(U) if self.inverse is None else np.asarray(self.forward @ U)
 
     def from_user(self, basis: Array) -> Array:
+        if self.forward is None:
+            return basis
         return basis / self.forward if self.inverse is None else self.inverse @ basis
 
     def pull(self, gradient: Array) -> Array:
         """A gradient in the user's coefficients, as one in the working coefficients."""
-        return self.forward.T @ gradient if self.whitened else self.forward * gradient
+        if self.forward is None:
+            return gradient
+        return self.forward * gradient if self.inverse is None else self.forward.T @ gradient
 
 
 def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str) -> Coordinates:
@@ -54,9 +56,10 @@ def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str
         raise ValueError("X is all zero, so no task says anything about the subspace.")
     if not looks_isotropic(data, mean_squares, backend.n_threads) if whiten == "auto" else whiten:
         return _whitening(backend, np.append(mean_squares, 1.0)[: backend.width], eps)
-    scales = np.full((backend.width, 1), 1 / overall_scale(mean_squares, data.X.shape[0]))
-    scales[data.n_features :] = 1.0
-    return Coordinates(scales, None, eps)
+    if (scale := overall_scale(mean_squares, data.X.shape[0])) == 1:
+        return Coordinates(backend.width, None, None, eps)
+    scales = np.where(np.arange(backend.width) < data.n_features, 1 / scale, 1.0)
+    return Coordinates(backend.width, scales[:, None], None, eps)
 
 
 def _squares_safely(eps: float, condition: float) -> bool:
@@ -77,4 +80,4 @@ def _whitening(backend: Backend, mean_squares: Array, eps: float) -> Coordinates
     if not real.all():  # the data say nothing along null directions, so coefficients get no part of them
         null = np.linalg.qr(vectors[:, ~real] / scales)[0]
         forward -= null @ (null.T @ forward)
-    return Coordinates(forward, inverse, eps, float(roots.max() / roots[real].min()))
+    return Coordinates(len(inverse), forward, inverse, eps, float(roots.max() / roots[real].min()))

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from linmeta.arrays import Array
 from linmeta.experiments import tables
 from linmeta.experiments.bounds import mean_interval
 from linmeta.experiments.rates import Rate
@@ -84,7 +85,7 @@ def plot_error(
         )
     alone = not set(tables.other_settings(table, x, metric)) & set(tables.PROBLEM_FIELDS)
     if limit and metric == "error" and alone and "sigma" in table and (bound := tables.limits(table, x)) is not None:
-        ax.plot(bound.index, bound, color="0.75", linewidth=4, zorder=1, label="Cram\u00e9r\u2013Rao limit")
+        ax.plot(*bound, color="0.75", linewidth=4, zorder=1, label="Cram\u00e9r\u2013Rao limit")
     return _finish(ax, tables.numbers(table, x), x, metric)
 
 
@@ -106,7 +107,7 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
         looks[name]["linestyle"] = "none"
         at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
         ax.plot(at, np.exp(rows["log"]), label=plain(name), markersize=4, alpha=0.7, **looks[name])
-    return _finish(ax, pd.Series(grid), x, metric)
+    return _finish(ax, grid, x, metric)
 
 
 def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -119,9 +120,9 @@ def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.
         yield (", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]), rows)
 
 
-def _finish(ax: Axes, grid: pd.Series, x: str, metric: str) -> Axes:
+def _finish(ax: Axes, grid: Array, x: str, metric: str) -> Axes:
     ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=label_of(metric))
-    if grid.nunique() <= 7:
+    if len(np.unique(grid)) <= 7:
         ax.set_xticks(
             np.unique(grid), [f"{value:.6g}" if value >= 100 else f"{value:.3g}" for value in np.unique(grid)]
         )

@@ -36,7 +36,7 @@ def plot_success(
         raise ValueError(f"{', '.join(others)} also varies in this table. Select one value of it first.")
     values, failed = tables.scores(rows, "error")
     ax = plot_shares(
-        (values <= error) & ~failed, rows[x], rows[y], f"share with error \u2264 {error:g}", axes_or_new(ax)
+        pd.Series((values <= error) & ~failed), rows[x], rows[y], f"share with error \u2264 {error:g}", axes_or_new(ax)
     )
     if "estimator" in rows:
         ax.set_title(plain(rows["estimator"].iloc[0]))

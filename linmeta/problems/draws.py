@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.arrays import Array, aligned
 from linmeta.backends.devices import Device
-from linmeta.backends.jit import kernel
 from linmeta.backends.threads import default_threads, share_out
+from linmeta.backends.variates import borrowed_state, fill_normals
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
 _GPU_STREAM = 2**26
@@ -20,17 +20,12 @@ def stream(*key: int) -> np.random.Generator:
 
 
 def fill_normal(rng: np.random.Generator, out: Array) -> None:
-    """A compiled loop is three times as fast as NumPy's, but passing it a generator costs 3,000 draws."""
-    if len(out) < 4096:
+    """Standard normal draws, compiled if they are many and the generator is a `stream`."""
+    if len(out) < 2000 or not isinstance(rng.bit_generator, np.random.SFC64):
         out[:] = rng.standard_normal(len(out))
     else:
-        _fill_compiled(rng, out)
-
-
-@kernel
-def _fill_compiled(rng: np.random.Generator, out: Array) -> None:
-    for i in range(len(out)):
-        out[i] = rng.standard_normal()
+        with borrowed_state(rng) as state:
+            fill_normals(state, out)
 
 
 def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None) -> Any:
@@ -47,7 +42,7 @@ def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, d
                 part = part * xp.asarray(xp.sqrt((dof - 2) / rng.chisquare(dof, (count,))), dtype=out.dtype)
             out[start : start + count] = part
         return xp.reshape(out, shape)
-    out, count = np.empty(size, dtype), math.ceil(size / _STREAM)
+    out, count = aligned(size, dtype, np.empty), math.ceil(size / _STREAM)
 
     def work(first: int, last: int) -> None:
         for index in range(first, last):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.arrays import Array, aligned
 from linmeta.backends.adaptation.base import Adapted, Architecture, Rows, Rule, State, spans
 from linmeta.backends.adaptation.compiled import exp_sine, linear, loops, network, quasi_newton
 from linmeta.backends.adaptation.compiled.descent import slot_size
@@ -10,12 +10,6 @@ from linmeta.backends.adaptation.compiled.operations import compile_operation
 from linmeta.backends.threads import default_threads, run_shares
 
 _BODIES = {"linear": linear, "exp_sine": exp_sine, "network": network}
-
-
-def _aligned_zeros(size: int) -> Array:
-    """Zeros that start on a cache line."""
-    memory = np.zeros(size + 8)
-    return memory[-memory.ctypes.data % 64 // 8 :][:size]
 
 
 class CompiledEngine:
@@ -35,7 +29,7 @@ class CompiledEngine:
 
     def _job(self, slots: int, rank: int) -> loops.Job:
         stride, rows = slot_size(self.model.size, rank, self._tape), self.rows
-        space = (_aligned_zeros(self._scratch), _aligned_zeros(slots * stride), stride)
+        space = (aligned(self._scratch), aligned(slots * stride), stride)
         return loops.Job(self._addresses, self._spec, self.model.sharpness, rows.X, rows.y, rows.cuts, *space)
 
     def train(self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array) -> Array:
