@@ -6,7 +6,7 @@ import tracemalloc
 import numba
 import numpy as np
 
-from linmeta.backends.threads import default_threads, share_out
+from linmeta.threads import default_threads, share_out
 
 SETTLE = 0.1  # seconds for the last library's threads to stop spinning
 

@@ -49,12 +49,10 @@ def aligned(size: int, dtype: Any = np.float64, make: Callable[..., Array] = np.
     return room[-room.__array_interface__["data"][0] % 64 // room.itemsize :][:size]
 
 
-def scattered(values: Array, places: Array | None) -> Array:
-    """A C-ordered copy with ``copy[places] = values``, made in pieces that stay in cache while they are transposed."""
-    copy, step = np.empty(values.shape, values.dtype), max(64, 2**15 // max(values[:1].size, 1))
-    for start in range(0, len(values), step):
-        own = slice(start, start + step)
-        copy[own if places is None else places[own]] = values[own] if places is None else values[own].copy()
+def scattered(values: Array, places: Array) -> Array:
+    """A copy with ``copy[places] = values``."""
+    copy = np.empty_like(values)
+    copy[places] = values
     return copy
 
 

@@ -1,7 +1,7 @@
 """Validated task data: the three input forms, reduced to rows and offsets."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal
@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array, as_floats, as_gpu_floats, namespace, on_gpu, read_only, scattered, to_host
+from linmeta.arrays import Array, aligned, as_floats, as_gpu_floats, namespace, on_gpu, read_only, scattered, to_host
+from linmeta.threads import share_out
 
 Form = Literal["stack", "list", "rows", "single"]
 
@@ -123,7 +124,9 @@ class Tasks:
         return f"task {label!r} (its row {row - self.offsets[task]})"
 
 
-def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, keep_on_gpu: bool = False) -> Tasks:
+def as_tasks(
+    X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, keep_on_gpu: bool = False, n_threads: int = 1
+) -> Tasks:
     """Validate task data in any of its forms.
 
     Parameters
@@ -137,6 +140,8 @@ def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, 
         Whether to read X for NaN and infinity. Callers that read it anyway call `Tasks.check_finite`.
     keep_on_gpu : bool
         Whether a CuPy ``X`` stays on its device. Targets and labels always come to the host.
+    n_threads : int
+        For the copy of an X that is not C-ordered.
     """
     convert = (lambda x, _: as_gpu_floats(x)) if keep_on_gpu and on_gpu(X) else as_floats
     tasks = to_host(tasks) if on_gpu(tasks) else tasks
@@ -155,6 +160,8 @@ def as_tasks(X: Any, y: Any = None, tasks: Any = None, *, check_X: bool = True, 
         data = _from_stack(X, y, tasks) if X.ndim == 3 else _from_rows(X, y, tasks, columns)
     if data.y is not None and not np.isfinite(data.y).all():
         raise ValueError(f"y has NaN or infinity in {data._locate(int(np.argmin(np.isfinite(data.y))))}.")
+    if not (on_gpu(data.X) or data.X.flags.c_contiguous):
+        data = replace(data, X=_in_task_order(data.X, data.order, n_threads), order=None)
     if check_X:
         data.check_finite()
     return data
@@ -227,10 +234,27 @@ def _assemble(
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
     offsets = np.concatenate(([0], sizes.cumsum()))
-    if on_gpu(X) or X.flags.c_contiguous:
-        return Tasks(X if on_gpu(X) else read_only(X), y, offsets, order, labels, columns, form, order)
+    X = X if on_gpu(X) or not X.flags.c_contiguous else read_only(X)
+    return Tasks(X, y, offsets, order, labels, columns, form, order)
+
+
+def _in_task_order(X: Array, order: Array | None, n_threads: int) -> Array:
+    """A C-ordered copy, made in pieces that stay in cache while they are transposed."""
     places = None if order is None else scattered(np.arange(len(order)), order)
-    return Tasks(read_only(scattered(X, places)), y, offsets, None, labels, columns, form, order)
+    copy, step = aligned(X.size, X.dtype, np.empty).reshape(X.shape), max(64, 2**16 // X.shape[1])
+    row = np.dtype((np.void, copy.strides[0]))  # NumPy moves a row faster as one item
+
+    def work(first: int, last: int) -> None:
+        for start in range(first * step, last * step, step):
+            own = slice(start, start + step)
+            if places is None:
+                copy[own] = X[own]
+            else:
+                copy.view(row)[:, 0][places[own]] = X[own].copy().view(row)[:, 0]
+
+    pieces = -(-len(X) // step)
+    share_out(work, pieces, min(n_threads, 1 + pieces // 8))
+    return read_only(copy)
 
 
 def _factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:

@@ -14,6 +14,7 @@ from linmeta.backends.lockstep import Lockstep, LockstepBackend
 from linmeta.backends.namespace import NamespaceBackend
 from linmeta.parameters import check_count
 from linmeta.tasks import Tasks, as_tasks
+from linmeta.threads import default_threads
 
 # Magnitudes within these, and their inverses, have fourth powers that neither overflow nor vanish.
 _FLOAT32_RANGE, _FLOAT64_RANGE = 1e9, 1e60
@@ -28,10 +29,10 @@ def open_backend(
     intercept: bool = False,
 ) -> Backend:
     """A back end on the user's data. X is not yet checked for NaN, since that takes a pass of its own."""
-    if n_threads is not None:
-        check_count("n_threads", n_threads)
+    n_threads = default_threads() if n_threads is None else check_count("n_threads", n_threads)
     where = find_device(device, X)
-    data = as_tasks(X, y, tasks, check_X=False, keep_on_gpu=where is not None and where.name == "cuda")
+    on_device = where is not None and where.name == "cuda"
+    data = as_tasks(X, y, tasks, check_X=False, keep_on_gpu=on_device, n_threads=n_threads)
     return backend_on(data, where, n_threads, intercept)
 
 

@@ -11,8 +11,8 @@ from linmeta.backends.base import Backend, Marginal, Pass
 from linmeta.backends.likelihood_kernel import marginal_pass
 from linmeta.backends.namespace import NamespaceBackend
 from linmeta.backends.simd import TILE_ROWS
-from linmeta.backends.threads import default_threads, run_shares, share_out
 from linmeta.tasks import Tasks
+from linmeta.threads import default_threads, run_shares, share_out
 
 _BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
 _MOST_BLOCKS = 64

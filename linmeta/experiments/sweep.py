@@ -15,7 +15,6 @@ from sklearn.base import clone
 from tqdm.auto import tqdm
 
 from linmeta.backends.devices import find_device
-from linmeta.backends.threads import serial_blas
 from linmeta.experiments.fingerprint import fingerprint
 from linmeta.experiments.store import Store
 from linmeta.experiments.trials import PASSING_ERRORS, Method, Metric, Result, Runner, Work
@@ -23,6 +22,7 @@ from linmeta.experiments.workers import compute
 from linmeta.metrics import subspace_error
 from linmeta.parameters import check_count
 from linmeta.problems.linear import check_memory
+from linmeta.threads import serial_blas
 
 Grid = Mapping[str, Iterable[Any]]
 

@@ -16,8 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from linmeta.arrays import Array, on_gpu, to_host
 from linmeta.backends.devices import Device
 from linmeta.backends.lockstep import Lockstep
-from linmeta.backends.threads import serial_blas
 from linmeta.linear.base import SubspaceEstimator
+from linmeta.threads import serial_blas
 
 Result = dict[str, Any]
 

@@ -18,10 +18,10 @@ from linmeta.arrays import Array, namespace, on_gpu, to_host
 from linmeta.backends.base import Backend
 from linmeta.backends.choose import measured, open_backend
 from linmeta.backends.devices import Device, explain_memory_errors
-from linmeta.backends.threads import serial_blas
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.whitening import Coordinates, choose_coordinates
 from linmeta.parameters import check_choice, check_count
+from linmeta.threads import serial_blas
 
 Fitted = dict[str, Any]
 

@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from linmeta.arrays import Array, to_host
 from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
-from linmeta.backends.threads import serial_blas
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.base import Fitted, SubspaceEstimator
 from linmeta.linear.moments import Moment
@@ -20,6 +19,7 @@ from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
 from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
+from linmeta.threads import serial_blas
 
 Callback = Callable[[int, Array], object]
 

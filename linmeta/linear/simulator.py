@@ -12,13 +12,13 @@ from linmeta.backends.base import WELL_CONDITIONED
 from linmeta.backends.jit import helper, kernel
 from linmeta.backends.simd import keep_alive, pointer, shift, short_loops
 from linmeta.backends.small_linalg import factor
-from linmeta.backends.threads import default_threads, serial_blas, share_out
 from linmeta.backends.variates import borrowed_state, chi_square, normal
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize, spectrum
 from linmeta.metrics import span
 from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.problems.draws import stream
 from linmeta.problems.linear import LinearProblem
+from linmeta.threads import default_threads, serial_blas, share_out
 
 _CHUNK, _STREAMS = 4096, 16
 _LOWEST, _HIGHEST = WELL_CONDITIONED

@@ -7,8 +7,8 @@ import numpy as np
 
 from linmeta.arrays import Array, aligned
 from linmeta.backends.devices import Device
-from linmeta.backends.threads import default_threads, share_out
 from linmeta.backends.variates import borrowed_state, fill_normals
+from linmeta.threads import default_threads, share_out
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
 _GPU_STREAM = 2**26

@@ -7,7 +7,7 @@ from linmeta.backends.adaptation.base import Adapted, Architecture, Rows, Rule, 
 from linmeta.backends.adaptation.compiled import exp_sine, linear, loops, network, quasi_newton
 from linmeta.backends.adaptation.compiled.descent import slot_size
 from linmeta.backends.adaptation.compiled.operations import compile_operation
-from linmeta.backends.threads import default_threads, run_shares
+from linmeta.threads import default_threads, run_shares
 
 _BODIES = {"linear": linear, "exp_sine": exp_sine, "network": network}
 
