@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from linmeta.arrays import Array, read_only
-from linmeta.backends import moment_kernels, task_kernels
+from linmeta.backends import moment_kernels
 from linmeta.backends.base import Backend, Marginal, Pass
+from linmeta.backends.least_squares_kernel import GRADIENT, SELECT, SOLVE, SPLIT, fit_tasks
 from linmeta.backends.likelihood_kernel import marginal_pass
 from linmeta.backends.namespace import NamespaceBackend
-from linmeta.backends.simd import TILE_ROWS
+from linmeta.backends.residual_kernels import predict_tasks, residual_pass
+from linmeta.backends.tiles import TILE_ROWS
 from linmeta.tasks import Tasks
 from linmeta.threads import default_threads, run_shares, share_out
 
@@ -147,27 +149,27 @@ class CompiledBackend(Backend):
     def _fit(self, U: Array, mode: int) -> Pass:
         (d, r), X, y, t = U.shape, self.tasks.X, self.tasks.targets, len(self.chosen)
         Ut, V = self._transposed(U), np.empty((t, r))
-        kept = np.empty(t, bool) if mode & task_kernels.SELECT else _NO_FLAGS
+        kept = np.empty(t, bool) if mode & SELECT else _NO_FLAGS
         sums = np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            task_kernels.fit_tasks(X, y, *self._spans(first, last), Ut, mode, V, kept, sums[first:last])
+            fit_tasks(X, y, *self._spans(first, last), Ut, mode, V, kept, sums[first:last])
 
         self._over_blocks(work)
         return _unpacked(V, sums, d, kept if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
-        return np.asarray(self._fit(U, task_kernels.SOLVE).V)
+        return np.asarray(self._fit(U, SOLVE).V)
 
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
-        return self._fit(U, task_kernels.GRADIENT + split * task_kernels.SPLIT + select * task_kernels.SELECT)
+        return self._fit(U, GRADIENT + split * SPLIT + select * SELECT)
 
     def _residuals(self, y: Array, U: Array, V: Array) -> Pass:
         (d, r), Ut, V = U.shape, self._transposed(U), np.ascontiguousarray(V)
         V_descent, sums = np.empty(V.shape if len(y) else (0, r)), np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            task_kernels.residual_pass(self.tasks.X, y, *self._spans(first, last), Ut, V, V_descent, sums[first:last])
+            residual_pass(self.tasks.X, y, *self._spans(first, last), Ut, V, V_descent, sums[first:last])
 
         self._over_blocks(work)
         return _unpacked(V_descent, sums, d)
@@ -198,9 +200,7 @@ class CompiledBackend(Backend):
         tasks, out = self.tasks, np.empty(len(self.tasks.X))
         Ut, V, positions = (read_only(U[: tasks.n_features].T), read_only(V), read_only(positions.astype(np.int64)))
         self._over_tasks(
-            lambda own: task_kernels.predict_tasks(
-                tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out
-            )
+            lambda own: predict_tasks(tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out)
         )
         return out + np.repeat(V[positions] @ U[-1], tasks.sizes) if self.intercept else out
 

@@ -9,13 +9,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import VECTOR_BYTES, short_loops
+from linmeta.backends.pointers import short_loops
+from linmeta.backends.simd import LANES, Vectors
 
-LANES = VECTOR_BYTES // 8
-_VECTOR, _I32 = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32)
+_VECTOR, _I32, _I64 = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32), ir.IntType(64)
+_SIDE = 3  # of a tile of the Gram matrix: its sums and their factors fill 15 registers
 
 
 class _LanesType(types.Type):
@@ -83,6 +85,55 @@ def scatter(A: Any, lane: int, gram: Any, ld: int, r: int) -> None:
     for i in range(r + 1):
         for j in range(min(i + 1, r)):
             A[(i * r + j) * LANES + lane] = gram[i * ld + j]
+
+
+@helper
+def interleave(out: Any, values: Any, m: int) -> None:
+    """Put a run of m values into each lane."""
+    short_loops()
+    for j in range(m):
+        for lane in range(LANES):
+            out[j * LANES + lane] = values[lane * m + j]
+
+
+@intrinsic
+def _gram_tile(typing: Any, A: Any, Z: Any, ld: Any, r: Any, m: Any, top: Any, left: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        (A, Z, ld, r, m, top, left), v = args, Vectors(builder, 64)
+        rows, columns = v.clamped(top, _SIDE, r), v.clamped(left, _SIDE, builder.sub(r, _I64(1)))
+        sums = {(i, j): v.new_sum() for i in range(_SIDE) for j in range(_SIDE)}
+        with cgutils.for_range_slice(builder, _I64(0), builder.mul(m, _I64(LANES)), _I64(LANES)) as (offset, _):
+            first, second = ([v.load(v.at(Z, ld, own, offset), None) for own in side] for side in (rows, columns))
+            for (i, j), total in sums.items():
+                v.add_product(total, first[i], second[j])
+        for (i, j), total in sums.items():
+            entry = builder.add(builder.mul(rows[i], r), columns[j])
+            v.store(builder.load(total), v.at(A, entry, LANES), None)
+
+    return types.void(A, Z, *[types.int64] * 5), emit
+
+
+@helper
+def gram(A: Any, Z: Any, ld: int, r: int, m: int) -> None:
+    """What `scatter` would leave, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
+    short_loops()
+    for top in range(0, r + 1, _SIDE):
+        for left in range(0, min(top + 1, r), _SIDE):
+            _gram_tile(A, Z, ld, r, m, top, left)
+
+
+@helper
+def subtract_fit(squares: Any, Z: Any, ld: int, x: Any, r: int, m: int, weights: Any) -> None:
+    """Take x times the first r rows of `gram`'s Z from its last, and add the weighted squares of what is left."""
+    short_loops()
+    total, last = splat(0.0), r * ld // LANES
+    for j in range(m):
+        error = load(Z, last + j)
+        for c in range(r):
+            error -= load(x, c) * load(Z, c * (ld // LANES) + j)
+        store(Z, last + j, error)
+        total += error * error
+    store(squares, 0, load(squares, 0) + total * load(weights, 0))
 
 
 @helper

@@ -1,4 +1,4 @@
-"""The compiled pass of the random-effects model. Tasks and blocks are as in `task_kernels`, with no gaps."""
+"""The compiled pass of the random-effects model. Tasks and blocks are as in `passes`, with no gaps."""
 
 from typing import Any
 
@@ -7,23 +7,11 @@ import numpy as np
 from linmeta.arrays import Array
 from linmeta.backends import lanes
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.lanes import LANES, load, splat, store
-from linmeta.backends.simd import (
-    RUN,
-    TILE_ROWS,
-    add_rows,
-    add_rows_to_four,
-    aligned_zeros,
-    copy,
-    dot_rows,
-    keep_alive,
-    padded_rows,
-    padded_width,
-    pointer,
-    shift,
-    short_loops,
-)
-from linmeta.backends.task_kernels import FAR, ahead, clear, group_rows, group_size, longest, padded, task_rows
+from linmeta.backends.lanes import load, splat, store
+from linmeta.backends.passes import FAR, ahead, group_rows, group_size, longest, padded, task_rows
+from linmeta.backends.pointers import aligned_zeros, clear, copy, keep_alive, pointer, shift, short_loops
+from linmeta.backends.simd import LANES
+from linmeta.backends.tiles import RUN, TILE_ROWS, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
 
 
 @helper

@@ -1,4 +1,4 @@
-"""Compiled sums of products of the rows of X. Tasks are laid out as in `task_kernels`."""
+"""Compiled sums of products of the rows of X. Tasks are laid out as in `passes`."""
 
 from typing import Any
 
@@ -6,18 +6,9 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import (
-    RUN,
-    TILE_ROWS,
-    add_rows,
-    add_rows_to_four,
-    dot_rows,
-    padded_rows,
-    padded_width,
-    pointer,
-    shift,
-)
-from linmeta.backends.task_kernels import FAR, ahead, clear, longest, task_rows
+from linmeta.backends.passes import FAR, ahead, longest, task_rows
+from linmeta.backends.pointers import clear, pointer, shift
+from linmeta.backends.tiles import RUN, TILE_ROWS, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
 
 _MOMENT_RUN = 2 * RUN
 

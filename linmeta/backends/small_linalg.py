@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.backends.base import SINGULAR
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import shift, short_loops
+from linmeta.backends.pointers import shift, short_loops
 
 
 @helper

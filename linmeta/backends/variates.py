@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 
 from linmeta.arrays import Array
 from linmeta.backends.jit import helper, inlined, kernel
-from linmeta.backends.simd import copy, pointer
+from linmeta.backends.pointers import copy, pointer
 
 _LAYERS, _TAIL = 256, 3.6541528853610088  # where the tail starts if that many layers fill the density exactly
 _U = np.uint64

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 from linmeta.arrays import Array, to_host
 from linmeta.backends.base import WELL_CONDITIONED
 from linmeta.backends.jit import helper, kernel
-from linmeta.backends.simd import keep_alive, pointer, shift, short_loops
+from linmeta.backends.pointers import keep_alive, pointer, shift, short_loops
 from linmeta.backends.small_linalg import factor
 from linmeta.backends.variates import borrowed_state, chi_square, normal
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize, spectrum

@@ -1,8 +1,12 @@
+import numba
 import numpy as np
 import pytest
 from scipy import stats
 
 import linmeta as lm
+from linmeta.backends import variates
+from linmeta.backends.pointers import pointer
+from linmeta.problems.draws import fill_normal, stream
 
 
 def test_a_sample_follows_its_model_and_reports_its_diversity():
@@ -15,6 +19,21 @@ def test_a_sample_follows_its_model_and_reports_its_diversity():
     np.testing.assert_allclose([data.lambda_1, data.lambda_r, data.kappa], [*values, values[0] / values[1]])
     assert data.mu == pytest.approx((data.coef**2).sum(axis=1).max() / values[1])
     assert data.limit**2 == pytest.approx(0.09 * 4 * np.trace(np.linalg.inv(data.V.T @ data.V)) / (2 * 38))
+
+
+def test_compiled_normals_are_numpys_and_leave_the_generator_where_numpy_would():
+    ours, theirs, drawn = stream(1), stream(1), np.empty(10**6)
+    fill_normal(ours, drawn)
+    np.testing.assert_allclose(drawn, theirs.standard_normal(len(drawn)), rtol=0, atol=1e-12)
+    assert np.abs(drawn).max() > 4  # from the tail, which has code of its own
+    assert ours.random() == theirs.random()
+
+
+def test_compiled_chi_squares_follow_their_law():
+    draw = numba.njit(lambda state, dof: [variates.chi_square(pointer(state), dof) for _ in range(50_000)])
+    for dof in (1, 2, 3, 25, 10**6):
+        with variates.borrowed_state(stream(dof)) as state:
+            assert stats.kstest(draw(state, dof), stats.chi2(dof).cdf).pvalue > 1e-3
 
 
 @pytest.mark.parametrize("law", ["gaussian", "unit", "clustered", "heavy"])

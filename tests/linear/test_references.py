@@ -58,6 +58,16 @@ def test_altmin(data, device):
         np.testing.assert_allclose(basis, U, rtol=0, atol=1e-9)
 
 
+def test_altmin_stays_exact_once_its_solves_start_from_earlier_steps(device):
+    data = lm.LinearProblem(11, 3, 20, 12, sigma=0.2).sample(0)
+    U = reference.qr(data.basis + 0.1)
+    seen = iterates(lm.AltMin, data, device, init=U)
+    assert len(seen) > 15
+    for basis in seen:
+        U = reference.altmin_step(data.X, data.y, U)
+        np.testing.assert_allclose(basis, U, rtol=0, atol=1e-9)
+
+
 @pytest.mark.parametrize("balance", [False, True])
 def test_bmgd(balance, device):
     U = reference.qr(EQUAL.basis + 0.1)
@@ -82,17 +92,21 @@ def test_matrix_free_moments_match_the_dense_matrices(device):
         assert lm.sin_theta(kind(1, device=device).fit(data.X, data.y).basis_, reference.top(matrix, 1)) < 1e-9
 
 
-@pytest.mark.parametrize(("d", "r", "m"), [(1, 1, 3), (7, 7, 9), (33, 13, 70), (701, 8, 11), (20, 2, 1500)])
-def test_the_back_ends_agree_at_the_edges_of_the_tiles(d, r, m):
+@pytest.mark.parametrize("spread", [0, 1], ids=["interleaved", "one by one"])
+@pytest.mark.parametrize(
+    ("d", "r", "m"), [(1, 1, 3), (7, 7, 17), (33, 13, 70), (701, 8, 21), (601, 2, 4), (20, 2, 1500)]
+)
+def test_the_back_ends_agree_at_the_edges_of_the_tiles(d, r, m, spread):
     from linmeta.backends.choose import open_backend
 
     for dtype, tolerance in (("float64", 1e-10), ("float32", 2e-3)):
-        data = lm.LinearProblem(d, r, 11, [m + i for i in range(11)], sigma=0.5, dtype=dtype).sample(0)
+        data = lm.LinearProblem(d, r, 19, [m + spread * i for i in range(19)], sigma=0.5, dtype=dtype).sample(0)
         results = []
         for device in ("cpu", "numpy"):
             backend = open_backend(data.X, data.y, device=device)
             results.append([*backend.least_squares(data.basis)[:4], *backend.joint_descent(data.basis, data.V)[:4]])
             results[-1] += [backend.normal_product(data.basis, data.V), backend.row_moment(), backend.cross()]
+            results[-1] += backend.least_squares(data.basis, split=True, select=True)
             results[-1] += backend.marginal(np.column_stack((data.basis, np.ones(d))), 0.3, covariances=True)
         for compiled, batched in zip(*results, strict=True):
-            np.testing.assert_allclose(compiled, batched, rtol=0, atol=tolerance * (1 + np.abs(batched).max()))
+            np.testing.assert_allclose(compiled * 1.0, batched, rtol=0, atol=tolerance * (1 + np.abs(batched).max()))

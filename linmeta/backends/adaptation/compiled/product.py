@@ -8,16 +8,10 @@ from numba.core import cgutils
 
 from linmeta.backends.adaptation.compiled.vectors import Pointer, assign, intrinsic, shift
 from linmeta.backends.jit import helper
-from linmeta.backends.simd import VECTOR_BYTES, Vectors
+from linmeta.backends.simd import LANES, Vectors
 
-LANES = VECTOR_BYTES // 8
 _ROWS = 5  # by two vectors: the sums and their factors fill 16 registers
 _I64 = ir.IntType(64)
-
-
-def _clamped(builder: Any, last: Any, count: int) -> list[Any]:
-    """The positions in a tile. Those past the last repeat it, so nothing beyond the matrices is touched."""
-    return [builder.select(builder.icmp_signed("<", last, _I64(i)), last, _I64(i)) for i in range(count)]
 
 
 def _tile(vectors: int, masked: bool) -> Any:
@@ -27,7 +21,7 @@ def _tile(vectors: int, masked: bool) -> Any:
             C, base, base_row, A, a_row, a_column, B, k, n, last, left = cgutils.unpack_tuple(builder, args[0])
             v = Vectors(builder, 64)
             mask = v.first_lanes(left) if masked else None
-            rows = _clamped(builder, last, _ROWS)
+            rows = v.clamped(_I64(0), _ROWS, last)
             offsets = [_I64(j * LANES) for j in range(vectors)]
             sums = {(i, j): v.new_sum() for i in range(_ROWS) for j in range(vectors)}
             with builder.if_then(builder.icmp_signed(">=", base_row, _I64(0))):
@@ -79,8 +73,8 @@ def multiply(
 def _dots(typing_context: Any, arguments: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         C, A, B, k, n, last_row, last_column = cgutils.unpack_tuple(builder, args[0])
-        v, whole = Vectors(builder, 64), builder.and_(k, _I64(-LANES))
-        rows, columns = _clamped(builder, last_row, _ROWS), _clamped(builder, last_column, 2)
+        v = Vectors(builder, 64)
+        rows, columns = v.clamped(_I64(0), _ROWS, last_row), v.clamped(_I64(0), 2, last_column)
         left, right = [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in columns]
         sums = [[v.new_sum() for _ in columns] for _ in rows]
 
@@ -91,10 +85,7 @@ def _dots(typing_context: Any, arguments: Any) -> Any:
                 for total, factor in zip(own, factors, strict=True):
                     v.add_product(total, value, factor)
 
-        with cgutils.for_range_slice(builder, _I64(0), whole, _I64(LANES)) as (offset, _):
-            step(offset, None)
-        with builder.if_then(builder.icmp_signed("<", whole, k)):
-            step(whole, v.first_lanes(builder.sub(k, whole)))
+        v.along(k, step)
         for row, own in zip(rows, sums, strict=True):
             pair = v.totals(own)
             for lane, column in enumerate(columns):

@@ -5,12 +5,12 @@ from typing import Any, cast
 import numba
 from numba import extending
 
-from linmeta.backends import simd
+from linmeta.backends import pointers
 from linmeta.backends.jit import inlined
 
 Pointer = Any
 # numba's own annotations leave out some options, and count an intrinsic's typing context as an argument.
-cfunc, intrinsic, pointer, shift = cast(Any, (numba.cfunc, extending.intrinsic, simd.pointer, simd.shift))
+cfunc, intrinsic, pointer, shift = cast(Any, (numba.cfunc, extending.intrinsic, pointers.pointer, pointers.shift))
 
 
 @inlined
