@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -198,15 +199,15 @@ class CompiledBackend(Backend):
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         tasks, out = self.tasks, np.empty(len(self.tasks.X))
-        Ut, V, positions = (read_only(U[: tasks.n_features].T), read_only(V), read_only(positions.astype(np.int64)))
+        Ut, V, positions = read_only(U.T), read_only(V), read_only(positions.astype(np.int64, copy=False))
         self._over_tasks(
             lambda own: predict_tasks(tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out)
         )
-        return out + np.repeat(V[positions] @ U[-1], tasks.sizes) if self.intercept else out
+        return out
 
 
-def _total(sums: Array) -> Array:
-    return sums[0] if len(sums) == 1 else np.add.reduce(sums)  # type: ignore[no-any-return]
+def _total(sums: Array) -> Any:
+    return sums[0] if len(sums) == 1 else sums.sum(axis=0)
 
 
 def _unpacked(V: Array, sums: Array, d: int, kept: Array | None = None) -> Pass:

@@ -99,14 +99,17 @@ def residual_pass(
 
 @kernel
 def predict_tasks(X: Array, order: Array, offsets: Array, Ut: Array, V: Array, positions: Array, out: Array) -> None:
-    """``out[rows of task i] = X_i U v``, where ``v = V[positions[i]]``. Sums are in float64."""
-    r, d = Ut.shape
-    coef = np.empty(d)
+    """``out[rows of task i] = X_i U v``, where ``v = V[positions[i]]``. Sums are in float64.
+
+    If U has one more row than X has columns, that is the intercept's.
+    """
+    (r, width), d = Ut.shape, X.shape[1]
+    coef = np.empty(d + 1)
     for i in range(len(positions)):
-        clear(pointer(coef), d)
-        add_rows(pointer(coef), shift(pointer(V), positions[i] * r), np.int64(1), pointer(Ut), r, d, d)
+        clear(pointer(coef), d + 1)
+        add_rows(pointer(coef), shift(pointer(V), positions[i] * r), np.int64(1), pointer(Ut), r, width, width)
         for j in range(offsets[i], offsets[i + 1]):
-            row, total = shift(pointer(X), (order[j] if len(order) else j) * d), 0.0
+            row, total = shift(pointer(X), (order[j] if len(order) else j) * d), coef[d]
             for k in range(d):
                 total += row[k] * coef[k]
             out[j] = total

@@ -20,7 +20,8 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
         return True
     if total >= 200 and mean_squares.min() < 0.05 * np.partition(mean_squares, d // 2)[d // 2]:
         return False
-    count = min(total, max(total // max(32, d // 8), min(4 * d, 2000), 500), max(20_000, 2**21 // d))
+    wanted = max(total // max(32, d // 8), min(4 * d, 2000, 2**22 // d), 500)
+    count = min(total, wanted, max(20_000, 2**21 // d))
     # One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks.
     edges = np.arange(count + 1) * total // count
     rows = data.rows(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
@@ -29,15 +30,16 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
     n = int(np.count_nonzero(lengths))
     if n < 3:
         return True
-    moment = gram(rows if len(rows) >= d else rows.T, n_threads=n_threads)  # either side has the same norm
-    return not (_spread_too_wide(rows, moment, n) or (n >= 3 * d and _has_flat_direction(moment, n)))
+    moment = gram(rows, n_threads=n_threads) if len(rows) > d else rows @ rows.T  # both have the same norm
+    too_wide = _spread_too_wide(rows[:: 1 + len(rows) // 2000], moment, n)
+    return not (too_wide or (n >= 3 * d and _has_flat_direction(moment, n)))
 
 
 def _spread_too_wide(directions: Array, moment: Array, n: int) -> bool:
-    """John's test on unit vectors u: n ||mean(u u') - I/d||^2 is a weighted sum of chi-squares."""
-    d, squares = directions.shape[1], np.square(directions[:: 1 + len(directions) // 2000])
-    mean_of = np.full(len(squares), 1 / len(squares), squares.dtype).__matmul__
-    fourth = mean_of(squares * squares) - mean_of(squares) ** 2
+    """John's test on unit vectors u: n ||mean(u u') - I/d||^2 is a weighted sum of chi-squares. Spoils them."""
+    d, mean_of = directions.shape[1], np.full(len(directions), 1 / len(directions), directions.dtype).__matmul__
+    second = mean_of(np.square(directions, out=directions))
+    fourth = mean_of(np.square(directions, out=directions)) - second**2
     # The sum of the squared weights: its value on the sphere, and what heavy-tailed coordinates add.
     variance = 3 / (d * (d + 2)) - 1 / d**2 + float(fourth @ fourth)
     mean, statistic = 1 - 1 / d, np.vdot(moment, moment) / n - n / d

@@ -62,7 +62,8 @@ class RankSearch:
         y, mean = self.whole.tasks.targets, self.coordinates.pull(self.whole.cross()[:, None])
         pooled = self._outputs(mean, np.ones((1, 1)), np.zeros(len(self.whole.sizes), int))
         length = long_dot(y, pooled) / (long_dot(pooled, pooled) or 1.0)
-        moment = self._moment(y - length * pooled)
+        pooled *= length
+        moment = self._moment(np.subtract(y, pooled, out=pooled))
         self.likelihood.unexplained = moment.unit
         values, vectors = self._directions(moment, rank)
         values = np.maximum(values, 0.02 / len(values))
@@ -73,7 +74,8 @@ class RankSearch:
     def _widened(self, point: Point) -> Point:
         """More columns along the strongest directions of the residuals: one, or all that are clear."""
         V = np.column_stack((self.likelihood.backend.to_host(point.sums.means), np.ones(len(self.whole.sizes))))
-        moment = self._moment(self.whole.tasks.targets - self._outputs(point.model, V, np.arange(len(V))))
+        fitted = self._outputs(point.model, V, np.arange(len(V)))
+        moment = self._moment(np.subtract(self.whole.tasks.targets, fitted, out=fitted))
         values, vectors = self._directions(moment, None)
         if np.linalg.norm(point.axes.T @ vectors[:, 0]) > 0.7:  # nothing new, so look further down
             values, vectors = self._directions(moment, point.rank + 1)
