@@ -1,5 +1,7 @@
 """The methods of moments, which also start the iterative estimators."""
 
+from functools import cached_property
+
 import numpy as np
 
 from linmeta.arrays import Array
@@ -28,6 +30,7 @@ class Moment:
             raise ValueError("Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes.")
         self.row_weights = squares
 
+    @cached_property
     def matrix(self) -> Array:
         transform = None if self.coordinates.squares_safely else self.coordinates.forward
         moment = self.backend.row_moment(self.row_weights, transform)
@@ -48,7 +51,7 @@ class Moment:
             values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
             if converged or rough:
                 return values, vectors
-        return top_of_spectrum(self.matrix(), count)
+        return top_of_spectrum(self.matrix, count)
 
 
 class _MomentEstimator(SubspaceEstimator):

@@ -51,7 +51,9 @@ class RankSearch:
         while True:
             values, vectors = moment.top(look, rough=True)
             values = values if moment.pairs else (values - 1) / 2
-            clear = np.count_nonzero(values > 3.2 * math.sqrt(d * scatter) + d / rows)
+            # Beside a strong direction a doubtful one can wait: the next residuals show it better.
+            edge = 3.2 * math.sqrt(d * scatter) + d / rows
+            clear = np.count_nonzero(values > np.clip(values[0] / 10, edge, 1.5 * edge))
             if count or clear < look or look == self.largest:
                 wanted = count or max(clear, 1)
                 return values[:wanted], vectors[:, :wanted]
