@@ -109,8 +109,7 @@ class EmpiricalBayes(IterativeEstimator):
         model, r = coordinates.to_user(point.model).copy(), point.rank
         model[d:, r] += centre
         intercepts, free = model[d:].sum(axis=0), coordinates.size - r
-        spent = free * np.trace(point.outer @ point.sums.weighted) / point.variance + r
-        inflation = point.freedom / max(point.freedom - spent, point.freedom / 10)
+        inflation = point.inflation()
         basis, rank = _subspace(point, backend, self.rank == "auto")
         return record | {
             "_map": model,
@@ -178,7 +177,7 @@ def _subspace(point: Point, backend: Backend, automatic: bool) -> tuple[Array, i
     if automatic:  # the mean may add a direction to W's, and one of W's may be the intercept alone
         values, vectors = spectrum(point.outer)
         in_standard_errors = np.linalg.svd(model @ vectors / np.sqrt(values), compute_uv=False)
-        clear = np.count_nonzero(in_standard_errors > 1.2 * (math.sqrt(d) + 4))
+        clear = np.count_nonzero(in_standard_errors > 1.2 * (math.sqrt(d) + 4) * point.inflation())
         count = int(np.clip(clear, rank - intercepts_vary, rank + 1))
     count = max(1, min(count, coordinates.size - backend.intercept))
     top = np.linalg.svd(model, full_matrices=False)[0][:, :count]

@@ -96,6 +96,12 @@ class Point:
         model = vector[:-1].reshape(self.model.shape)
         return np.append(model - self.axes @ (self.axes.T @ model), 0.0)
 
+    def inflation(self, more_parameters: float = 0.0) -> float:
+        """The factor by which the variance falls short, for the degrees of freedom that W and the mean have taken."""
+        free = self.likelihood.coordinates.size - self.rank
+        spent = free * np.trace(self.outer @ self.sums.weighted) / self.variance + self.rank + more_parameters
+        return float(self.freedom / max(self.freedom - spent, self.freedom / 10))
+
     @property
     def rounding(self) -> float:
         """The relative error of a residual."""

@@ -47,12 +47,14 @@ class RankSearch:
         """
         d, sizes, rows = self.coordinates.size, self.whole.sizes, len(moment.row_weights)
         scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1) if moment.pairs else 1 / rows
+        # With many features, the noise of the strongest task alone makes a direction.
+        strongest = np.add.reduceat(moment.row_weights, self.whole.starts[sizes > 0]).max()
+        edge = 3.2 * math.sqrt(d * scatter) + d * (strongest if moment.pairs else 1 / rows)
         look = count or min(_FIRST_LOOK, self.largest)
         while True:
             values, vectors = moment.top(look, rough=True)
             values = values if moment.pairs else (values - 1) / 2
             # Beside a strong direction a doubtful one can wait: the next residuals show it better.
-            edge = 3.2 * math.sqrt(d * scatter) + d / rows
             clear = np.count_nonzero(values > np.clip(values[0] / 10, edge, 1.5 * edge))
             if count or clear < look or look == self.largest:
                 wanted = count or max(clear, 1)
@@ -93,33 +95,41 @@ class RankSearch:
         variance = point.variance + point.strengths[-1] ** 2
         return self.likelihood.at(np.delete(point.model, point.rank - 1, axis=1), variance)
 
-    def _needed(self, rank: int) -> float:
-        return gain_from_noise(self.coordinates.size - rank + 1)
+    def _needed(self, without: Point) -> float:
+        """The gain that one more column must make. Where the variance falls short, noise gains that much more."""
+        gain = gain_from_noise(max(self.coordinates.size - without.rank, 1))
+        return gain * without.inflation(gain)
 
     def _plainly_real(self, point: Point) -> bool:
         """Whether the weakest column is so well measured that there is no need to try without it."""
         t = self.likelihood.tasks
         ratio = 1 / max(1 - point.sums.reliability[-1, -1] / t, 1e-12)
-        return bool(t * (ratio - 1 - math.log(ratio)) / 2 > 4 * self._needed(point.rank))
+        return bool(t * (ratio - 1 - math.log(ratio)) / 2 > 4 * self._needed(point))
+
+    def _pruned(self, best: Point) -> Generator[Point, None, Point]:
+        """Drop the weakest column for as long as it gains no more than noise."""
+        while best.rank > 1 and not self._plainly_real(best):
+            other = yield from _roughly(self._narrowed(best))
+            if best.value < other.value - self._needed(other):
+                break
+            best = other
+        return best
 
     def search(self) -> Generator[Point, None, Point]:
         """Yield each iterate, and return the fit whose last column, and no further one, gains more than noise."""
         best = yield from _roughly(self.start(None))
-        tested = 0  # the ranks up to this one are known to be needed
-        while True:
-            widest = best.rank
-            while best.rank > max(tested, 1) and not self._plainly_real(best):
-                other = yield from _roughly(self._narrowed(best))
-                if best.value < other.value - self._needed(best.rank):
-                    break
-                best = other
-            if best.rank < widest or widest == self.largest or best.variance < 2 * self.likelihood.lost_in_rounding:
-                return best
-            goal, tested = best.value - self._needed(best.rank + 1), best.rank + 1
+        best = yield from self._pruned(best)
+        while best.rank < self.largest and best.variance >= 2 * self.likelihood.lost_in_rounding:
+            goal = best.value - self._needed(best)
             other = yield from _roughly(self._widened(best), goal)
             if other.value >= goal:
-                return best
+                break
+            # A new column may only have led out of a local maximum, and be idle now.
+            other = yield from self._pruned(other)
+            if other.value >= goal:
+                return min(best, other, key=lambda point: (point.rank, point.value))
             best = other
+        return best
 
 
 def _roughly(point: Point, goal: float = math.inf) -> Generator[Point, None, Point]:

@@ -78,6 +78,15 @@ def test_the_rank_is_found(r, m, sigma):
     assert fit.noise_std_ == pytest.approx(sigma, abs=0.04)
 
 
+@pytest.mark.parametrize("shape", [(300, 4, 60, 60), (200, 1, 150, 12), (120, 2, 15, 150)])
+def test_noise_adds_no_rank_when_the_rows_are_few_for_the_features(shape):
+    for seed in range(3):
+        data = lm.LinearProblem(*shape, sigma=0.1).sample(seed)
+        fit = lm.EmpiricalBayes().fit(data.X, data.y)
+        assert fit.rank_ == data.problem.r
+        assert lm.subspace_error(fit.basis_, data.basis) < 2 * data.limit
+
+
 def test_one_row_tasks_are_enough():
     data = lm.LinearProblem(8, 2, 20_000, 1, 0.3).sample(0)
     assert lm.subspace_error(lm.EmpiricalBayes(2).fit(data.X, data.y).basis_, data.basis) < 0.06
