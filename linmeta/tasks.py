@@ -13,6 +13,7 @@ from linmeta.arrays import Array, aligned, as_floats, as_gpu_floats, namespace, 
 from linmeta.threads import share_out
 
 Form = Literal["stack", "list", "rows", "single"]
+_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
 
 
 @dataclass(frozen=True)
@@ -181,27 +182,36 @@ def _from_stack(X: Array, y: Any, tasks: Any) -> Tasks:
     return _assemble(rows, y, np.full(t, m), None, _one_label_each(tasks, t), None, "stack")
 
 
+def _are_plain(arrays: list[Any]) -> bool:
+    """Whether all are float arrays already. Converting each of many small tasks would cost more than the fit."""
+    return set(map(type, arrays)) == {np.ndarray} and {own.dtype for own in arrays} <= _FLOATS
+
+
 def _from_list(X: list[Any], y: Any, tasks: Any, convert: Callable[[Any, str], Any]) -> Tasks:
     labels = _one_label_each(tasks, len(X))
     names = range(len(X)) if labels is None else labels.tolist()
-    frames = [(name, x.columns) for name, x in zip(names, X, strict=True) if isinstance(x, pd.DataFrame)]
-    columns = frames[0][1] if frames else None
-    for name, own in frames[1:]:
-        _check_columns(frames[0][1].tolist(), own.tolist(), f"Task {name!r} has other columns than the first")
-    X = [convert(x, f"X of task {name!r}") for name, x in zip(names, X, strict=True)]
-    for name, x in zip(names, X, strict=True):
-        if x.ndim != 2 or x.shape[1] != X[0].shape[1]:
-            raise ValueError(f"X of task {name!r} has shape {x.shape}, not (samples, {X[0].shape[1]}).")
-    sizes = [x.shape[0] for x in X]
+    columns = None
+    if not _are_plain(X):
+        frames = [(name, x.columns) for name, x in zip(names, X, strict=True) if isinstance(x, pd.DataFrame)]
+        columns = frames[0][1] if frames else None
+        for name, own in frames[1:]:
+            _check_columns(frames[0][1].tolist(), own.tolist(), f"Task {name!r} has other columns than the first")
+        X = [convert(x, f"X of task {name!r}") for name, x in zip(names, X, strict=True)]
+    shapes, row = [x.shape for x in X], X[0].shape[1:]
+    for name, shape in zip(names, shapes, strict=True):
+        if shape[1:] != row:
+            raise ValueError(f"X of task {name!r} has shape {shape}, not (samples, {row[0]}).")
+    sizes = [shape[0] for shape in shapes]
     if y is not None:
         y = y if isinstance(y, list | tuple | pd.Series) else np.atleast_1d(to_host(y))
         if len(y) != len(X):
             raise ValueError(f"X has {len(X)} tasks, but y has {len(y)}.")
-        y = [as_floats(values, f"y of task {name!r}") for name, values in zip(names, y, strict=True)]
+        if not _are_plain(y := list(y)):
+            y = [as_floats(values, f"y of task {name!r}") for name, values in zip(names, y, strict=True)]
         for name, size, values in zip(names, sizes, y, strict=True):
-            if values.shape not in ((size,), (size, 1)):
+            if values.shape != (size,) and values.shape != (size, 1):
                 raise ValueError(f"Task {name!r} has {size} rows in X, but y of shape {values.shape}.")
-        y = np.concatenate(y, axis=None)
+        y = np.concatenate(y if all(values.ndim == 1 for values in y) else [values.ravel() for values in y])
     return _assemble(namespace(X).concatenate(X), y, np.array(sizes), None, labels, columns, "list")
 
 

@@ -25,7 +25,7 @@ from linmeta.threads import serial_blas
 
 Fitted = dict[str, Any]
 
-_THREADED_BLAS_FROM = 500  # features; below, d x d algebra gains nothing from threads
+_THREADED_BLAS_FROM = 2000  # features; below, whitening gains less from threads than their spinning costs
 
 _PARAMETERS = """
 rank : int
@@ -132,9 +132,10 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                 coordinates = choose_coordinates(backend, mean_squares, self.whiten)
                 if not isinstance(self.rank, str) and self.rank > coordinates.size:
                     raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
-                fitted = self._estimate(backend, coordinates)
-                fitted |= self._task_attributes(backend, fitted, on_gpu(X))
-        basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
+                with serial_blas():
+                    fitted = self._estimate(backend, coordinates)
+                    fitted |= self._task_attributes(backend, fitted, on_gpu(X))
+                    basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
         fitted["basis_"] = namespace(X).asarray(np.ascontiguousarray(basis))
         fitted |= {"whitened_": coordinates.whitened, "n_features_in_": data.n_features}
         if data.columns is not None:

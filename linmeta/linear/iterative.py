@@ -19,7 +19,6 @@ from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
 from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
-from linmeta.threads import serial_blas
 
 Callback = Callable[[int, Array], object]
 
@@ -48,16 +47,15 @@ class IterativeEstimator(SubspaceEstimator):
     def _follow(self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int) -> tuple[Any, Fitted]:
         """Run the iterations. Returns the last point, and the record."""
         losses, seconds, start = [], [], time.perf_counter()
-        with serial_blas():
-            for count, last in enumerate(iterates, start=1):
-                now = time.perf_counter()
-                losses.append(last.loss)
-                seconds.append(now - start)
-                if self.callback is not None:
-                    self.callback(count, to_basis(last.point))
-                    start += time.perf_counter() - now
-                if last.converged or count == most:
-                    break
+        for count, last in enumerate(iterates, start=1):
+            now = time.perf_counter()
+            losses.append(last.loss)
+            seconds.append(now - start)
+            if self.callback is not None:
+                self.callback(count, to_basis(last.point))
+                start += time.perf_counter() - now
+            if last.converged or count == most:
+                break
         doubt = last.doubt or ("" if last.converged else f"did not converge in {count} iterations. {self._advice}")
         if doubt:
             warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)

@@ -8,6 +8,7 @@ import numpy as np
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
 from linmeta.linear.isotropy import looks_isotropic, overall_scale
+from linmeta.threads import serial_blas
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,10 @@ def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str
     data, eps = backend.tasks, float(np.finfo(backend.tasks.dtype).eps)
     if not mean_squares.any():
         raise ValueError("X is all zero, so no task says anything about the subspace.")
-    if not looks_isotropic(data, mean_squares, backend.n_threads) if whiten == "auto" else whiten:
+    if whiten == "auto":
+        with serial_blas():
+            whiten = not looks_isotropic(data, mean_squares, backend.n_threads)
+    if whiten:
         return _whitening(backend, np.append(mean_squares, 1.0)[: backend.width], eps)
     if (scale := overall_scale(mean_squares, data.X.shape[0])) == 1:
         return Coordinates(backend.width, None, None, eps)
