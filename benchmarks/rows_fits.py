@@ -15,7 +15,7 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 from statsmodels.regression.mixed_linear_model import MixedLM
 from threadpoolctl import threadpool_limits
-from timing import best_time, read, row
+from timing import best_time, on_best_threads, read, row
 
 import linmeta as lm
 
@@ -58,7 +58,7 @@ def _fits_of(problem):
     )
 
     def moments(pairs):
-        return numpy_fits.coefficients(X, y, numpy_fits.moments(X, y, r, pairs))
+        return on_best_threads(lambda: numpy_fits.coefficients(X, y, numpy_fits.moments(X, y, r, pairs)), 0.1)
 
     def with_ends(loops):
         return {name: ends + (best_time(loop, 0, 1) if callable(loop) else loop) for name, loop in loops.items()}
@@ -72,8 +72,8 @@ def _fits_of(problem):
         own = kind(r) if kind in (lm.MoM, lm.MoM2) else kind(r, tol=tol, max_iter=MOST_ITERATIONS)
         return own.fit(X, y), partial(own.fit, X, y)
 
-    yield row("MoM", case, fit(lm.MoM)[1], {"NumPy": partial(moments, False)})
-    ends = best_time(partial(moments, True), 0.1)
+    yield row("MoM", case, fit(lm.MoM)[1], {"NumPy": moments(False)})
+    ends = moments(True)
     yield row("MoM2", case, fit(lm.MoM2)[1], {"NumPy": ends})
     # A peer's iterations all cost the same, so its fastest form is timed once and multiplied.
     fitted, ours = fit(lm.AltMinGD)
@@ -98,7 +98,7 @@ def _fits_of(problem):
     optimum = lm.VarPro(r).fit(X, y).basis_
     accuracy = max(lm.subspace_error(fitted.basis_, optimum), tol)
     scipy_fit = partial(numpy_fits.lbfgs, X, y, start, lambda U: lm.subspace_error(U, optimum) <= accuracy)
-    yield row("VarPro", case, ours, with_ends({"SciPy L-BFGS": scipy_fit}))
+    yield row("VarPro", case, ours, with_ends({"SciPy L-BFGS": on_best_threads(scipy_fit, 0, 1)}))
 
 
 def bayes(seed):
@@ -155,7 +155,7 @@ def _varpro_of(data):
         ("pymanopt CG", conjugate_gradients),
         ("SciPy L-BFGS", partial(numpy_fits.lbfgs, X, y, start, done)),
     ):
-        yield row("VarPro", name_of(data.problem), ours, {name: best_time(peer, 0, 2)})
+        yield row("VarPro", name_of(data.problem), ours, {name: on_best_threads(peer, 0, 2)})
 
 
 def interfaces(seed):

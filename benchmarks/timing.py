@@ -5,6 +5,7 @@ import tracemalloc
 
 import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from linmeta.threads import default_threads, share_out
 
@@ -20,6 +21,13 @@ def best_time(function, budget=0.25, least=2):
         function()
         times.append(time.perf_counter() - start)
     return min(times)
+
+
+def on_best_threads(function, *options):
+    """`best_time` with BLAS on one thread or on all. NumPy's and SciPy's idle threads spin against each other."""
+    with threadpool_limits(1):
+        serial = best_time(function, *options)
+    return min(serial, best_time(function, *options))
 
 
 @numba.njit(nogil=True, fastmath=True)
