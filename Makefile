@@ -25,7 +25,7 @@ docs: .venv/has-test
 	$(BIN)/python docs/make_reference.py
 
 notebooks: .venv/has-test
-	$(BIN)/jupyter execute --inplace notebooks/*.ipynb
+	$(BIN)/python docs/run_notebooks.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
