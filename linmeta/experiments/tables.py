@@ -64,8 +64,11 @@ def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:
 
 
 def numbers(table: pd.DataFrame, column: str) -> Array:
+    values = table[column]
+    if values.dtype.kind in "mMc":  # NumPy would cast these without a word
+        raise ValueError(f"Column {column!r} must hold numbers: it has {values.dtype}.")
     try:
-        return np.asarray(table[column].to_numpy(np.float64, na_value=np.nan))
+        return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise ValueError(f"Column {column!r} must hold numbers: {error}") from error
 

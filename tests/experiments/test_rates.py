@@ -21,6 +21,13 @@ def test_calibration(noise):
     assert shares["off: violated"] >= 0.9
 
 
+@pytest.mark.parametrize("dtype", ["datetime64[s]", "timedelta64[s]", "complex128"])
+def test_dates_and_complex_values_are_not_taken_for_numbers(dtype):
+    rows = table()
+    with pytest.raises(ValueError, match="'t' must hold numbers"):
+        lm.check_rate(rows.assign(t=rows["t"].to_numpy(int).astype(dtype)), "t", -0.5)
+
+
 def test_the_interval_is_that_of_the_trials_own_slopes():
     rows = table(noise="shared")
     slopes = [stats.linregress(np.log(own["t"]), np.log(own["error"])).slope for _, own in rows.groupby("trial")]
