@@ -161,8 +161,8 @@ def as_tasks(
         data = _from_stack(X, y, tasks) if X.ndim == 3 else _from_rows(X, y, tasks, columns)
     if data.y is not None and not np.isfinite(data.y).all():
         raise ValueError(f"y has NaN or infinity in {data._locate(int(np.argmin(np.isfinite(data.y))))}.")
-    if not (on_gpu(data.X) or data.X.flags.c_contiguous):
-        data = replace(data, X=_in_task_order(data.X, data.order, n_threads), order=None)
+    if not on_gpu(data.X):
+        data = _in_c_order(data, n_threads)
     if check_X:
         data.check_finite()
     return data
@@ -244,12 +244,14 @@ def _assemble(
         raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
     offsets = np.concatenate(([0], sizes.cumsum()))
-    X = X if on_gpu(X) or not X.flags.c_contiguous else read_only(X)
     return Tasks(X, y, offsets, order, labels, columns, form, order)
 
 
-def _in_task_order(X: Array, order: Array | None, n_threads: int) -> Array:
-    """A C-ordered copy, made in pieces that stay in cache while they are transposed."""
+def _in_c_order(data: Tasks, n_threads: int) -> Tasks:
+    """With a read-only, C-ordered X. A copy goes in task order, in pieces that stay in cache as they are transposed."""
+    X, order = data.X, data.order
+    if X.flags.c_contiguous:
+        return replace(data, X=read_only(X))
     places = None if order is None else scattered(np.arange(len(order)), order)
     copy, step = aligned(X.size, X.dtype, np.empty).reshape(X.shape), max(64, 2**16 // X.shape[1])
     row = np.dtype((np.void, copy.strides[0]))  # NumPy moves a row faster as one item
@@ -264,7 +266,7 @@ def _in_task_order(X: Array, order: Array | None, n_threads: int) -> Array:
 
     pieces = -(-len(X) // step)
     share_out(work, pieces, min(n_threads, 1 + pieces // 8))
-    return read_only(copy)
+    return replace(data, X=read_only(copy), order=None)
 
 
 def _factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:

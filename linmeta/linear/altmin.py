@@ -43,8 +43,9 @@ def _exact_step(objective: Objective, state: Pass, tol: float, solved: deque[tup
         weights = np.linalg.lstsq(sides.T, descent.ravel(), rcond=objective.precision**0.6)[0]
         guess = (weights @ steps).reshape(step.shape)
         left = descent - objective.normal_product(guess.T, state.V).T
-        if np.vdot(left, inverse @ left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
-            step, residual, scaled = guess, left, inverse @ left
+        scaled_left = inverse @ left
+        if np.vdot(left, scaled_left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
+            step, residual, scaled = guess, left, scaled_left
     direction, size = scaled, np.vdot(residual, scaled)
     for _ in range(min(4 * step.size + 20, 2000)):
         if np.vdot(scaled, scaled) <= tol**2:

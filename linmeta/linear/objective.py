@@ -48,7 +48,7 @@ class Objective:
     def is_stationary(self, descent: Array, curvature: Array, tol: float) -> bool:
         """Whether Newton's step from an orthonormal basis is below ``tol``, or rounding, in each direction."""
         flat, trace = descent.ravel("K"), sum(curvature.diagonal().tolist())
-        if flat.dot(flat) > ((1e3 * self.precision + 2 * tol) * trace) ** 2:
+        if math.sqrt(flat.dot(flat)) > (1e3 * self.precision + 2 * tol) * trace:
             return False  # far from it, as is cheaper to see
         values, vectors = spectrum(curvature)
         rounding = 4 * self.precision * (values + np.sqrt(len(descent) * self.mean_square * values))

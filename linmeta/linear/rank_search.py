@@ -45,21 +45,27 @@ class RankSearch:
 
         With no ``count``, they are those that stand clear of the noise, and at least one.
         """
-        d, sizes, rows = self.coordinates.size, self.whole.sizes, len(moment.row_weights)
-        scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1) if moment.pairs else 1 / rows
-        # With many features, the noise of the strongest task alone makes a direction.
-        strongest = np.add.reduceat(moment.row_weights, self.whole.starts[sizes > 0]).max()
-        edge = 3.2 * math.sqrt(d * scatter) + d * (strongest if moment.pairs else 1 / rows)
         look = count or min(_FIRST_LOOK, self.largest)
         while True:
             values, vectors = moment.top(look, rough=True)
             values = values if moment.pairs else (values - 1) / 2
+            if count:
+                return values, vectors
             # Beside a strong direction a doubtful one can wait: the next residuals show it better.
+            edge = self._noise_edge(moment)
             clear = np.count_nonzero(values > np.clip(values[0] / 10, edge, 1.5 * edge))
-            if count or clear < look or look == self.largest:
-                wanted = count or max(clear, 1)
-                return values[:wanted], vectors[:, :wanted]
+            if clear < look or look == self.largest:
+                return values[: max(clear, 1)], vectors[:, : max(clear, 1)]
             look = min(8 * look, self.largest)
+
+    def _noise_edge(self, moment: Moment) -> float:
+        """The largest variance that noise alone would show in `_directions`."""
+        d, sizes, rows = self.coordinates.size, self.whole.sizes, len(moment.row_weights)
+        scatter = strongest = 1 / rows
+        if moment.pairs:  # with many features, the noise of the strongest task alone makes a direction
+            scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
+            strongest = np.add.reduceat(moment.row_weights, self.whole.starts[sizes > 0]).max()
+        return 3.2 * math.sqrt(d * scatter) + d * strongest
 
     def start(self, rank: int | None) -> Point:
         """A pooled regression, with W from the moments of its residuals."""
