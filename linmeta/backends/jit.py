@@ -1,7 +1,9 @@
 """The one way linmeta compiles a function."""
 
+import re
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,33 @@ import numba
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
 # Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
-_STAMP = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+_BACKENDS = Path(__file__).parent
+# Parsing the files properly would add a tenth of a second to every start.
+_IMPORT = re.compile(r"^from (linmeta\.backends[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+@cache
+def _imports(path: Path) -> set[Path]:
+    """The files of the back ends that a file imports from."""
+    names = []
+    for module, imported in _IMPORT.findall(path.read_text(encoding="utf-8")):
+        names += [module, *(f"{module}.{name}" for name in re.findall(r"\w+", imported))]
+    files = {_BACKENDS.parents[1].joinpath(*name.split(".")).with_suffix(".py") for name in names}
+    return {file for file in files if file.is_relative_to(_BACKENDS) and file.is_file()}
+
+
+@cache
+def _stamp(path: Path) -> int:
+    """A checksum of a file and of all that it imports from the back ends, however indirectly."""
+    reached = {path}
+    while new := set().union(*map(_imports, reached)) - reached:
+        reached |= new
+    return zlib.crc32(b"".join(file.read_bytes() for file in sorted(reached)))
 
 
 def stamped(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Name a function's cache files after all the back ends' source: numba itself misses edits to callees."""
-    function.__qualname__ = f"{function.__name__}_{_STAMP:08x}"
+    """Name a function's cache files after the source that it can reach: numba itself misses edits to callees."""
+    function.__qualname__ = f"{function.__name__}_{_stamp(Path(function.__code__.co_filename)):08x}"
     return function
 
 
