@@ -104,6 +104,10 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
     def _has_intercept(self) -> bool:
         return False
 
+    def _backend(self, X: Any, y: Any, tasks: Any, device: str | Device | None, intercept: bool) -> Backend:
+        """The user's data behind a back end. Every method that takes data goes through here."""
+        return open_backend(X, y, tasks, device, self.n_threads, intercept)
+
     def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
         return {"_V": backend.to_host(backend.solve(fitted["_map"]))}
 
@@ -120,7 +124,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         """
         check_choice("whiten", self.whiten, ("auto", True, False))
         with explain_memory_errors():
-            backend = open_backend(X, y, tasks, self.device, self.n_threads, self._has_intercept())
+            backend = self._backend(X, y, tasks, self.device, self._has_intercept())
             data = backend.tasks
             if data.form == "single":
                 raise ValueError("X is 2-D, so say which task each row belongs to: fit(X, y, tasks=labels).")
@@ -223,7 +227,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         intercept = len(self._map) > self.n_features_in_
-        backend = open_backend(X, y, tasks, overrides.get("device", self.device), self.n_threads, intercept)
+        backend = self._backend(X, y, tasks, overrides.get("device", self.device), intercept)
         backend.tasks.check_features(self.n_features_in_, getattr(self, "feature_names_in_", None))
         return backend
 
