@@ -111,4 +111,5 @@ def read_store(path: str | os.PathLike[str]) -> pd.DataFrame:
             "SELECT key, trial, result FROM trials JOIN settings USING (key) ORDER BY settings.rowid, trial"
         )
     described = pd.DataFrame(settings[key] | {"key": key} for key, _, _ in rows)
-    return described.join(pd.DataFrame({"trial": trial} | json.loads(result) for _, trial, result in rows))
+    table = described.join(pd.DataFrame({"trial": trial} | json.loads(result) for _, trial, result in rows))
+    return table[sorted(table.columns, key=lambda name: name in ("error_metric", "error_limit"))]

@@ -12,22 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
-from tqdm.auto import tqdm
 
 from linmeta.backends.devices import find_device
 from linmeta.experiments.fingerprint import fingerprint
 from linmeta.experiments.store import Store
-from linmeta.experiments.trials import PASSING_ERRORS, Method, Metric, Result, Runner, Work
+from linmeta.experiments.trials import PASSING_ERRORS, Method, Metric, Result, Runner, Work, error_notes
 from linmeta.experiments.workers import compute
+from linmeta.memory import check_memory
 from linmeta.metrics import subspace_error
 from linmeta.parameters import check_count
-from linmeta.problems.linear import check_memory
+from linmeta.problems.linear import SMALLER_SAMPLES
+from linmeta.progress import progress_bar
 from linmeta.threads import serial_blas
 
 Grid = Mapping[str, Iterable[Any]]
 
 _MOST_IN_LOCKSTEP = 64
-_RESERVED = {"estimator", "trial", "seconds", "status", "message"}
+_RESERVED = {"estimator", "trial", "seconds", "status", "message", "error_metric", "error_limit"}
 
 
 class _Cell(NamedTuple):
@@ -37,6 +38,7 @@ class _Cell(NamedTuple):
     problem: Any
     method: Method
     key: Any
+    notes: dict[str, Any]  # the columns after ``message``
 
 
 def sweep(
@@ -85,13 +87,15 @@ def sweep(
     -------
     DataFrame
         One row a trial: ``estimator``, the problem's fields, the varied parameters, ``trial``, the metrics,
-        ``seconds``, ``status`` ("ok", "unconverged" or "failed") and a failure's ``message``.
+        ``seconds``, ``status`` ("ok", "unconverged" or "failed") and a failure's ``message``. Then ``error_metric``
+        names the function that filled ``error``, and ``error_limit`` is the problem's own ``limit``, if it supplies
+        one and ``error`` is the subspace error.
     """
     trials, seed = check_count("trials", trials), check_count("seed", seed, 0)
     device = getattr(find_device(device), "name", None)
     functions = {"error": subspace_error} | (dict(metric) if isinstance(metric, Mapping) else {"error": metric})
     runner = Runner(seed, {name: Metric(function) for name, function in functions.items()}, device)
-    cells = _cells(estimators, problem, vary)
+    cells = _cells(estimators, problem, vary, functions["error"])
     if clash := functions.keys() & (_RESERVED | cells[0].columns.keys()):
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
     room = _room(cells, device)
@@ -100,10 +104,10 @@ def sweep(
         cells = _keyed_by_content(cells, shared, lenient=version is not None)
     with closing(Store(store)) if store is not None else nullcontext() as opened:
         about = {"seed": seed, "device": device or "cpu", "version": version}
-        done = {cell.key: opened.load(cell.key, cell.columns | about) if opened else {} for cell in cells}
+        done = {cell.key: opened.load(cell.key, cell.columns | about | cell.notes) if opened else {} for cell in cells}
         works = _missing(cells, done, trials, 1 if device is None else int(min(room, _MOST_IN_LOCKSTEP)))
         total = sum(len(work.methods) * len(work.trials) for work in works)
-        with tqdm(total=total, unit="fit", disable=not progress, delay=1, leave=False) as bar, serial_blas():
+        with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, serial_blas():
             for results in compute(runner, works, n_jobs, room, local=device == "cuda"):
                 for key, trial, result in results:
                     done[key][trial] = result
@@ -130,7 +134,9 @@ def _points(vary: Grid | Sequence[Grid] | None) -> list[dict[str, Any]]:
     return points
 
 
-def _cells(estimators: Any, problem: Any, vary: Grid | Sequence[Grid] | None) -> list[_Cell]:
+def _cells(
+    estimators: Any, problem: Any, vary: Grid | Sequence[Grid] | None, metric: Callable[..., float]
+) -> list[_Cell]:
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(own, "__name__", type(own).__name__): own for own in listed}
@@ -150,10 +156,11 @@ def _cells(estimators: Any, problem: Any, vary: Grid | Sequence[Grid] | None) ->
     for point in points:
         own_problem = dataclasses.replace(problem, **{name: point[name] for name in point if name in fields})
         columns = {name: getattr(own_problem, name) for name in fields} | {name: point.get(name) for name in varied}
+        notes = error_notes(own_problem, metric)
         for name, method in methods.items():
             own = {key: point[key] for key in varied if key in point and key in method.accepted}
             key = name, _identity(columns[field] for field in fields), tuple(own), _identity(own.values())
-            cell = _Cell({"estimator": name} | columns, own_problem, Method(method.estimator, own), key)
+            cell = _Cell({"estimator": name} | columns, own_problem, Method(method.estimator, own), key, notes)
             cells[name, _identity(columns.values())] = cell  # a point that is listed twice runs once
     return list(cells.values())
 
@@ -191,7 +198,7 @@ def _room(cells: list[_Cell], device: str | None) -> float:
     copies = 2.25 if getattr(largest, "size_spread", 0) else copies
     where = find_device(device)
     available = where.free_bytes() if where is not None and where.name == "cuda" else None
-    room = check_memory(copies * getattr(largest, "nbytes", 0), f"A trial of {largest}", available)
+    room = check_memory(copies * getattr(largest, "nbytes", 0), f"A trial of {largest}", available, SMALLER_SAMPLES)
     return max(1.0, room / 4) if device else room
 
 
@@ -220,6 +227,8 @@ def _table(cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int) 
     results = pd.DataFrame([done[cell.key][trial] for cell in cells for trial in range(trials)])
     table = settings.loc[settings.index.repeat(trials)].reset_index(drop=True)
     table = table.assign(trial=np.tile(np.arange(trials), len(cells))).join(results)
+    notes = pd.DataFrame([cell.notes for cell in cells])
+    table = table.join(notes.loc[notes.index.repeat(trials)].reset_index(drop=True))
     if (table["status"] == "failed").any():
         for name, own in table.groupby("estimator", sort=False):
             if (own["status"] == "failed").all():

@@ -6,7 +6,8 @@ import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from linmeta.arrays import Array, on_gpu, to_host
 from linmeta.backends.devices import Device
 from linmeta.backends.lockstep import Lockstep
 from linmeta.linear.base import SubspaceEstimator
+from linmeta.metrics import subspace_error
 from linmeta.threads import serial_blas
 
 Result = dict[str, Any]
@@ -124,6 +126,33 @@ class Metric:
     def __call__(self, basis: Array, fit: Any, data: Any, seed: int) -> float:
         offered = {"fit": fit, "data": data, "rng": np.random.default_rng([seed, 1]) if "rng" in self.wanted else None}
         return float(self.function(basis.copy(), data.basis.copy(), **{name: offered[name] for name in self.wanted}))
+
+
+def error_notes(problem: Any, metric: Callable[..., float]) -> dict[str, Any]:
+    """What the column ``error`` measures, and the problem's own limit for it."""
+    notes: dict[str, Any] = {"error_metric": name_of(metric)}
+    if metric is subspace_error and _supplies_limit(type(problem)):
+        limit = problem.limit
+        if isinstance(limit, Real):
+            notes["error_limit"] = float(limit)
+    return notes
+
+
+def name_of(function: Any) -> str:
+    """The name of a function, of the function in a partial, or of an object's class."""
+    if isinstance(function, partial) and not hasattr(function, "__name__"):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _supplies_limit(kind: type) -> bool:
+    """A limit holds for the samples of the class that states it, so a subclass that draws its own has none."""
+    for ancestor in kind.__mro__:
+        if "limit" in vars(ancestor):
+            return True
+        if vars(ancestor).keys() & {"sample", "draw_vectors"}:
+            return False
+    return False
 
 
 class Work(NamedTuple):

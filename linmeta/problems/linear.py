@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-import psutil
 
 from linmeta.arrays import Array, as_floats, namespace, read_only
 from linmeta.backends.choose import backend_on
 from linmeta.backends.devices import Device, explain_memory_errors, find_device
+from linmeta.memory import check_memory
 from linmeta.metrics import span
 from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.problems.draws import draw, fill_normal, stream
@@ -18,6 +18,7 @@ from linmeta.tasks import Tasks
 
 _BASIS, _SIZES, _VECTORS, _FEATURES, _NOISE, _ROTATION = range(1, 7)
 _CLUSTER_SPREAD = 0.2
+SMALLER_SAMPLES = "Lower t, m or d, use dtype='float32', or use SimulatedAltMinGD, which draws no X."
 
 
 @dataclass(frozen=True, repr=False)
@@ -173,7 +174,7 @@ class LinearProblem:
             seed = int(np.random.default_rng(seed).integers(2**63))
         seed, where = check_count("seed", seed, 0), find_device(device)
         if self.nbytes > 2**28 and (where is None or where.name != "cuda"):
-            check_memory(self.nbytes, f"A sample of {self}")
+            check_memory(self.nbytes, f"A sample of {self}", advice=SMALLER_SAMPLES)
         U = self.true_basis(seed) if basis is None else span(basis, "basis")
         if U.shape != (self.d, self.r):
             raise ValueError(f"basis must span {self.r} of {self.d} dimensions; its span has shape {U.shape}.")
@@ -272,14 +273,3 @@ def _whole(name: str, value: Any) -> int:
     """Counts often come as floats, from 1e6 or a geometric grid."""
     number = float(value) if isinstance(value, float | np.floating) else math.nan
     return check_count(name, round(number) if math.isfinite(number) and abs(number - round(number)) < 1e-6 else value)
-
-
-def check_memory(needed: float, what: str, available: float | None = None) -> float:
-    """Raise a MemoryError if so many bytes are not to be had. Otherwise return how many times they are."""
-    available = float(psutil.virtual_memory().available if available is None else available)
-    if needed > available:
-        raise MemoryError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB are available. Lower t, "
-            "m or d, use dtype='float32', or use SimulatedAltMinGD, which draws no X."
-        )
-    return available / max(needed, 1)

@@ -126,3 +126,19 @@ def test_dask_gives_the_same_errors_though_a_worker_is_killed(tmp_path):
         table = run(estimators, trials=12, n_jobs=-1)
     assert int((tmp_path / "killed").read_text()) != os.getpid()
     assert_same(table, run(estimators, trials=12))
+
+
+def test_the_table_names_its_metric_and_gives_only_the_problems_own_limit(tmp_path):
+    class Noisier(lm.LinearProblem):
+        def sample(self, seed):
+            return lm.LinearProblem(self.d, self.r, self.t, self.m, 10 * self.sigma).sample(seed)
+
+    table = run(lm.MoM(), trials=1, store=tmp_path / "runs.db")
+    for own in table, lm.read_store(tmp_path / "runs.db").sort_values("t"):
+        assert own.columns[-3:].tolist() == ["message", "error_metric", "error_limit"]
+        assert set(own["error_metric"]) == {"subspace_error"}
+        assert own["error_limit"].tolist() == [lm.LinearProblem(6, 2, t, 10, 0.1).limit for t in (20, 40)]
+    sines = run(lm.MoM(), trials=1, metric=lm.sin_theta)
+    assert set(sines["error_metric"]) == {"sin_theta"}
+    assert "error_limit" not in sines
+    assert "error_limit" not in lm.sweep(lm.MoM(), Noisier(6, 2, 20, 10, 0.1), trials=1, n_jobs=1)
