@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
@@ -70,15 +71,11 @@ def as_floats(values: Any, name: str) -> Array:
         return values
     if on_gpu(values):
         return as_floats(to_host(values), name)
-    if sparse.issparse(values):
-        raise ValueError(f"{name} is sparse; linmeta needs dense data (use .toarray()).")
+    check_dense(values, name)
     if isinstance(values, pd.DataFrame):
-        dtypes = values.dtypes.tolist()
-        for position, dtype in enumerate(dtypes):
-            if dtype.kind not in "biuf":
-                _check_numbers(values.iloc[:, position], f"Column {values.columns[position]!r} of {name}")
-        single = all(dtype == np.float32 for dtype in dtypes)
-        return values.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+        return _pandas_floats(values, name)
+    if is_table(values):
+        return _table_floats(as_table(values), name)
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -92,8 +89,70 @@ def as_floats(values: Any, name: str) -> Array:
     return np.where(values.mask, np.nan, array) if np.ma.is_masked(values) else array
 
 
+def check_dense(values: object, name: str) -> None:
+    """Raise a ValueError for a SciPy sparse matrix."""
+    if sparse.issparse(values):
+        raise ValueError(f"{name} is sparse; linmeta needs dense data (use .toarray()).")
+
+
+def is_table(values: object) -> bool:
+    """Whether this is a data frame of pandas, polars, Arrow or another library that narwhals knows."""
+    if isinstance(values, np.ndarray | list):
+        return False
+    if nw.dependencies.is_polars_lazyframe(values):
+        raise ValueError("A polars LazyFrame holds no data yet: call .collect() first.")
+    return nw.dependencies.is_into_dataframe(values) or _is_record_batch(values)
+
+
+def _is_record_batch(values: object) -> bool:
+    return (arrow := nw.dependencies.get_pyarrow()) is not None and isinstance(values, arrow.RecordBatch)
+
+
+def as_table(values: Any) -> nw.DataFrame[Any]:
+    """What `is_table` accepts, behind narwhals."""
+    if _is_record_batch(values):
+        return nw.from_arrow(values, backend="pyarrow")
+    return nw.from_native(values, eager_only=True)
+
+
+def column_names(values: object) -> pd.Index | None:
+    """A table's column names, or None for anything else."""
+    if isinstance(values, pd.DataFrame):
+        return values.columns
+    return pd.Index(as_table(values).columns) if is_table(values) else None
+
+
+def _pandas_floats(frame: pd.DataFrame, name: str) -> Array:
+    """pandas has a path of its own: its names may repeat, and its columns of objects may hold numbers."""
+    dtypes = frame.dtypes.tolist()
+    for position, dtype in enumerate(dtypes):
+        if dtype.kind not in "biuf":
+            column = f"Column {frame.columns[position]!r} of {name}"
+            if isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary"):
+                raise _not_numbers(column, "categories")
+            _check_numbers(frame.iloc[:, position], column)
+    single = all(dtype == np.float32 for dtype in dtypes)
+    return frame.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
+
+
+def _table_floats(table: nw.DataFrame[Any], name: str) -> Array:
+    schema = table.schema
+    for column, dtype in schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            words = {nw.String: "text", nw.Categorical: "categories", nw.Enum: "categories"}
+            raise _not_numbers(f"Column {column!r} of {name}", words.get(type(dtype), f"{dtype} values"))
+    single = all(dtype == nw.Float32 for dtype in schema.dtypes())
+    floats = np.empty(table.shape, np.float32 if single else np.float64, order="F")
+    for position, series in enumerate(table.iter_columns()):
+        floats[:, position] = series.to_numpy()  # a null becomes NaN
+    return floats
+
+
 def _check_numbers(values: Any, name: str) -> None:
     kind = pd.api.types.infer_dtype(np.asarray(values), skipna=True)
     if kind not in _NUMBER_KINDS:
-        held = "text" if kind in ("string", "bytes") else f"{kind} values"
-        raise ValueError(f"{name} holds {held}, not real numbers. Encode it (pandas.get_dummies) or drop it.")
+        raise _not_numbers(name, "text" if kind in ("string", "bytes") else f"{kind} values")
+
+
+def _not_numbers(name: str, held: str) -> ValueError:
+    return ValueError(f"{name} holds {held}, not real numbers. Encode it (as pandas.get_dummies does) or drop it.")
