@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.ccallback import CFunc
+
+from linmeta.backends.disk_cache import disk_cache
 
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
 # Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
@@ -44,10 +47,18 @@ def stamped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial function that releases the GIL, cached on disk if any cache folder is writable."""
-    try:
-        return numba.njit(cache=True, **OPTIONS)(stamped(function))
-    except RuntimeError:  # numba found no writable folder: a read-only install and home
-        return numba.njit(**OPTIONS)(function)
+    dispatcher = numba.njit(**OPTIONS)(stamped(function))
+    dispatcher._cache = disk_cache(function)
+    return dispatcher
+
+
+def c_function(function: Callable[..., Any], signature: Any) -> CFunc:
+    """Compile a function that kernels call through its address. It is cached as a `kernel` is."""
+    options = {name: value for name, value in OPTIONS.items() if name != "nogil"}
+    compiled = CFunc(stamped(function), (signature.args, signature.return_type), locals={}, options=options)
+    compiled._cache = disk_cache(function)
+    compiled.compile()
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Any:

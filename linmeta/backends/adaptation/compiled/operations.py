@@ -14,8 +14,8 @@ from numba import types
 from numba.core import cgutils
 
 from linmeta.backends.adaptation.compiled import exp_sine
-from linmeta.backends.adaptation.compiled.vectors import Pointer, cfunc, intrinsic
-from linmeta.backends.jit import OPTIONS, inlined, stamped
+from linmeta.backends.adaptation.compiled.vectors import Pointer, intrinsic
+from linmeta.backends.jit import c_function, inlined
 
 SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
 
@@ -28,11 +28,7 @@ _SIGNATURE = types.float64(
 @cache
 def compile_operation(function: Callable[..., float]) -> Any:
     """Compile an operation, cached on disk if any cache folder is writable."""
-    options = {name: value for name, value in OPTIONS.items() if name != "nogil"}
-    try:
-        return cfunc(_SIGNATURE, cache=True, **options)(stamped(function))
-    except RuntimeError:
-        return cfunc(_SIGNATURE, **options)(function)
+    return c_function(function, _SIGNATURE)
 
 
 class Task(NamedTuple):
