@@ -38,7 +38,7 @@ def test_iteration(benchmark, shape, library):
     if library == "linmeta":
         # The estimator's own loop, on all rows: a whole fit would first compress tasks with m >> d.
         backend, squares = measured(open_backend(X, y))
-        objective = Objective(backend, choose_coordinates(backend, squares, whiten=False))
+        objective = Objective(*choose_coordinates(backend, squares, whiten=False))
         # It starts afresh now and then, since a fit does not iterate on at its optimum.
         runs = (islice(lm.AltMinGD(shape[1])._iterate(objective, start, None), 20) for _ in count())
         iterates = chain.from_iterable(runs)

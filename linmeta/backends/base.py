@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from linmeta.arrays import Array, read_only, to_host
+from linmeta.arrays import Array, namespace, on_gpu, read_only, to_host
+from linmeta.memory import check_memory
 from linmeta.tasks import Tasks
 
 # A task's Gram matrix counts as singular along eigenvalues below this share of its largest.
@@ -74,6 +75,20 @@ class Backend(ABC):
         other.tasks = replace(self.tasks, y=read_only(y))
         other._choose(self.chosen)
         return other
+
+    def in_float64(self, origin: Array | None = None) -> "Backend":
+        """A back end on a float64 copy of X, less an origin. It is this one if nothing would change."""
+        X, xp = self.tasks.X, namespace(self.tasks.X)
+        if origin is None and self.tasks.dtype == np.float64:
+            return self
+        check_memory(0 if on_gpu(X) else 8 * X.size, "A float64 copy of X")
+        X = xp.asarray(X, dtype=xp.float64) if origin is None else X - xp.asarray(origin)
+        return self.on(replace(self.tasks, X=X if on_gpu(X) else read_only(X)))
+
+    def column_means(self) -> Array:
+        """The mean of each column of X."""
+        rows, d = self.tasks.X.shape
+        return self.with_targets(np.ones(rows)).cross()[:d] / rows
 
     def compressed(self) -> "Backend":
         """A back end with the same losses and gradients on fewer rows, if that pays. Rows cannot be split."""

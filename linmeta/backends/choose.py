@@ -1,12 +1,11 @@
 """Validates an estimator's input, and picks the back end that its ``device`` asks for."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array, namespace, on_gpu, read_only
+from linmeta.arrays import Array
 from linmeta.backends.base import Backend
 from linmeta.backends.compiled import CompiledBackend
 from linmeta.backends.devices import Device, find_device
@@ -57,7 +56,5 @@ def measured(backend: Backend) -> tuple[Backend, Array]:
         size and not 1 / _FLOAT32_RANGE <= size <= _FLOAT32_RANGE
         for size in (*largest.values(), math.sqrt(squares.min(where=squares > 0, initial=1)))
     ):
-        xp = namespace(data.X)
-        wide = xp.asarray(data.X, dtype=xp.float64)
-        backend = backend.on(replace(data, X=wide if on_gpu(wide) else read_only(wide)))
+        backend = backend.in_float64()
     return backend, squares

@@ -133,7 +133,7 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                 backend, mean_squares = measured(backend)
                 if not data.targets.any():
                     raise ValueError("y is all zero, so no task says anything about the subspace.")
-                coordinates = choose_coordinates(backend, mean_squares, self.whiten)
+                backend, coordinates = choose_coordinates(backend, mean_squares, self.whiten)
                 if not isinstance(self.rank, str) and self.rank > coordinates.size:
                     raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
                 with serial_blas():
@@ -173,6 +173,8 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         """
         with explain_memory_errors(), serial_blas():
             backend = measured(self._open(X, y, tasks))[0]
+            if self.whitened_:  # coefficients may be large and cancel, which float32 products cannot follow
+                backend = backend.in_float64()
             other = copy.copy(self)
             other.__dict__.pop("coef_", None)
             other.__dict__.update(self._task_attributes(backend, self.__dict__, on_gpu(X)))
