@@ -8,6 +8,8 @@ from pathlib import Path
 
 import linmeta
 
+_EXIT_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}  # argparse takes 2
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="linmeta", description="Check the theory of meta-learning by experiment.")
@@ -17,8 +19,8 @@ def _parser() -> argparse.ArgumentParser:
     verify = commands.add_parser(
         "verify",
         help="run the experiments and write a report",
-        epilog="The exit status is 1 if a verdict contradicts the documented one, a control slips through or an "
-        "experiment raises an error, and 2 for bad arguments.",
+        epilog="The exit status is 0 if every claim got its documented verdict. It is 1 if a verdict contradicts that, "
+        "a control fails or an experiment raises an error, 2 for bad arguments, and 3 if a claim was left undecided.",
     )
     verify.add_argument(
         "claims", nargs="*", metavar="CLAIM", help="a name, or a family such as theorem1 (default: all)"
@@ -48,5 +50,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError, linmeta.DeviceError) as error:
         print(f"linmeta: {error}", file=sys.stderr)
         return 2
-    print(f"{report}\n\nReport: {args.out / 'report.html'}")
-    return 0 if report.passed else 1
+    print(f"{report}\n\n{report.status.capitalize()}. Report: {args.out / 'report.html'}")
+    return _EXIT_STATUSES[report.status]

@@ -25,9 +25,9 @@ def fixed(check, control, name="mine", **more):
     [
         (HOLDS, VIOLATED, "holds", 0),
         (VIOLATED, VIOLATED, "violated", 1),
-        (UNDECIDED, VIOLATED, "inconclusive", 0),
+        (UNDECIDED, VIOLATED, "inconclusive", 3),
         (HOLDS, HOLDS, "inconclusive", 1),
-        (HOLDS, UNDECIDED, "inconclusive", 0),
+        (HOLDS, UNDECIDED, "inconclusive", 3),
     ],
 )
 def test_exit_status(check, control, verdict, status, monkeypatch, tmp_path, capsys):
@@ -36,6 +36,49 @@ def test_exit_status(check, control, verdict, status, monkeypatch, tmp_path, cap
     (result,) = json.loads((tmp_path / "results.json").read_text(), parse_constant=pytest.fail)
     assert (result["claim"], result["verdict"], bool(result["flag"])) == ("mine", verdict, verdict != "holds")
     assert verdict in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("faithful", "positive", "finding", "status"),
+    [
+        (True, HOLDS, "refuted", "passed"),
+        (False, HOLDS, "not reproduced here", "passed"),
+        (True, UNDECIDED, "inconclusive", "inconclusive"),
+        (True, VIOLATED, "inconclusive", "failed"),
+    ],
+)
+def test_a_negative_finding_needs_a_check_that_can_pass(faithful, positive, finding, status):
+    claim = fixed(VIOLATED, VIOLATED, positive_controls={"a sound case": positive})
+    report = lm.verify(replace(claim, expected="violated", faithful=faithful))
+    assert (report.outcomes["mine"].finding, report.status, report.passed) == (finding, status, status == "passed")
+
+
+def test_only_linmetas_own_files_are_replaced(tmp_path):
+    def files():
+        return {path.relative_to(tmp_path).as_posix(): path.read_bytes() for path in tmp_path.glob("*/*")}
+
+    claim = fixed(HOLDS, VIOLATED, tables={"a": pd.DataFrame({"t": [1]})}, draw=lambda figure: figure.add_subplot())
+    for _ in range(2):
+        lm.verify(claim, out=tmp_path)
+        assert set(files()) == {"figures/mine.png", "tables/mine.a.csv"}
+    (tmp_path / "tables/mine.a.csv").write_text("my notes")
+    lm.verify(claim, out=tmp_path)
+    assert files()["tables/mine.a.csv"] == b"my notes"
+    assert json.loads((tmp_path / "results.json").read_text())[0]["tables"] == ["tables/mine.a.1.csv"]
+    (tmp_path / "results.json").write_text('{"linmeta": 0.3, "peer": 0.9}')
+    with pytest.raises(ValueError, match="left as it is"):
+        lm.verify(claim, out=tmp_path)
+
+
+def test_a_broken_figure_spares_the_report_and_tables_keep_their_labels(tmp_path, capsys):
+    means = pd.DataFrame({"name": ["=a", "b"], "t": [1, 2], "error": [0.5, 0.25]}).groupby(["name", "t"]).mean()
+    tables = {"means": means, "series": means["error"], "two levels": means.groupby("t").agg(["min", "max"])}
+    lm.verify(fixed(HOLDS, VIOLATED, tables=tables, draw=lambda figure: figure.typo), out=tmp_path)
+    assert "The figure is left out: AttributeError" in (tmp_path / "report.html").read_text()
+    for name in ("means", "series"):
+        assert pd.read_csv(tmp_path / f"tables/mine.{name}.csv").iloc[0].tolist() == ["'=a", 1, 0.5]
+    assert (tmp_path / "tables/mine.two-levels.csv").exists()
+    assert capsys.readouterr().err == ""
 
 
 def test_a_real_claim_end_to_end(tmp_path):

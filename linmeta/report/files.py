@@ -1,14 +1,16 @@
 """The report's files: one self-contained page, the results as JSON, and each claim's figure and tables."""
 
 import base64
+import io
 import json
 import math
 import platform
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,38 +19,47 @@ from matplotlib.figure import Figure
 
 import linmeta
 from linmeta.experiments.verdicts import VERDICT_COLOURS, Check
+from linmeta.report.folder import ReportFolder
 from linmeta.theory.claim import Outcome, Run
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "pandas")
 
 
-def check_folder(folder: Path) -> None:
-    """Make the folder, and refuse one whose ``report.html`` or ``results.json`` linmeta did not write."""
-    if folder.exists() and not folder.is_dir():
-        raise ValueError(f"{folder} is a file. Name a folder for the report.")
-    for name, mark in (("report.html", b'content="linmeta'), ("results.json", b'"linmeta":')):
-        if (folder / name).exists() and mark not in (folder / name).read_bytes():
-            raise ValueError(f"{folder / name} is not linmeta's, and is left as it is. Name another folder.")
-    folder.mkdir(parents=True, exist_ok=True)
-
-
-def write_report(folder: Path, outcomes: list[Outcome], errors: dict[str, str], run: Run) -> None:
+def write_report(folder: ReportFolder, outcomes: list[Outcome], errors: dict[str, str], run: Run) -> None:
     versions = {"linmeta": linmeta.__version__, "python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in _LIBRARIES}
     shared = {"seed": run.seed, "full": run.full, "device": run.device or "cpu", "versions": versions}
-    results = [_result(outcome, run) | _save_tables(folder, outcome) | shared for outcome in outcomes]
+    results, images = [], {}
+    for outcome in outcomes:
+        name = outcome.claim.name
+        result: dict[str, Any] = _result(outcome, run) | {"tables": [], "figure": None, "omitted": []} | shared
+        for title, table in outcome.evidence.tables.items():
+            with _sparing(result, f"The table {title!r}"):
+                stem = re.sub(r"[^A-Za-z0-9]+", "-", str(title)).strip("-")
+                result["tables"].append(folder.add(f"tables/{name}.{stem}.csv", _csv(table)))
+        if outcome.evidence.draw is not None:
+            with _sparing(result, "The figure"):
+                image = _png(outcome.evidence.draw)
+                images[name] = base64.b64encode(image).decode()
+                result["figure"] = folder.add(f"figures/{name}.png", image)
+        results.append(result)
     failures = [{"claim": name, "verdict": "error", "error": message} | shared for name, message in errors.items()]
-    (folder / "results.json").write_text(json.dumps(results + failures, indent=1), encoding="utf-8")
-    drawn = [outcome for outcome in outcomes if outcome.evidence.draw is not None]
-    figures = {outcome.claim.name: _save_figure(folder, outcome) for outcome in drawn}
-    template = jinja2.Environment(loader=jinja2.PackageLoader("linmeta", "report"), autoescape=True).get_template(
-        "report.html"
-    )
+    folder.add("results.json", json.dumps(results + failures, indent=1).encode())
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("linmeta", "report"), autoescape=True)
     date = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
-    page = template.render(
-        results=results, errors=errors, figures=figures, colours=VERDICT_COLOURS, date=date, **shared
+    page = environment.get_template("report.html").render(
+        results=results, errors=errors, figures=images, colours=VERDICT_COLOURS, date=date, **shared
     )
-    (folder / "report.html").write_text(page, encoding="utf-8")
+    folder.add("report.html", page.encode())
+
+
+@contextmanager
+def _sparing(result: dict[str, Any], what: str) -> Iterator[None]:
+    """Note an error in one figure or table, so that the rest of the report is still written."""
+    try:
+        yield
+    except Exception as error:
+        result["omitted"].append(f"{what} is left out: {type(error).__name__}: {error}")
 
 
 def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
@@ -62,6 +73,7 @@ def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
     return {
         "claim": claim.name,
         "verdict": outcome.verdict,
+        "finding": outcome.finding,
         "documented": claim.expected,
         "control": outcome.control,
         "contradicts": outcome.contradicts,
@@ -70,6 +82,7 @@ def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
         "statement": claim.statement,
         "checks": [_check(name, check) for name, check in evidence.checks.items()],
         "controls": [_check(name, check) for name, check in evidence.controls.items()],
+        "positive_controls": [_check(name, check) for name, check in evidence.positive_controls.items()],
         "notes": [_check(name, check) for name, check in evidence.notes.items()],
         "conditions": {str(name): _plain(value) for name, value in evidence.conditions.items()},
         "seconds": round(outcome.seconds, 2),
@@ -92,16 +105,13 @@ def _plain(value: Any) -> Any:
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
-def _save_tables(folder: Path, outcome: Outcome) -> dict[str, list[str]]:
-    paths: list[str] = []
-    for name, table in outcome.evidence.tables.items():
-        stem = f"tables/{outcome.claim.name}.{re.sub(r'[^A-Za-z0-9]+', '-', str(name)).strip('-')}"
-        paths.append(f"{stem}.csv" if f"{stem}.csv" not in paths else f"{stem}.{len(paths)}.csv")
-        (folder / "tables").mkdir(exist_ok=True)
-        texts = {column: table[column].map(_inert) for column in table if table[column].dtype.kind == "O"}
-        safe = pd.DataFrame({column: texts.get(column, table[column]) for column in table})
-        safe.rename(columns=_inert).to_csv(folder / paths[-1], index=False)
-    return {"tables": paths}
+def _csv(table: pd.DataFrame) -> bytes:
+    """The table with its index, unless that only numbers the rows."""
+    table = pd.DataFrame(table)
+    has_labels = any(table.index.names) or table.index.dtype.kind not in "iu"
+    table = table.reset_index(drop=not has_labels, allow_duplicates=True)
+    safe = table.apply(lambda column: column.map(_inert) if column.dtype.kind == "O" else column)
+    return str(safe.rename(columns=_inert).to_csv(index=False)).encode()
 
 
 def _inert(value: Any) -> Any:
@@ -109,10 +119,9 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
-def _save_figure(folder: Path, outcome: Outcome) -> str:
-    figure, path = (Figure(figsize=(6.0, 4.2), layout="constrained"), folder / "figures" / f"{outcome.claim.name}.png")
-    assert outcome.evidence.draw is not None
-    outcome.evidence.draw(figure)
-    path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, dpi=110, pil_kwargs={"compress_level": 3})
-    return base64.b64encode(path.read_bytes()).decode()
+def _png(draw: Callable[[Figure], object]) -> bytes:
+    figure = Figure(figsize=(6.0, 4.2), layout="constrained")
+    draw(figure)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+    return image.getvalue()

@@ -5,13 +5,15 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from linmeta.backends.devices import find_device
 from linmeta.parameters import check_count
-from linmeta.report.files import check_folder, write_report
+from linmeta.progress import progress_bar
+from linmeta.report.files import write_report
+from linmeta.report.folder import ReportFolder
 from linmeta.theory import catalogue
 from linmeta.theory.claim import Claim, Outcome, Run
 
@@ -32,17 +34,24 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        """Whether every claim ran, no verdict contradicts the documented one, and no control slipped through."""
-        return not self.errors and not any(outcome.contradicts for outcome in self.outcomes.values())
+        """Whether every claim ran and got its expected verdict, and every control its own."""
+        return self.status == "passed"
+
+    @property
+    def status(self) -> Literal["passed", "failed", "inconclusive"]:
+        """It is "failed" if a claim raised or contradicts what was expected, and else "inconclusive" if one is."""
+        if self.errors or any(outcome.contradicts for outcome in self.outcomes.values()):
+            return "failed"
+        return "passed" if all(outcome.passed for outcome in self.outcomes.values()) else "inconclusive"
 
     def table(self) -> pd.DataFrame:
         """One row a claim."""
-        rows: list[tuple[str, str, str, str, float, str]] = [
-            (name, own.verdict, own.claim.expected, own.control, round(own.seconds, 1), own.flag)
+        rows: list[tuple[str, str, str, str, str, float, str]] = [
+            (name, own.verdict, own.finding, own.claim.expected, own.control, round(own.seconds, 1), own.flag)
             for name, own in self.outcomes.items()
         ]
-        rows += [(name, "error", "", "", 0.0, message) for name, message in self.errors.items()]
-        return pd.DataFrame(rows, columns=["claim", "verdict", "documented", "control", "seconds", "flag"])
+        rows += [(name, "error", "", "", "", 0.0, message) for name, message in self.errors.items()]
+        return pd.DataFrame(rows, columns=["claim", "verdict", "finding", "documented", "control", "seconds", "flag"])
 
     def __repr__(self) -> str:
         return str(self.table().to_string(index=False))
@@ -71,16 +80,16 @@ def verify(
         Run the larger experiments.
     seed : int
     out : path-like, optional
-        A folder for ``report.html``, ``results.json``, and the figures and tables.
+        A folder for ``report.html``, ``results.json``, and the figures and tables. No file is replaced that
+        linmeta did not write, or that has been changed since.
     n_jobs, device, progress
         As in `sweep`.
     """
     chosen = _choose([claims] if isinstance(claims, Claim | str) else list(claims))
     run, report = Run(check_count("seed", seed, 0), full, n_jobs, device), Report({}, {})
     find_device(device)
-    if out is not None:
-        check_folder(Path(out))
-    for claim in (bar := tqdm(chosen, unit="claim", disable=not progress, leave=False)):
+    folder = None if out is None else ReportFolder(Path(out))
+    for claim in (bar := progress_bar(chosen, enabled=progress, unit="claim", leave=False)):
         bar.set_description(claim.name)
         try:
             report.outcomes[claim.name] = claim.run(run)
@@ -88,8 +97,8 @@ def verify(
             if len(chosen) == 1:
                 raise
             report.errors[claim.name] = f"{type(error).__name__}: {error}"  # the others' work is not lost
-    if out is not None:
-        write_report(Path(out), list(report.outcomes.values()), report.errors, run)
+    if folder is not None:
+        write_report(folder, list(report.outcomes.values()), report.errors, run)
     return report
 
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_UNDECIDED = "undecided"
+
 
 @dataclass(frozen=True, eq=False)
 class Run:
@@ -89,6 +91,8 @@ class Evidence:
         Raw results, saved as CSV.
     draw : callable, optional
         ``draw(figure)`` fills an empty matplotlib Figure, and may resize it.
+    positive_controls : dict of str to Check
+        The same checks on cases known to be right. Each must hold, which shows that a violation is no artefact.
     """
 
     checks: Mapping[str, Check]
@@ -97,13 +101,24 @@ class Evidence:
     conditions: Mapping[str, float | str] = field(default_factory=dict)
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     draw: Callable[["Figure"], object] | None = None
+    positive_controls: Mapping[str, Check] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.checks or not self.controls:
             raise ValueError("Evidence needs at least one check and one negative control.")
-        for name, check in (*self.checks.items(), *self.controls.items(), *self.notes.items()):
-            if not isinstance(check, Check):
-                raise ValueError(f"{name!r} is a {type(check).__name__}, not the result of a check_ function.")
+        for checks in self.by_role().values():
+            for name, check in checks.items():
+                if not isinstance(check, Check):
+                    raise ValueError(f"{name!r} is a {type(check).__name__}, not the result of a check_ function.")
+
+    def by_role(self) -> dict[str, Mapping[str, Check]]:
+        """All the checks, under the name of their role."""
+        return {
+            "check": self.checks,
+            "control": self.controls,
+            "positive control": self.positive_controls,
+            "note": self.notes,
+        }
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,35 +146,57 @@ class Outcome:
 
     @property
     def verdict(self) -> Verdict:
-        """The worst verdict among the checks. Nothing holds unless the controls were rejected."""
+        """The worst verdict among the checks.
+
+        Nothing holds unless the negative controls were rejected, and nothing is violated unless the positive
+        controls hold.
+        """
         verdicts = {check.verdict for check in self.evidence.checks.values()}
         if "violated" in verdicts:
-            return "violated"
+            return "violated" if self._positive_verdicts <= {"holds"} else "inconclusive"
         if verdicts == {"vacuous"}:
             return "vacuous"
         return "holds" if "inconclusive" not in verdicts and self.control == "rejected" else "inconclusive"
 
     @property
-    def contradicts(self) -> bool:
-        """Whether a control slipped through, or a decided verdict differs from the documented one."""
-        return self.control == "slipped through" or self.verdict not in (self.claim.expected, "inconclusive")
+    def finding(self) -> str:
+        """The verdict, with a violation called "refuted" if the claim is faithful, or else "not reproduced here"."""
+        if self.verdict != "violated":
+            return self.verdict
+        return "refuted" if self.claim.faithful else "not reproduced here"
 
     @property
     def flag(self) -> str:
-        """What a reader should notice, if anything."""
+        """Why the claim did not pass, or nothing if it did."""
         if self.control == "slipped through":
             return "a control slipped through"
-        if self.contradicts:
+        if "violated" in self._positive_verdicts:
+            return "a positive control failed"
+        if self.verdict not in (self.claim.expected, "inconclusive"):
             return "contradicts the documented verdict"
-        return "undecided" if "inconclusive" in (self.verdict, self.control) else ""
+        decided = self.verdict == self.claim.expected and self.control == "rejected"
+        return "" if decided and self._positive_verdicts <= {"holds"} else _UNDECIDED
+
+    @property
+    def passed(self) -> bool:
+        """Whether the claim got its expected verdict, and every control its own."""
+        return not self.flag
+
+    @property
+    def contradicts(self) -> bool:
+        """Whether a control or the claim got a decided verdict other than the expected one."""
+        return self.flag not in ("", _UNDECIDED)
+
+    @property
+    def _positive_verdicts(self) -> set[Verdict]:
+        return {check.verdict for check in self.evidence.positive_controls.values()}
 
     def table(self) -> pd.DataFrame:
         """One row for each check, control and note."""
-        roles = {"check": self.evidence.checks, "control": self.evidence.controls, "note": self.evidence.notes}
         columns = ("verdict", "quantity", "measured", "target", "tried", "reason")
         return pd.DataFrame(
             {"role": role, "name": name} | {column: getattr(check, column) for column in columns}
-            for role, checks in roles.items()
+            for role, checks in self.evidence.by_role().items()
             for name, check in checks.items()
         )
 
@@ -183,6 +220,8 @@ class Claim:
         The documented verdict. It is compared with the computed one, and never enters it.
     experiment : callable
         Takes a `Run` and returns `Evidence`.
+    faithful : bool
+        Whether the experiment runs the source's own statement, under all of its assumptions.
     """
 
     name: str
@@ -190,6 +229,7 @@ class Claim:
     statement: str
     expected: Verdict
     experiment: Callable[[Run], Evidence]
+    faithful: bool = False
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
@@ -207,7 +247,7 @@ class Claim:
 
 
 def claim(
-    name: str, *, source: str, statement: str, expected: Verdict = "holds"
+    name: str, *, source: str, statement: str, expected: Verdict = "holds", faithful: bool = False
 ) -> Callable[[Callable[[Run], Evidence]], Claim]:
     """Turn a function from `Run` to `Evidence` into a `Claim`.
 
@@ -221,5 +261,8 @@ def claim(
         Plain text.
     expected : {"holds", "violated", "vacuous"}
         The documented verdict.
+    faithful : bool
+        Whether the experiment runs the source's own statement, under all of its assumptions. Only then does a
+        violation refute it. With settings, a problem or a baseline of your own, it is "not reproduced here".
     """
-    return lambda experiment: Claim(name, source, statement, expected, experiment)
+    return lambda experiment: Claim(name, source, statement, expected, experiment, faithful)
