@@ -1,5 +1,6 @@
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -44,6 +45,21 @@ def test_other_settings_get_their_own_curves(table, ax):
     assert set(lines(lm.plot_error(table, "t", ax=ax))) == {
         f"{name}, m = {m}" for name in ("VarPro", "MoM") for m in (3, 25)
     }
+
+
+def test_labels_and_limits_follow_the_metric(table, ax):
+    assert lm.plot_error(table, "t", ax=Figure().add_subplot()).get_ylabel() == "subspace error"
+    sines = lm.sweep(lm.MoM2(), PROBLEM, {"t": [100, 200]}, trials=3, metric=lm.sin_theta, n_jobs=1)
+    assert lm.plot_error(sines, "t", of="rms", ax=ax).get_ylabel() == "sin theta (root mean square)"
+    assert set(lines(ax)) == {"MoM2"}
+    bare = table.query("m == 25").drop(columns=["error_metric", "error_limit"])
+    assert set(lines(own := lm.plot_error(bare, "t", ax=Figure().add_subplot()))) == {"MoM", "VarPro"}
+    assert own.get_ylabel() == "error"
+
+
+def test_zeros_are_averaged_as_they_are(ax):
+    rows = pd.DataFrame({"t": [1, 1, 2, 2], "error": [0, 0.4, 0.1, 0.1]})
+    np.testing.assert_allclose(lines(lm.plot_error(rows, "t", ax=ax))["error"].get_ydata(), [0.2, 0.1])
 
 
 def test_success_map(table, ax):

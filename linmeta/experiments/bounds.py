@@ -6,12 +6,22 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from linmeta.arrays import Array
-from linmeta.experiments.verdicts import CONFIDENCE, Check, Interval, describe_range, judge
+from linmeta.experiments.intervals import (
+    FEWEST_TRIALS,
+    describe_failure_rate,
+    mean_interval,
+    share_interval,
+    unexcluded_failure_rate,
+)
+from linmeta.experiments.verdicts import Check, describe_range, judge
 
-FEWEST_TRIALS = 5
+_UNDECIDED = "The interval crosses an end of the target: add trials."
+_HEAVY_TAIL = (
+    "A few trials lie so far out that the mean may be anything, even infinite. "
+    "Bound a quantile instead: check_bound(..., probability=0.9)."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,26 +39,6 @@ class Bound(Check):
     slack: float = math.nan
 
 
-def t_quantile(dof: float, confidence: float = CONFIDENCE) -> float:
-    """The half-width of a two-sided Student interval, in standard errors."""
-    return float(special.stdtrit(dof, (1 + confidence) / 2))
-
-
-def mean_interval(values: Array) -> Interval:
-    """Student's interval for a mean. It is the whole line for a single value."""
-    if len(values) < 2:
-        return -math.inf, math.inf
-    half = t_quantile(len(values) - 1) * values.std(ddof=1) / math.sqrt(len(values))
-    return float(values.mean() - half), float(values.mean() + half)
-
-
-def share_interval(successes: int, trials: int) -> Interval:
-    """The exact (Clopper-Pearson) interval for a probability."""
-    tail, failures = (1 - CONFIDENCE) / 2, trials - successes
-    low = special.betaincinv(successes, failures + 1, tail) if successes else 0.0
-    return float(low), float(special.betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0
-
-
 def check_mean(
     values: ArrayLike,
     low: float = -math.inf,
@@ -57,7 +47,10 @@ def check_mean(
     geometric: bool = False,
     quantity: str = "mean",
 ) -> Check:
-    r"""Check that a mean lies in ``[low, high]``, by the interval :math:`\bar x \pm t_{n-1} s / \sqrt n`.
+    r"""Check that a mean lies in ``[low, high]``.
+
+    The interval is :math:`\bar x \pm t_{n-1} s / \sqrt n`, widened on the side of a long tail by Hall's correction
+    for skew. It is open on a side where the outermost values fit a tail of infinite variance.
 
     Parameters
     ----------
@@ -79,11 +72,17 @@ def check_mean(
     ends = np.array([scaled.mean(), *mean_interval(scaled)])
     with np.errstate(over="ignore"):
         mean, lower, upper = (np.exp(ends) if geometric else ends).tolist()
-    enough = len(trials) >= FEWEST_TRIALS
-    verdict = judge((lower, upper), low, high) if enough else "inconclusive"
-    reason = _UNDECIDED if enough else f"Too few trials: at least {FEWEST_TRIALS} are needed."
-    reason = reason if verdict == "inconclusive" else ""
-    return Check(verdict, quantity, mean, (lower, upper), target, f"{len(trials)} trials", reason)
+    verdict = judge((lower, upper), low, high)
+    failure_rate = unexcluded_failure_rate(0, len(trials))
+    if len(trials) < FEWEST_TRIALS:
+        verdict, reason = "inconclusive", f"Too few trials: at least {FEWEST_TRIALS} are needed."
+    elif verdict == "inconclusive":
+        open_ended = ends[1] == -math.inf < low or ends[2] == math.inf > high
+        reason = _HEAVY_TAIL if open_ended else _UNDECIDED
+    else:
+        reason = describe_failure_rate(failure_rate)
+    tried = f"{len(trials)} trials"
+    return Check(verdict, quantity, mean, (lower, upper), target, tried, reason, failure_rate=failure_rate)
 
 
 def check_share(
@@ -105,7 +104,9 @@ def check_share(
     interval = share_interval(int(flags.sum()), len(flags))
     verdict = judge(interval, low, high)
     reason = _UNDECIDED if verdict == "inconclusive" else ""
-    return Check(verdict, quantity, float(flags.mean()), interval, target, f"{len(flags)} trials", reason)
+    tried = f"{len(flags)} trials"
+    failure_rate = unexcluded_failure_rate(int(np.count_nonzero(flags == 0)), len(flags))
+    return Check(verdict, quantity, float(flags.mean()), interval, target, tried, reason, failure_rate=failure_rate)
 
 
 def check_bound(
@@ -152,9 +153,6 @@ def check_bound(
     if trivial is not None and sign * bound >= sign * trivial and check.verdict != "violated":
         fields |= {"verdict": "vacuous", "reason": f"The quantity cannot pass {trivial:.3g} in any case."}
     return Bound(**fields, bound=bound, slack=slack)
-
-
-_UNDECIDED = "The interval crosses an end of the target: add trials."
 
 
 def _finite(values: ArrayLike) -> Array:

@@ -1,25 +1,29 @@
 """Whether an error follows a power law with a claimed exponent."""
 
 import math
-from collections import Counter
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from linmeta.arrays import Array
 from linmeta.experiments import tables
-from linmeta.experiments.bounds import FEWEST_TRIALS, t_quantile
-from linmeta.experiments.verdicts import Check, describe_range, judge
+from linmeta.experiments.failures import Scores
+from linmeta.experiments.intervals import describe_failure_rate
+from linmeta.experiments.slopes import Axis, Slope, Target
+from linmeta.experiments.summaries import Summary, check_summary, name_of
+from linmeta.experiments.verdicts import Check, Verdict, describe_range
 from linmeta.parameters import check_choice, check_number
 
 Side = Literal["both", "upper", "lower"]
 
-FEWEST_POINTS = 4
-_SATURATED = 0.8  # of the ceiling
-_LIMIT_EXPONENTS = {"t": -0.5, "m": -0.5, "sigma": 1.0, "d": 0.5, "r": 0.5}
+_FLOAT32_FLOOR = 1e-6
 _GRID_DEFECT = 0.02
+# A correction of relative order x^-p shifts a slope by 1/p times as much as it bends the curve. This allows p = 1/3.
+_SHIFT_PER_BEND = 3
+_MOST_LOGS_SUGGESTED = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -29,16 +33,20 @@ class Rate(Check):
     Attributes
     ----------
     slope : float
-        Of the mean log error against log x. The fitted law is ``exp(intercept) * x**slope``.
-    intercept, exponent, tolerance : float
+        Of the summary ``of`` against x, on log axes. The fitted law is ``exp(intercept) * x**slope``.
+    intercept, exponent, tolerance, logs : float
+    of : str or float
+        The summary that ``slope``, ``interval`` and ``points`` describe: by default the typical error.
+    summaries : dict of summary to Check
+        The slope of each summary that was judged, with its own verdict.
     trials_needed : int or None
         If more trials would decide an inconclusive check, how many a point, for a chance of 4 in 5.
     failures : int
-        Failed trials, which counted as the worst error.
+        The number of failed trials.
     x, metric, estimator
         As given.
     points : DataFrame
-        For each x: the geometric mean of the metric, and the trials.
+        For each x: the summary of the metric, and the trials.
     """
 
     intercept: float = math.nan
@@ -48,51 +56,33 @@ class Rate(Check):
     failures: int = 0
     x: str = ""
     metric: str = "error"
-    estimator: Any = None
+    estimator: Hashable = None
     points: pd.DataFrame = field(default_factory=pd.DataFrame, compare=False)
+    of: Summary = "typical"
+    logs: float = 0
+    summaries: Mapping[Summary, Check] = field(default_factory=dict, compare=False)
 
     @property
     def slope(self) -> float:
         return self.estimate
 
-
-class _Curve:
-    """Mean log errors at each x. Contrasts of them get errors clustered by trial, which may share data."""
-
-    def __init__(self, x: Array, trial: Array, logs: Array) -> None:
-        self.grid, self.point = np.unique(x, return_inverse=True)
-        self.trial, self.log_x = trial, np.log(self.grid)
-        self.counts = np.bincount(self.point)
-        self.means = np.bincount(self.point, logs) / self.counts
-        scale = np.sqrt(self.counts * np.maximum(self.counts - 1, 1))
-        self.residuals = (logs - self.means[self.point]) / scale[self.point]
-        self.fewest = int(self.counts.min())
-        centred = self.log_x - self.log_x.mean()
-        self.slope_weights = centred / (centred @ centred or math.nan)
-
-    def contrast(self, weights: Array) -> tuple[float, float]:
-        """A weighted sum of the means, and its standard error."""
-        by_trial = np.bincount(self.trial, weights[self.point] * self.residuals)
-        return float(weights @ self.means), float(np.linalg.norm(by_trial)) if self.fewest > 1 else math.inf
-
-    def bend(self) -> float:
-        """How far local slopes stray from their middle in the quadratic or cubic part, if that is significant."""
-        shapes = np.linalg.qr(np.vander(self.log_x - self.log_x.mean(), 4, increasing=True))[0].T
-        largest = 0.0
-        for shape in shapes[2:]:
-            size, error = self.contrast(shape)
-            if abs(size) > t_quantile(self.fewest - 1, 0.998) * error:
-                largest = max(largest, abs(size) * np.ptp(np.diff(shape) / np.diff(self.log_x)) / 2)
-        return largest
+    @property
+    def measured(self) -> str:
+        """Each summary's slope and its interval, as text."""
+        if len(self.summaries) < 2:
+            return super().measured
+        return "; ".join(f"{own.measured} {of}" for of, own in self.summaries.items())
 
 
 def check_rate(
     table: pd.DataFrame,
     x: str,
     exponent: float,
-    estimator: Any = None,
+    estimator: Hashable = None,
     *,
     side: Side = "both",
+    of: Summary | None = None,
+    logs: float = 0,
     tolerance: float = 0.05,
     metric: str = "error",
     floor: float = 1e-9,
@@ -100,17 +90,18 @@ def check_rate(
 ) -> Rate:
     r"""Check that :math:`error \propto x^{exponent}` over the range in a table.
 
-    The slope is that of least squares through the mean log error at each :math:`\log x`. Its 95% interval is
-    Student's, with the standard error clustered by trial, so trials may share data across points. The verdict is
-    "holds" if the interval lies within ``tolerance`` of the exponent, "violated" if wholly outside, and else
-    "inconclusive". It is also "inconclusive" if the curve bends, saturates or sits on a floor; with under 4 points
-    or 5 trials; or if the Cramer-Rao limit itself misses the exponent on this grid by more than 0.02.
+    The errors at each x are summarised, and least squares gives the slope of the summary's logarithm against
+    :math:`\log x`. Its 95% interval is Student's, with a jackknife over trials, so trials may share data across
+    points. The verdict is "holds" if the interval lies within ``tolerance`` of the exponent, "violated" if wholly
+    outside, and else "inconclusive". It is also "inconclusive" if the curve bends, saturates or sits on a floor;
+    with under 4 points or 5 trials; or if the problem's own limit has not settled to the exponent on this grid.
 
     Parameters
     ----------
     table : DataFrame
-        From `sweep`, or any with the columns ``x``, ``metric`` and ``trial``. No other setting may vary. Rows
-        whose metric is not finite, or whose ``status`` is not "ok" or "unconverged", count as the worst error.
+        From `sweep`, or any with the columns ``x``, ``metric`` and ``trial``. No other setting may vary. A row
+        whose metric is not finite, or whose ``status`` is not "ok" or "unconverged", is a failed trial. A rate
+        holds only if it would whatever the failed trials hid.
     x : str
     exponent : float
     estimator : str, optional
@@ -118,6 +109,11 @@ def check_rate(
     side : {"both", "upper", "lower"}
         "upper" checks only that the slope is at most the exponent, as an upper bound says for growing x.
         "lower" checks that it is at least the exponent.
+    of : {"typical", "mean", "rms"} or float, optional
+        What is bounded: the geometric mean, the mean, the root mean square, or the quantile at a probability.
+        By default the rate must hold for both "typical" and "rms", and is violated if either violates it.
+    logs : float
+        Allow a factor between :math:`L^{-logs}` and :math:`L^{logs}`, where :math:`L = \max(|\log x|, 1)`.
     tolerance : float
     metric : str
     floor : float
@@ -130,61 +126,69 @@ def check_rate(
     Rate
     """
     check_choice("side", side, ("both", "upper", "lower"))
-    exponent, tolerance = (
-        check_number("exponent", exponent, -math.inf),
-        check_number("tolerance", tolerance, above=True),
-    )
+    exponent = check_number("exponent", exponent, -math.inf)
+    tolerance = check_number("tolerance", tolerance, above=True)
+    logs = check_number("logs", logs)
+    if of is not None:
+        check_summary(of)
     tables.require_columns(table, x, metric, "trial")
     rows = tables.rows_of(table, estimator)
-    grid, trials = tables.numbers(rows, x), pd.factorize(rows["trial"].array, use_na_sentinel=False)[0]
-    _refuse_pooling(rows, x, metric, grid, trials)
-    values, failed = tables.scores(rows, metric)
-    curve = _Curve(grid, trials, tables.log_scores(values))
-    slope, error = curve.contrast(curve.slope_weights)
-    half = t_quantile(max(curve.fewest - 1, 1)) * error
-    low, high = (
-        (-math.inf if side == "upper" else exponent - tolerance),
-        (math.inf if side == "lower" else exponent + tolerance),
-    )
-    interval = (slope - half, slope + half) if half < math.inf else (-math.inf, math.inf)
-
+    axis = _axis(rows, x, metric)
+    scores = Scores(rows, metric, axis.point, ceiling)
     if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
-        floor = max(floor, 1e-6)
-    ceiling = ceiling if ceiling is not None and values.max() <= ceiling * (1 + 1e-9) else math.inf
-    flaws = _flaws(curve, x, floor, ceiling, tolerance) + _grid_defect(rows, x, exponent, curve)
-    verdict = "inconclusive" if flaws or curve.fewest < FEWEST_TRIALS else judge(interval, low, high)
+        floor = max(floor, _FLOAT32_FLOOR)
+    target = _target(axis, exponent, side, tolerance, logs, floor)
+    wanted: tuple[Summary, ...] = ("typical", "rms") if of is None else (of,)
+    slopes = [Slope(axis, scores, target, summary) for summary in wanted]
+    first = slopes[0]
+
+    # The typical error is the least noisy summary, so a bend that it shows counts for the other too.
+    unfit = first.bend + _grid_defect(rows, metric, axis, target)
+    verdict = "inconclusive" if unfit else _all_of(slopes)
     needed = None
-    if verdict != "inconclusive":
-        reasons = [f"The interval lies {'inside' if verdict == 'holds' else 'wholly outside'} the target."]
-    elif flaws:
-        reasons = [*flaws, "More trials would not decide it: change the grid."]
+    if verdict == "inconclusive":
+        reasons, needed = _why_undecided(slopes, unfit)
     else:
-        # An estimate near an end of the target is itself noise, so the margin has a floor.
-        needed = _trials_needed(curve, error, max(min(abs(slope - low), abs(slope - high)), tolerance / 4))
-        cause = "Too few trials." if curve.fewest < FEWEST_TRIALS else "The interval crosses an end of the target."
-        reasons = [cause, f"About {needed} trials a point would decide."]
-    if failed.any():
-        reasons.append(f"{failed.sum()} of {len(rows)} trials failed, and count as the worst error.")
-    if "status" in rows and (unconverged := Counter(rows["status"].tolist())["unconverged"]):
+        reasons = _why_decided(slopes, verdict, logs)
+    reasons += scores.describe()
+    if "status" in rows and (unconverged := np.count_nonzero(rows["status"].isin(["unconverged"]))):
         reasons.append(f"{unconverged} stopped short of convergence.")
+    failure_rate = scores.failure_rate
+    reasons.append(describe_failure_rate(failure_rate))
+
+    quantity = f"exponent in {x}" if of is None else f"exponent of the {name_of(of)} in {x}"
+    allowed = describe_range(target.low, target.high)
+    grid, curve = axis.grid, first.curve
     return Rate(
         verdict,
-        f"exponent in {x}",
-        slope,
-        interval,
-        describe_range(low, high),
-        f"{x} = {curve.grid[0]:g} to {curve.grid[-1]:g}, {len(curve.grid)} points, {curve.fewest} trials",
+        quantity,
+        first.estimate,
+        first.interval,
+        allowed,
+        f"{x} = {grid[0]:g} to {grid[-1]:g}, {len(grid)} points, {curve.fewest} trials",
         " ".join(reasons),
-        intercept=float(curve.means.mean() - slope * curve.log_x.mean()),
+        failure_rate=failure_rate,
+        intercept=float(curve.logs.mean() - first.estimate * np.log(grid).mean()),
         exponent=exponent,
         tolerance=tolerance,
         trials_needed=needed,
-        failures=int(failed.sum()),
+        failures=int(scores.failed.sum()),
         x=x,
         metric=metric,
         estimator=rows["estimator"].iloc[0] if "estimator" in rows else None,
-        points=pd.DataFrame({x: curve.grid, metric: np.exp(curve.means), "trials": curve.counts}),
+        points=pd.DataFrame({x: grid, metric: np.exp(curve.logs), "trials": curve.counts}),
+        of=first.of,
+        logs=logs,
+        summaries={own.of: Check(own.verdict, quantity, own.estimate, own.interval, allowed) for own in slopes},
     )
+
+
+def _axis(rows: pd.DataFrame, x: str, metric: str) -> Axis:
+    values = tables.numbers(rows, x)
+    trials = tables.codes(rows, "trial")
+    _refuse_pooling(rows, x, metric, values, trials)
+    grid, point = np.unique(values, return_inverse=True)
+    return Axis(x, grid, point, trials)
 
 
 def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials: Array) -> None:
@@ -204,34 +208,86 @@ def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials
         )
 
 
-def _flaws(curve: _Curve, x: str, floor: float, ceiling: float, tolerance: float) -> list[str]:
-    flaws, typical = [], np.exp(curve.means)
-    if len(curve.grid) < FEWEST_POINTS:
-        flaws.append(f"Too few points: {len(curve.grid)}, where {FEWEST_POINTS} are needed to see a bend.")
-    if typical.max() > _SATURATED * ceiling:
-        flaws.append(f"The error saturates near {ceiling:g} at {x} = {curve.grid[typical.argmax()]:g}.")
-    if typical.min() < floor:
-        flaws.append(
-            f"The error sits on a numerical floor, below {floor:g}, at {x} = {curve.grid[typical.argmin()]:g}."
-        )
-    if not flaws and curve.fewest > 2 and (bend := curve.bend()) > tolerance:
-        local = np.diff(curve.means) / np.diff(curve.log_x)
-        flaws.append(f"The curve bends by {bend:.2g}: local slopes run from {local.min():.2f} to {local.max():.2f}.")
-    return flaws
+def _log_factor(axis: Axis) -> Array:
+    """The logarithm of L, the factor that ``logs`` counts."""
+    return np.log(np.maximum(np.abs(np.log(axis.grid)), 1))
 
 
-def _grid_defect(rows: pd.DataFrame, x: str, exponent: float, curve: _Curve) -> list[str]:
-    limit = tables.limits(rows, x) if _LIMIT_EXPONENTS.get(x) == exponent else None
-    if limit is None or not abs((slope := curve.slope_weights @ np.log(limit[1])) - exponent) > _GRID_DEFECT:
+def _slope_of_a_logarithm(axis: Axis) -> float:
+    return abs(float(axis.slope_weights @ _log_factor(axis)))
+
+
+def _target(axis: Axis, exponent: float, side: Side, tolerance: float, logs: float, floor: float) -> Target:
+    reach = bend = tolerance
+    if logs and len(axis.grid) > 1:
+        reach += logs * _slope_of_a_logarithm(axis)
+        bend += logs * float(np.ptp(axis.local_slopes(_log_factor(axis)))) / 2
+    low = -math.inf if side == "upper" else exponent - reach
+    high = math.inf if side == "lower" else exponent + reach
+    return Target(exponent, low, high, tolerance, bend, floor)
+
+
+def _grid_defect(rows: pd.DataFrame, metric: str, axis: Axis, target: Target) -> list[str]:
+    """Whether finite sizes keep even the problem's limit from the exponent."""
+    limit = tables.limits(rows, axis.name, metric)
+    if limit is None or len(axis.grid) < 3:
+        return []
+    log_limit, log_x = np.log(limit[1]), np.log(axis.grid)
+    slope = axis.slope_weights @ log_limit
+    bend = np.ptp(axis.local_slopes(log_limit)) / np.ptp(log_x[1:] + log_x[:-1]) * 2
+    if not _GRID_DEFECT < abs(slope - target.exponent) <= _SHIFT_PER_BEND * bend:
         return []
     return [
-        f"This grid is unfit for the exponent: the Cramer-Rao limit itself has slope {slope:.3f} on it, through its "
-        "factor (d - r)/(m - r). Keep d and m well above r."
+        f"This grid is unfit for the exponent: the problem's limit has not settled on it, and itself has the slope "
+        f"{slope:.3f}. For a LinearProblem, keep d and m well above r."
     ]
 
 
-def _trials_needed(curve: _Curve, error: float, margin: float) -> int:
-    if curve.fewest == 1:  # only the scatter about the line is known
-        misfit = curve.means - np.polyval(np.polyfit(curve.log_x, curve.means, 1), curve.log_x)
-        error = float(np.linalg.norm(misfit) * np.linalg.norm(curve.slope_weights)) / math.sqrt(len(misfit) - 2)
-    return max(math.ceil(curve.fewest * (2.8 * error / margin) ** 2) + 2, FEWEST_TRIALS, curve.fewest + 1)
+def _all_of(slopes: list[Slope]) -> Verdict:
+    verdicts = {slope.verdict for slope in slopes}
+    if "violated" in verdicts:
+        return "violated"
+    return "holds" if verdicts == {"holds"} else "inconclusive"
+
+
+def _why_decided(slopes: list[Slope], verdict: Verdict, logs: float) -> list[str]:
+    if verdict == "holds":
+        return ["The interval lies inside the target."]
+    violated = [slope for slope in slopes if slope.verdict == "violated"]
+    names = " and of the ".join(name_of(slope.of) for slope in violated)
+    reasons = [f"The interval of the {names} lies wholly outside the target.", *_disagreement(slopes)]
+    axis, target = slopes[0].axis, slopes[0].target
+    miss = max(max(slope.estimate - target.high, target.low - slope.estimate) for slope in violated)
+    for more in range(1, _MOST_LOGS_SUGGESTED + 1):
+        if miss <= more * _slope_of_a_logarithm(axis):
+            power = f"{logs + more:g}"
+            hint = f"On this range a factor log({axis.name})^{power} would explain it"
+            return [*reasons, f"{hint}: if the claim is up to logarithms, pass logs={power}."]
+    return reasons
+
+
+def _disagreement(slopes: list[Slope]) -> list[str]:
+    """What to choose, if one summary has the rate and the other has not."""
+    if len({slope.verdict for slope in slopes}) == 1 or len({slope.on_target for slope in slopes}) == 1:
+        return []
+    typical, rms = slopes
+    return [
+        f"The two summaries disagree: the typical value has the slope {typical.estimate:.2f}, and the root mean "
+        f"square {rms.estimate:.2f}. Say what the claim bounds: of='rms' for a mean square, of=0.9 or another "
+        "probability for a bound that may fail, or of='typical'."
+    ]
+
+
+def _why_undecided(slopes: list[Slope], unfit: list[str]) -> tuple[list[str], int | None]:
+    """The reasons, and the trials that would decide if any would."""
+    flaws = next((slope.flaws for slope in slopes if slope.flaws), [])
+    if flaws or unfit:
+        reasons = [*dict.fromkeys(flaws + unfit), "More trials would not decide it."]
+        return reasons + ([] if unfit else _disagreement(slopes)), None
+    undecided = [slope for slope in slopes if slope.verdict == "inconclusive"]
+    if doubts := [doubt for slope in undecided for doubt in slope.doubts]:
+        return [*dict.fromkeys(doubts), *_disagreement(slopes)], None
+    needed = max(slope.trials_needed() for slope in undecided)
+    has_few = any(slope.has_few_trials for slope in undecided)
+    cause = "Too few trials." if has_few else "The interval crosses an end of the target."
+    return [cause, f"About {needed} trials a point would decide.", *_disagreement(slopes)], needed

@@ -11,7 +11,7 @@ from linmeta.problems.linear import LinearProblem
 
 PROBLEM_FIELDS = [field.name for field in fields(LinearProblem)]
 FINISHED = ("ok", "unconverged")
-_NOT_SETTINGS = {"estimator", "trial", "seed", "error", "seconds", "status", "message"}
+_NOT_SETTINGS = {"estimator", "trial", "seed", "error", "seconds", "status", "message", "error_metric", "error_limit"}
 
 
 def require_columns(table: pd.DataFrame, *names: str) -> None:
@@ -73,22 +73,23 @@ def numbers(table: pd.DataFrame, column: str) -> Array:
         raise ValueError(f"Column {column!r} must hold numbers: {error}") from error
 
 
-def log_scores(values: Array) -> Array:
-    """Logarithms, with an exact zero at the rounding error of the largest value."""
-    return np.log(np.where(values == 0, min(1e-16 * values.max(), 1e-16) or 1e-16, values))
+def codes(table: pd.DataFrame, column: str) -> Array:
+    """A column's labels, of any type, numbered from 0."""
+    return np.asarray(pd.factorize(table[column].array, use_na_sentinel=False)[0])
 
 
-def limits(table: pd.DataFrame, x: str) -> tuple[Array, Array] | None:
-    """The values of ``x`` and the Cramer-Rao limit at each, if the table says enough for one."""
-    names = table.columns.tolist()
-    if not {"d", "r", "t", "m"} <= set(names):
+def limits(table: pd.DataFrame, x: str, metric: str) -> tuple[Array, Array] | None:
+    """The values of ``x`` and the problem's limit for the metric at each, if the table has exactly one."""
+    if f"{metric}_limit" not in table:
         return None
-    grid, firsts = np.unique(numbers(table, x), return_index=True)
-    rows = table.take(firsts).to_numpy(object)
-    points: list[dict[str, Any]] = [{"sigma": 1} | dict(zip(names, row, strict=True)) for row in rows]
-    try:
-        problems = [LinearProblem(**{k: own[k] for k in PROBLEM_FIELDS if pd.notna(own.get(k))}) for own in points]
-    except (TypeError, ValueError):  # these columns mean something else
-        return None
-    values = np.array([problem.limit for problem in problems])
-    return (grid, values) if (values > 0).all() else None
+    grid, firsts, point = np.unique(numbers(table, x), return_index=True, return_inverse=True)
+    values = numbers(table, f"{metric}_limit")
+    is_usable = (np.isfinite(values) & (values > 0)).all() and (values == values[firsts][point]).all()
+    return (grid, values[firsts]) if is_usable else None
+
+
+def metric_name(table: pd.DataFrame, metric: str) -> str:
+    """What a column measures: the name of the function that filled it, if the table records one."""
+    recorded = table[f"{metric}_metric"].unique() if f"{metric}_metric" in table else []
+    is_named = len(recorded) == 1 and isinstance(recorded[0], str) and recorded[0].isidentifier()
+    return recorded[0].replace("_", " ").strip() if is_named else metric

@@ -4,11 +4,12 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
 
-from linmeta.experiments.bounds import share_interval
+from linmeta.experiments.intervals import share_interval
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
 from linmeta.experiments.verdicts import Check, Interval, describe_range, judge
 from linmeta.parameters import check_count, check_number
@@ -24,15 +25,19 @@ class Threshold:
     estimate : float
         The smallest value found at which the share of successes reaches the probability; infinite if none did.
     interval : (float, float)
-        Below it the share fell significantly short. At its upper end the share was significantly higher.
+        Below it the share fell significantly short. At its upper end the share was significantly higher. Where
+        the search ended first, it reaches down to 1 or up to infinity.
     table : DataFrame
         All the trials that were run.
+    least : float
+        The interval's lower end if the trials that failed had succeeded.
     """
 
     x: str
     estimate: float
     interval: Interval
     table: pd.DataFrame = field(repr=False, compare=False)
+    least: float = math.inf
 
 
 def sample_complexity(
@@ -99,12 +104,20 @@ def sample_complexity(
             successes(min(max(2 * below, low), last) if above == math.inf else (below + int(above)) // 2)
 
     estimate = bracket(lambda count: count >= probability * trials)[1]
-    lower = bracket(lambda count: share_interval(count, trials)[1] >= probability)[0] + 1
+    bracket(lambda count: share_interval(count, trials)[1] >= probability)
     upper = bracket(lambda count: share_interval(count, trials)[0] >= probability)[1]
     table = pd.concat([tables[value] for value in sorted(tables)], ignore_index=True)
     if (table["status"] == "failed").all():
         raise ValueError(f"Every trial failed, up to {x} = {last}. {table['message'].iloc[-1]}")
-    return Threshold(x, estimate, (lower, upper), table)
+
+    def lower_end(counts: Mapping[int, int]) -> int:
+        """One more than the largest value that falls significantly short, with all that were tried below it."""
+        short = takewhile(lambda value: share_interval(counts[value], trials)[1] < probability, sorted(counts))
+        return max(short, default=0) + 1
+
+    lower = lower_end({value: successes(value) for value in tables})
+    least = lower_end({value: trials - int((own["error"] > error).sum()) for value, own in tables.items()})
+    return Threshold(x, estimate, (lower, upper), table, least)
 
 
 def check_growth(
@@ -113,6 +126,7 @@ def check_growth(
     """Check that a sample complexity grows with at most some exponent, between the ends of a range.
 
     The interval for the slope pairs the opposite ends of the two thresholds' intervals, so it is conservative.
+    Failed trials cannot flatten it, and the claim does not hold if a threshold between the ends breaks it.
 
     Parameters
     ----------
@@ -125,20 +139,39 @@ def check_growth(
     """
     if len(thresholds) < 2:
         raise ValueError("Growth needs thresholds at two values or more.")
-    start, end = min(thresholds), max(thresholds)
+    if len({threshold.x for threshold in thresholds.values()}) > 1:
+        raise ValueError("The thresholds must all be of one field of the problem.")
+    start, *between, end = sorted(check_number(against, value, above=True) for value in thresholds)
     first, last = thresholds[start], thresholds[end]
+    steepest = check_number("exponent", exponent, -math.inf) + check_number("tolerance", tolerance)
 
-    def slope(before: float, after: float) -> float:
-        return (math.log(after) - math.log(before)) / math.log(end / start)
+    def slope(before: float, after: float, at: float = end) -> float:
+        return (math.log(after) - math.log(before)) / math.log(at / start)
 
-    interval = slope(first.interval[1], last.interval[0]), slope(first.interval[0], last.interval[1])
-    verdict = judge(interval, high=exponent + tolerance)
+    first_lower = min(first.least, first.interval[0])
+    interval = slope(first.interval[1], last.interval[0]), slope(first_lower, last.interval[1])
+    verdict, reason = judge(interval, high=steepest), ""
+    broken = [at for at in between if slope(first.interval[1], thresholds[at].interval[0], at) > steepest]
+    if verdict == "holds" and broken:
+        verdict, reason = "inconclusive", f"The ends agree, but it has grown faster by {against} = {broken[0]:g}."
+    elif verdict == "inconclusive":
+        reason = _why_undecided(first, last)
     return Check(
         verdict,
         f"exponent of the smallest {first.x} in {against}",
         slope(first.estimate, last.estimate),
         interval,
-        describe_range(-math.inf, exponent + tolerance),
+        describe_range(-math.inf, steepest),
         f"{against} = {start:g} to {end:g}: smallest {first.x} = {first.estimate:g} to {last.estimate:g}",
-        "The interval crosses an end of the target: add trials." if verdict == "inconclusive" else "",
+        reason,
     )
+
+
+def _why_undecided(first: Threshold, last: Threshold) -> str:
+    if math.inf in (first.interval[1], last.interval[1]):
+        return "A search ended before it found success: raise high."
+    if first.least < first.interval[0]:
+        return "Trials failed below the first threshold, which may therefore be too large."
+    if first.interval[0] == 1 < first.estimate:
+        return "A search began at or near its threshold: lower low."
+    return "The interval crosses an end of the target: add trials."

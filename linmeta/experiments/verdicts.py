@@ -1,9 +1,9 @@
 """What every check returns, and the one rule that turns an interval into a verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
-from typing import Literal
+from typing import Literal, Self
 
 Verdict = Literal["holds", "violated", "inconclusive", "vacuous"]
 Interval = tuple[float, float]
@@ -30,6 +30,9 @@ class Check:
         The range and the number of trials behind the verdict, which says nothing beyond them.
     reason : str
         Why the verdict is what it is.
+    failure_rate : float
+        The highest rate of failures that the trials cannot exclude, at 95% confidence: about 3/n after n clean
+        trials. It is NaN where no trials were run.
     """
 
     verdict: Verdict
@@ -39,6 +42,14 @@ class Check:
     target: str
     tried: str = ""
     reason: str = ""
+    failure_rate: float = field(default=math.nan, kw_only=True)
+
+    def require(self) -> Self:
+        """Return this check if it holds. Otherwise raise an AssertionError that says why it does not."""
+        __tracebackhide__ = True  # pytest then points at the caller
+        if self.verdict != "holds":
+            raise AssertionError(repr(self))
+        return self
 
     @property
     def measured(self) -> str:
@@ -56,7 +67,7 @@ class Check:
         return f"<p>{badge(self.verdict)} {'<br>'.join(map(escape, self._lines()))}</p>"
 
     def __bool__(self) -> bool:
-        raise TypeError('A check has more than two outcomes. Test check.verdict == "holds".')
+        raise TypeError("A check has more than two outcomes. Call check.require(), or read check.verdict.")
 
 
 def badge(verdict: Verdict) -> str:

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 
 from linmeta.arrays import Array
 from linmeta.experiments import tables
-from linmeta.experiments.bounds import mean_interval
 from linmeta.experiments.rates import Rate
+from linmeta.experiments.summaries import Summaries, Summary, check_summary, name_of
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
 
 LABELS = {
@@ -21,8 +21,8 @@ LABELS = {
     "d": "features $d$",
     "r": "rank $r$",
     "kappa": r"condition number $\kappa$",
-    "error": "subspace error",
 }
+_LONGEST_BAR = 7.0  # in logarithms: a factor of 1,000 says enough, and more would flatten the plot
 
 
 def label_of(column: str) -> str:
@@ -35,10 +35,11 @@ def plot_error(
     *,
     rate: Rate | Iterable[Rate] | Mapping[Any, Rate] | None = None,
     metric: str | None = None,
+    of: Summary | None = None,
     limit: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Plot each estimator's geometric mean error against ``x``, with 95% intervals.
+    """Plot each estimator's error against ``x``, with 95% intervals.
 
     Parameters
     ----------
@@ -49,8 +50,11 @@ def plot_error(
         Each adds its fitted line, and its slope to the legend. The claimed slope is drawn beside the first.
     metric : str, optional
         By default the rate's, or "error".
+    of : {"typical", "mean", "rms"} or float, optional
+        The summary to draw, as in `check_rate`. By default it is the rate's, or the geometric mean, or the mean
+        if an error is exactly zero. Failed trials count as the worst error.
     limit : bool
-        Draw the Cramer-Rao limit, if the table's problems have one.
+        Draw the problem's limit, if it supplied one for this metric.
     ax : Axes, optional
     """
     rates = [rate] if isinstance(rate, Rate) else list(rate.values() if isinstance(rate, Mapping) else rate or ())
@@ -58,20 +62,26 @@ def plot_error(
     if any((own.x, own.metric) != (x, metric) for own in rates):
         raise ValueError(f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}.")
     curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
+    if of is None:
+        has_zeros = any((rows["value"] == 0).any() for _, rows in curves)
+        of = rates[0].of if rates else "mean" if has_zeros else "typical"
+    check_summary(of)
     looks, fitted = styles(name for name, _ in curves), {str(own.estimator or metric): own for own in rates}
     for name, rows in curves:
-        logs = rows.groupby("x")["log"]
-        middle = logs.mean()
-        ends = np.array([mean_interval(own.to_numpy()) if len(own) > 1 else (own.iloc[0],) * 2 for _, own in logs])
+        grid, point = np.unique(rows["x"], return_inverse=True)
+        summaries = Summaries(rows["value"].to_numpy(), point, np.arange(len(rows)), of)
+        seen = np.bincount(point, rows["value"]) > 0  # zero has no place on a log axis
+        middle = np.where(seen, np.exp(summaries.logs), np.nan)
+        reach = np.exp(np.minimum(summaries.half_widths(), _LONGEST_BAR))
         look, own = looks[name], fitted.get(name)
         look |= {"fillstyle": "none", "markersize": 7}  # so that equal curves do not hide each other
         markers, line = looks[name].copy(), looks[name].copy()
         markers["linestyle"], line["marker"] = "none", ""
         label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:z.2f}"
-        ax.plot(middle.index, np.exp(middle), label=label, **look if own is None else markers)
-        ax.vlines(middle.index, *np.exp(np.clip(ends.T, -300, 300)), color=look["color"], linewidth=1.2)
+        ax.plot(grid, middle, label=label, **look if own is None else markers)
+        ax.vlines(grid, middle / reach, middle * reach, color=look["color"], linewidth=1.2)
         if own is not None:
-            ax.plot(middle.index, np.exp(own.intercept) * middle.index**own.slope, linewidth=1.2, **line)
+            ax.plot(grid, np.exp(own.intercept) * grid**own.slope, linewidth=1.2, **line)
     if rates and np.isfinite(rates[0].slope):
         grid, values = rates[0].points[x].to_numpy(), rates[0].points[metric].to_numpy()
         claimed = 1.6 * values[0] * (grid / grid[0]) ** rates[0].exponent
@@ -83,10 +93,10 @@ def plot_error(
             linestyle=(0, (6, 3)),
             label=f"claimed slope {rates[0].exponent:g}",
         )
-    alone = not set(tables.other_settings(table, x, metric)) & set(tables.PROBLEM_FIELDS)
-    if limit and metric == "error" and alone and "sigma" in table and (bound := tables.limits(table, x)) is not None:
-        ax.plot(*bound, color="0.75", linewidth=4, zorder=1, label="Cram\u00e9r\u2013Rao limit")
-    return _finish(ax, tables.numbers(table, x), x, metric)
+    if limit and (bound := tables.limits(table, x, metric)) is not None:
+        ax.plot(*bound, color="0.75", linewidth=4, zorder=1, label=plain(table.attrs.get("limit_name", "limit")))
+    measured = tables.metric_name(table, metric)
+    return _finish(ax, tables.numbers(table, x), x, measured if of == "typical" else f"{measured} ({name_of(of)})")
 
 
 def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes | None = None) -> Axes:
@@ -106,22 +116,22 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
         shift = 0.6 * gap * ((position + 0.5) / len(curves) - 0.5)
         looks[name]["linestyle"] = "none"
         at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
-        ax.plot(at, np.exp(rows["log"]), label=plain(name), markersize=4, alpha=0.7, **looks[name])
-    return _finish(ax, grid, x, metric)
+        ax.plot(at, rows["value"].where(rows["value"] > 0), label=plain(name), markersize=4, alpha=0.7, **looks[name])
+    return _finish(ax, grid, x, tables.metric_name(table, metric))
 
 
 def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.DataFrame]]:
     tables.require_columns(table, x, metric)
     table = table.reset_index(drop=True)
     others = tables.other_settings(table, x, metric)
-    logs = pd.DataFrame({"x": tables.numbers(table, x), "log": tables.log_scores(tables.scores(table, metric)[0])})
+    scored = pd.DataFrame({"x": tables.numbers(table, x), "value": tables.scores(table, metric)[0]})
     names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
-    for (name, *values), rows in logs.groupby([names, *(table[own] for own in others)], sort=False, dropna=False):
+    for (name, *values), rows in scored.groupby([names, *(table[own] for own in others)], sort=False, dropna=False):
         yield (", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]), rows)
 
 
-def _finish(ax: Axes, grid: Array, x: str, metric: str) -> Axes:
-    ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=label_of(metric))
+def _finish(ax: Axes, grid: Array, x: str, measured: str) -> Axes:
+    ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=label_of(measured))
     if len(np.unique(grid)) <= 7:
         ax.set_xticks(
             np.unique(grid), [f"{value:.6g}" if value >= 100 else f"{value:.3g}" for value in np.unique(grid)]

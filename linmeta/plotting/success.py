@@ -35,9 +35,8 @@ def plot_success(
     if others := [name for name in tables.varying_settings(rows, "error") if name not in (x, y)]:
         raise ValueError(f"{', '.join(others)} also varies in this table. Select one value of it first.")
     values, failed = tables.scores(rows, "error")
-    ax = plot_shares(
-        pd.Series((values <= error) & ~failed), rows[x], rows[y], f"share with error \u2264 {error:g}", axes_or_new(ax)
-    )
+    label = f"share with {plain(tables.metric_name(rows, 'error'))} \u2264 {error:g}"
+    ax = plot_shares(pd.Series((values <= error) & ~failed), rows[x], rows[y], label, axes_or_new(ax))
     if "estimator" in rows:
         ax.set_title(plain(rows["estimator"].iloc[0]))
     return ax
