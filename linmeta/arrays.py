@@ -1,16 +1,27 @@
 """Numbers as users hold them, turned into float arrays."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 Array = NDArray[Any]
+
+
+class Columnar(Protocol):
+    """A table or a series of pandas, polars or Arrow, or an array of any library."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+Data = ArrayLike | Columnar | Sequence[ArrayLike | Columnar]  # X or y as users hold it
+Labels = ArrayLike | Columnar | Sequence[Hashable]
 
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 

@@ -18,10 +18,12 @@ def mom(X, y, rank):
 
 
 def mom2(X, y, rank):
+    """With the weights of the first pass. Equal tasks get equal weights."""
     total = 0
     for x, z in zip(X, y, strict=True):
         pairs = [(j, k) for j in range(len(z)) for k in range(len(z)) if j != k]
-        total = total + sum(z[j] * z[k] * np.outer(x[j], x[k]) for j, k in pairs) / max(len(pairs), 1)
+        weight = 1 / (len(z) - 1 + 2 * rank)
+        total = total + weight * sum(z[j] * z[k] * np.outer(x[j], x[k]) for j, k in pairs)
     return top(total, rank)
 
 

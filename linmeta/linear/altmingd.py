@@ -11,9 +11,11 @@ from linmeta.backends.devices import Device
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
 from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
+from linmeta.linear.soundness import determines_subspace
 from linmeta.linear.steps import StepSize, diverged
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
+from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.tasks import TaskColumn
 
 _RETURNS_IN_A_CYCLE = 10
 
@@ -29,11 +31,56 @@ class AltMinGD(LeastSquaresEstimator):
 
     The default step is :math:`\eta = 1 / (2 \lambda_{max}(\sum_i m_i v_i v_i^T))` over the samples used. With
     sample reuse it is halved while it would raise the loss.
+
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    init : {"moments", "random"} or array of shape (d, rank)
+        The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
+        the pooled regression replaces MoM2's weakest direction if that lowers the loss.
+    step : float, optional
+        A fixed step, on the gradient summed over the samples used. If it diverges, `DivergenceError` is raised.
+    split : bool
+        Run the paper's algorithm literally: shuffled disjoint batches of tasks, one a step, with the first half of
+        each task for ``v`` and the rest for ``U``. Otherwise every step uses all samples for both.
+    n_batches : int, optional
+        The number K of steps with ``split``. By default as many as leave 8 d r rows to each, at most 30.
+    max_iter : int
+        The most iterations.
+    tol : float
+        Stop when a Newton step would move no direction of the subspace further, or rounding hides the rest.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Seeds a random start, and any shuffling.
+    callback : callable, optional
+        Called after each iteration as ``callback(iteration, basis)``, counting from 1.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the iterations ran out, the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        The iterations, and the passes over the data (or over a batch) that they took.
+    history_ : dict of str to ndarray
+        ``loss`` and ``seconds`` at each iteration.
     """
 
-    step: float | None
-    split: bool
-    n_batches: int | None
     _selects = False
 
     def __init__(
@@ -47,12 +94,27 @@ class AltMinGD(LeastSquaresEstimator):
         max_iter: int = 10_000,
         tol: float = 1e-10,
         whiten: bool | str = "auto",
+        task_column: TaskColumn = None,
         random_state: int | np.random.Generator | None = None,
         callback: Callback | None = None,
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        super().__init__(
+            rank,
+            init=init,
+            max_iter=max_iter,
+            tol=tol,
+            whiten=whiten,
+            task_column=task_column,
+            random_state=random_state,
+            callback=callback,
+            device=device,
+            n_threads=n_threads,
+        )
+        self.step = step
+        self.split = split
+        self.n_batches = n_batches
 
     def _check_parameters(self, width: int) -> None:
         super()._check_parameters(width)
@@ -84,14 +146,16 @@ class AltMinGD(LeastSquaresEstimator):
         return self._on_fresh_batches(objective, U, rng) if self.split else self._on_all_samples(objective, U)
 
     def _on_fresh_batches(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        total, moved, overshot = self._most_iterations(objective.backend), 0, 0
+        total = self._most_iterations(objective.backend)
+        moved = overshot = 0  # batches
         for count, batch in enumerate(np.array_split(rng.permutation(len(objective.backend.sizes)), total), start=1):
             state = objective.subset(np.sort(batch)).least_squares(U, split=True, select=self._selects)
             if state.kept is None or state.kept.any():
                 natural = 0.5 / largest_eigenvalue(state.curvature)
                 U = orthonormalize(U + (self.step or natural) * state.descent)
                 # Fresh batches have no common loss, but past four times the natural step the error grows.
-                moved, overshot = moved + 1, overshot + ((self.step or 0) > 4 * natural)
+                overshot += (self.step or 0) > 4 * natural
+                moved += 1
             if count == total and not moved:
                 raise self._none_kept(objective)
             if self.step and 2 * overshot > (moved if count == total else total):
@@ -99,8 +163,11 @@ class AltMinGD(LeastSquaresEstimator):
             yield Iterate(U, state.loss, count == total)
 
     def _on_all_samples(self, objective: Objective, U: Array) -> Iterator[Iterate]:
-        steps, select, visits = StepSize(self.step, objective.slack), self._selects, Counter[int]()
-        state, doubt = objective.least_squares(U, select=select), ""
+        steps = StepSize(self.step, objective.slack)
+        select = self._selects
+        visits = Counter[int]()  # how often each selection of tasks has come up
+        state = objective.least_squares(U, select=select)
+        doubt = ""
         while True:
             if state.kept is not None and not state.kept.any():
                 raise self._none_kept(objective)
@@ -111,8 +178,10 @@ class AltMinGD(LeastSquaresEstimator):
                 steps.restart()
                 visits[selection := hash(after.kept.tobytes())] += 1
                 if visits[selection] == _RETURNS_IN_A_CYCLE and after.kept.any():
-                    doubt, select = self._too_few_kept(objective, after), False
-                    objective, after = objective.subset(np.flatnonzero(after.kept)), after._replace(kept=None)
+                    doubt = self._too_few_kept(objective, after)
+                    select = False
+                    objective = objective.subset(np.flatnonzero(after.kept))
+                    after = after._replace(kept=None)
             elif not steps.accepts(state.loss, after.loss, state.descent):
                 continue
             U, state = moved, after
@@ -122,10 +191,10 @@ class AltMinGD(LeastSquaresEstimator):
             yield Iterate(U, state.loss, converged, doubt)
 
     def _too_few_kept(self, objective: Objective, state: Pass) -> str:
-        counts, r = objective.backend.counts[state.kept], self.rank
+        counts = objective.backend.counts[state.kept]
         if len(counts) == 0:
             raise self._none_kept(objective)
-        if len(counts) >= r and (counts - r).sum() >= r * (objective.coordinates.size - r):
+        if determines_subspace(counts, self.rank, objective.coordinates.size):
             return ""
         return f"kept {len(counts)} tasks, too few to determine the subspace. Use more samples a task, or AltMinGD."
 
@@ -143,6 +212,54 @@ class AltMinGDS(AltMinGD):
     Each step uses only the tasks for which all eigenvalues of :math:`U^T X_i^T X_i U / n` lie in [1/2, 2],
     over the n rows that fit :math:`v_i`. That needs n of about 5 r or more. With sample reuse the selection can
     cycle for ever, so the one that returns for the tenth time is kept.
+
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    init : {"moments", "random"} or array of shape (d, rank)
+        The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
+        the pooled regression replaces MoM2's weakest direction if that lowers the loss.
+    step : float, optional
+        A fixed step, on the gradient summed over the samples used. If it diverges, `DivergenceError` is raised.
+    split : bool
+        Run the paper's algorithm literally: shuffled disjoint batches of tasks, one a step, with the first half of
+        each task for ``v`` and the rest for ``U``. Otherwise every step uses all samples for both.
+    n_batches : int, optional
+        The number K of steps with ``split``. By default as many as leave 8 d r rows to each, at most 30.
+    max_iter : int
+        The most iterations.
+    tol : float
+        Stop when a Newton step would move no direction of the subspace further, or rounding hides the rest.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Seeds a random start, and any shuffling.
+    callback : callable, optional
+        Called after each iteration as ``callback(iteration, basis)``, counting from 1.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the iterations ran out, the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        The iterations, and the passes over the data (or over a batch) that they took.
+    history_ : dict of str to ndarray
+        ``loss`` and ``seconds`` at each iteration.
     """
 
     _selects = True

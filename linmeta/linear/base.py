@@ -1,98 +1,60 @@
 """What all linear estimators share: input, whitening, and use of the fitted subspace."""
 
 import copy
-import re
+import sys
+import traceback
+import warnings
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
 from functools import cached_property
-from inspect import cleandoc, signature
-from textwrap import dedent
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.exceptions import NotFittedError
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
 
-from linmeta.arrays import Array, namespace, on_gpu, to_host
+from linmeta.arrays import Array, Data, Labels, column_names, namespace, on_gpu, to_host
 from linmeta.backends.base import Backend
 from linmeta.backends.choose import measured, open_backend
 from linmeta.backends.devices import Device, explain_memory_errors
 from linmeta.linear.algebra import orthonormalize
+from linmeta.linear.sizes import affordable_whitening, check_fit_size, check_floats
+from linmeta.linear.soundness import undetermined, worse_than_the_mean
 from linmeta.linear.whitening import Coordinates, choose_coordinates
 from linmeta.parameters import check_choice, check_count
+from linmeta.tasks import TaskColumn, Tasks, split_task_column
 from linmeta.threads import serial_blas
 
 Fitted = dict[str, Any]
 
 _THREADED_BLAS_FROM = 2000  # features; below, whitening gains less from threads than their spinning costs
 
-_PARAMETERS = """
-rank : int
-    The dimension r of the subspace. In a sweep it defaults to the problem's.
-init : {"moments", "random"} or array of shape (d, rank)
-    The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
-    the pooled regression replaces MoM2's weakest direction if that lowers the loss.
-step : float, optional
-    A fixed step, on the gradient summed over the samples used. If it diverges, `DivergenceError` is raised.
-split : bool
-    Run the paper's algorithm literally: shuffled disjoint batches of tasks, one a step, with the first half of
-    each task for ``v`` and the rest for ``U``. Otherwise every step uses all samples for both.
-n_batches : int, optional
-    The number K of steps with ``split``. By default as many as leave 8 d r rows to each, at most 30.
-max_iter : int
-tol : float
-    Stop when a Newton step would move no direction of the subspace further, or rounding hides the rest.
-whiten : "auto" or bool
-    Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
-random_state : int or numpy.random.Generator, optional
-callback : callable, optional
-    Called after each iteration as ``callback(iteration, basis)``, counting from 1.
-device : {None, "cpu", "cuda", "numpy"}
-    By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
-n_threads : int, optional
-    Threads on the CPU, by default all cores. Results do not depend on it.
-"""
-_ATTRIBUTES = """
-basis_ : ndarray of shape (d, rank)
-    Orthonormal, in the user's units.
-coef_ : ndarray of shape (t, d)
-    Each task's coefficients, in the order of ``tasks_``.
-tasks_ : ndarray of shape (t,)
-    The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
-whitened_, converged_ : bool
-n_iter_, n_passes_ : int
-    The iterations, and the passes over the data (or over a batch) that they took.
-history_ : dict of str to ndarray
-    ``loss`` and ``seconds`` at each iteration.
-"""
 
-
-class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
+class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin, BaseEstimator, ABC):
     """Fits :math:`y = x^T U v_i` with one orthonormal U for all tasks i."""
 
     rank: Any
     whiten: bool | str
+    task_column: TaskColumn = None
     device: str | Device | None
     n_threads: int | None
     basis_: Any
     tasks_: Array
-    n_features_in_: int
+    n_features_in_: int  # with the task column, as is feature_names_in_
+    _n_features: int  # without it, as is _columns
+    _columns: list[Any] | None
     _map: Array  # task i has the coefficients _map @ _V[i]
     _V: Array
     _labels: pd.Index
     _on_gpu: bool
-    _own_docs = ("", "")  # a subclass's own parameters and attributes
+    _adapted: bool
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        if cls.__doc__ and cls.__module__.startswith("linmeta."):  # each parameter is described once
-            parameters, attributes = (dedent(text).strip() for text in cls._own_docs)
-            entries = re.split(r"\n(?=\w)", f"{_PARAMETERS}{parameters}".strip())
-            described = {entry.split(" ")[0]: entry for entry in entries}
-            own = "\n".join(described[name] for name in signature(cls).parameters if name in described)
-            cls.__doc__ = f"{cleandoc(cls.__doc__)}\n\nParameters\n----------\n{own}\n\nAttributes\n----------"
-            cls.__doc__ += _ATTRIBUTES + attributes
+    # With metadata routing, scikit-learn passes the labels on without being asked to.
+    __metadata_request__fit: ClassVar = {"tasks": True}
+    __metadata_request__predict: ClassVar = {"tasks": True}
+    __metadata_request__score: ClassVar = {"tasks": True}
 
     @abstractmethod
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
@@ -111,59 +73,85 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
     def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
         return {"_V": backend.to_host(backend.solve(fitted["_map"]))}
 
-    def fit(self, X: Any, y: Any, tasks: Any = None) -> Self:
+    def _judged(
+        self, backend: Backend, coordinates: Coordinates, U: Array, converged: bool, least_squares: bool
+    ) -> Fitted:
+        """The fit in which each task has its least squares in U. It warns, and has not converged, if it is unsound."""
+        basis = coordinates.to_user(U)
+        state = backend.least_squares(basis)
+        doubt = undetermined(backend.tasks, coordinates, self.rank, least_squares)
+        doubt = doubt or worse_than_the_mean(backend.tasks, coordinates, self.rank, state.loss)
+        if doubt:
+            warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)
+        return {"_map": basis, "_V": backend.to_host(state.V), "converged_": converged and not doubt}
+
+    def fit(self, X: Data, y: Data, tasks: Labels | None = None) -> Self:
         """Learn the subspace, and each task's coefficients in it.
 
         Parameters
         ----------
         X : array of shape (t, m, d), list of t arrays of shape (m_i, d), or array of shape (rows, d)
-            DataFrames count as arrays. C-ordered float32 or float64 data is not copied.
+            pandas, polars and Arrow tables count as arrays. C-ordered float32 or float64 data is not copied.
         y : array of shape (t, m), list of t arrays of shape (m_i,), or array of shape (rows,)
         tasks : array-like, optional
-            A label for each row of a 2-D ``X``, which needs them; otherwise a label for each task.
+            A label for each row of a 2-D ``X``, which needs them or ``task_column``; otherwise a label for each task.
         """
         check_choice("whiten", self.whiten, ("auto", True, False))
+        if y is None:
+            raise ValueError(f"y is missing: {type(self).__name__} requires y to be passed, but the target y is None.")
         with explain_memory_errors():
-            backend = self._backend(X, y, tasks, self.device, self._has_intercept())
+            features, tasks = split_task_column(X, tasks, self.task_column)
+            backend = self._backend(features, y, tasks, self.device, self._has_intercept())
             data = backend.tasks
             if data.form == "single":
-                raise ValueError("X is 2-D, so say which task each row belongs to: fit(X, y, tasks=labels).")
+                raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
             self._check_parameters(backend.width)
+            check_fit_size(backend, 1 if isinstance(self.rank, str) else self.rank)
             with serial_blas() if backend.width < _THREADED_BLAS_FROM else nullcontext():
                 backend, mean_squares = measured(backend)
                 if not data.targets.any():
                     raise ValueError("y is all zero, so no task says anything about the subspace.")
-                backend, coordinates = choose_coordinates(backend, mean_squares, self.whiten)
+                whiten = affordable_whitening(backend, mean_squares, self.whiten)
+                backend, coordinates = choose_coordinates(backend, mean_squares, whiten)
                 if not isinstance(self.rank, str) and self.rank > coordinates.size:
                     raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
                 with serial_blas():
                     fitted = self._estimate(backend, coordinates)
-                    fitted |= self._task_attributes(backend, fitted, on_gpu(X))
+                    if "_V" not in fitted:
+                        fitted |= self._solve_tasks(backend, fitted)
                     basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
         fitted["basis_"] = namespace(X).asarray(np.ascontiguousarray(basis))
-        fitted |= {"whitened_": coordinates.whitened, "n_features_in_": data.n_features}
-        if data.columns is not None:
-            fitted["feature_names_in_"] = data.columns.to_numpy(dtype=object, copy=True)
+        fitted |= {"whitened_": coordinates.whitened, "_adapted": False}
+        fitted |= _task_attributes(data, on_gpu(X)) | self._feature_attributes(X, data)
         # Only now is an earlier fit replaced, so an error loses nothing.
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.__dict__.update(fitted)
         return self
 
-    def _task_attributes(self, backend: Backend, fitted: Fitted, from_gpu: bool) -> Fitted:
-        labels = pd.RangeIndex(len(backend.tasks)) if backend.tasks.labels is None else backend.tasks.labels
-        own = {"_labels": labels, "tasks_": labels.to_numpy(copy=True), "_on_gpu": from_gpu}
-        return self._solve_tasks(backend, fitted) | own
+    def _feature_attributes(self, X: Data, data: Tasks) -> Fitted:
+        attributes: Fitted = {
+            "n_features_in_": data.n_features + (self.task_column is not None),
+            "_n_features": data.n_features,
+            "_columns": None if data.columns is None else data.columns.tolist(),
+        }
+        if data.columns is not None:
+            names = data.columns if self.task_column is None else column_names(X)
+            attributes["feature_names_in_"] = pd.Index(names).to_numpy(dtype=object, copy=True)
+        return attributes
 
     @cached_property
     def coef_(self) -> Any:
         """Each task's coefficients. They are formed on first use, since t x d can be large."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has no coef_ yet: call fit first.")
+        t, d = len(self._labels), self._n_features
+        if not self._on_gpu:
+            check_floats(t * d, f"coef_ for {t:,} tasks and {d:,} features", "predict and transform do without it.")
         xp = Device("cuda").xp if self._on_gpu else np
-        return xp.asarray(self._V[: len(self._labels)]) @ xp.asarray(self._map[: self.n_features_in_].T)
+        return xp.asarray(self._V[:t]) @ xp.asarray(self._map[:d].T)
 
-    def adapt(self, X: Any, y: Any, tasks: Any = None) -> Self:
+    def adapt(self, X: Data, y: Data, tasks: Labels | None = None) -> Self:
         """A copy of this fit with the same subspace, and coefficients for new tasks in place of the old.
 
         Parameters
@@ -177,10 +165,12 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                 backend = backend.in_float64()
             other = copy.copy(self)
             other.__dict__.pop("coef_", None)
-            other.__dict__.update(self._task_attributes(backend, self.__dict__, on_gpu(X)))
+            other.__dict__.update(self._solve_tasks(backend, self.__dict__))
+            other.__dict__.update(_task_attributes(backend.tasks, on_gpu(X)))
+            other._adapted = True
         return other
 
-    def predict(self, X: Any, tasks: Any = None) -> Any:
+    def predict(self, X: Data, tasks: Labels | None = None) -> Array | list[Array]:
         """Predict with each task's own coefficients. The result is laid out as ``y`` would be.
 
         Parameters
@@ -192,27 +182,61 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
             backend = self._open(X, None, tasks)
             return self._like_input(backend, self._predictions(backend), X)
 
-    def score(self, X: Any, y: Any, tasks: Any = None) -> float:
+    def score(self, X: Data, y: Data, tasks: Labels | None = None, sample_weight: Data | None = None) -> float:
         r"""The coefficient of determination :math:`R^2`, pooled over all rows.
+
+        scikit-learn's cross-validation splits a stack or a list by whole tasks. Without labels, they get
+        `score_new_tasks` there.
 
         Parameters
         ----------
         X, y, tasks
             As in `predict` and `fit`.
+        sample_weight : array, optional
+            A weight for each row, laid out as ``y``.
         """
         with explain_memory_errors():
             backend = self._open(X, y, tasks)
-            y = backend.tasks.targets
-            missed, total = np.mean((y - self._predictions(backend)) ** 2), y.var()
-        return float(1 - missed / total if total > 0 else missed == 0)
+            data = backend.tasks
+            weights = None if sample_weight is None else _checked_weights(data, sample_weight)
+            if data.form != "single" and self._may_be_other_tasks(data):
+                return self._score_after_adapting(data, weights)
+            return _r_squared(data.targets, self._predictions(backend), weights)
 
-    def transform(self, X: Any) -> Any:
+    def score_new_tasks(self, X: Data, y: Data, tasks: Labels | None = None) -> float:
+        r"""The :math:`R^2` on the second half of each task's rows, after `adapt` on the first half.
+
+        It judges the subspace on tasks that the fit never saw. With ``GroupKFold``, pass it as the scorer:
+        ``scoring=VarPro.score_new_tasks``.
+
+        Parameters
+        ----------
+        X, y, tasks
+            As in `adapt`.
+        """
+        with explain_memory_errors():
+            return self._score_after_adapting(self._open(X, y, tasks).tasks, None)
+
+    def _score_after_adapting(self, data: Tasks, weights: Array | None) -> float:
+        task_of_row = np.arange(len(data)).repeat(data.sizes)
+        in_first_half = 2 * (np.arange(len(task_of_row)) - data.offsets[task_of_row]) < data.sizes[task_of_row]
+        support, query = np.flatnonzero(in_first_half), np.flatnonzero(~in_first_half)
+        if len(query) == 0:
+            raise ValueError("Every task has one row, and a new task needs two: one to adapt on, and one to score.")
+        data.check_finite()
+        on_features = copy.copy(self)
+        on_features.task_column = None
+        adapted = on_features.adapt(data.rows(support), data.targets[support], task_of_row[support])
+        weights = None if weights is None else weights[query]
+        return adapted.score(data.rows(query), data.targets[query], task_of_row[query], weights)
+
+    def transform(self, X: Data) -> Array | list[Array]:
         """The learned representation ``X @ basis_``, laid out as ``X``.
 
         Parameters
         ----------
         X : array or list of arrays
-            As in `fit`; rows need no labels.
+            As in `fit`. Rows need no ``tasks``; a task column is left out of the product.
         """
         data = self._open(X, None, None, device=None if on_gpu(X) else "cpu").tasks
         xp = namespace(data.X)
@@ -222,16 +246,46 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
                 data.check_finite()
         return data.like_input(features)
 
+    @property
+    def _n_features_out(self) -> int:
+        """For ``get_feature_names_out``."""
+        return int(self.basis_.shape[1])
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_V" in vars(self)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
     def _open(self, X: Any, y: Any, tasks: Any, **overrides: Any) -> Backend:
+        """A back end on data that has the fit's features."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-        intercept = len(self._map) > self.n_features_in_
-        backend = self._backend(X, y, tasks, overrides.get("device", self.device), intercept)
-        backend.tasks.check_features(self.n_features_in_, getattr(self, "feature_names_in_", None))
+        features, tasks = split_task_column(X, tasks, self.task_column)
+        intercept = len(self._map) > self._n_features
+        backend = self._backend(features, y, tasks, overrides.get("device", self.device), intercept)
+        data = backend.tasks
+        if data.n_features != self._n_features and (data.columns is None or self._columns is None):
+            given = data.n_features + self.n_features_in_ - self._n_features
+            name = type(self).__name__
+            raise ValueError(
+                f"X has {given} features, but {name} is expecting {self.n_features_in_} features as input."
+            )
+        data.check_features(self._n_features, self._columns)
         return backend
+
+    def _may_be_other_tasks(self, data: Tasks) -> bool:
+        """Whether tasks without labels come from a fold of scikit-learn's, and so are not the fitted ones in order.
+
+        Neither their number nor their rows can tell: new rows of the fitted tasks look the same. Only the caller can.
+        """
+        if data.labels is not None or self._adapted:
+            return False
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+        return "sklearn.model_selection._validation" in callers
 
     def _positions(self, backend: Backend) -> Array:
         """Each task's row of ``_V``."""
@@ -243,6 +297,11 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
         return positions
 
     def _predictions(self, backend: Backend) -> Array:
+        if self._may_be_other_tasks(backend.tasks):
+            raise ValueError(
+                "Cross-validation gave no labels to say which tasks these are. Give rows with their labels in "
+                "task_column=, or leave scoring=None for a stack or a list of tasks."
+            )
         values = backend.predict(self._map, self._V, self._positions(backend))
         if not np.isfinite(values).all():
             backend.tasks.check_finite()
@@ -252,3 +311,21 @@ class SubspaceEstimator(RegressorMixin, BaseEstimator, ABC):
     def _like_input(backend: Backend, values: Array, X: Any) -> Any:
         arranged, xp = backend.tasks.like_input(values), namespace(X)
         return [xp.asarray(part) for part in arranged] if isinstance(arranged, list) else xp.asarray(arranged)
+
+
+def _task_attributes(data: Tasks, from_gpu: bool) -> Fitted:
+    labels = pd.RangeIndex(len(data)) if data.labels is None else data.labels
+    return {"_labels": labels, "tasks_": labels.to_numpy(copy=True), "_on_gpu": from_gpu}
+
+
+def _checked_weights(data: Tasks, sample_weight: Data) -> Array:
+    weights = data.in_task_order(sample_weight, "sample_weight")
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise ValueError("sample_weight must be finite, not negative, and not all zero.")
+    return weights
+
+
+def _r_squared(y: Array, predicted: Array, weights: Array | None) -> float:
+    missed = np.average((y - predicted) ** 2, weights=weights)
+    total = np.average((y - np.average(y, weights=weights)) ** 2, weights=weights)
+    return float(1 - missed / total if total > 0 else missed == 0)

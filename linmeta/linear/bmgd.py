@@ -12,7 +12,7 @@ from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
 from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 from linmeta.linear.steps import StepSize
-from linmeta.parameters import keep_arguments
+from linmeta.tasks import TaskColumn
 
 
 class BMGD(LeastSquaresEstimator):
@@ -22,18 +22,53 @@ class BMGD(LeastSquaresEstimator):
     least-squares value, and the factors are scaled to equal spectral norms. The default step is
     :math:`1 / (\lambda_{max}(\sum_i m_i v_i v_i^T) + m_{max} \|U\|^2)` at the start, halved while it would raise
     the loss.
-    """
 
-    step: float | None
-    balance: bool
-    _own_docs = (
-        r"""
-        balance : bool
-            Add :math:`m \|U^T U - V^T V\|_F^2 / 8`, the balancing term of Tripuraneni et al. on this loss's scale.
-            With unequal sizes, m is their mean and task i has the weight :math:`m_i / m` in :math:`V^T V`.
-        """,
-        "",
-    )
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    init : {"moments", "random"} or array of shape (d, rank)
+        The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
+        the pooled regression replaces MoM2's weakest direction if that lowers the loss.
+    step : float, optional
+        A fixed step, on the gradient summed over the samples used. If it diverges, `DivergenceError` is raised.
+    balance : bool
+        Add :math:`m \|U^T U - V^T V\|_F^2 / 8`, the balancing term of Tripuraneni et al. on this loss's scale.
+        With unequal sizes, m is their mean and task i has the weight :math:`m_i / m` in :math:`V^T V`.
+    max_iter : int
+        The most iterations.
+    tol : float
+        Stop when a Newton step would move no direction of the subspace further, or rounding hides the rest.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Seeds a random start, and any shuffling.
+    callback : callable, optional
+        Called after each iteration as ``callback(iteration, basis)``, counting from 1.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the iterations ran out, the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        The iterations, and the passes over the data (or over a batch) that they took.
+    history_ : dict of str to ndarray
+        ``loss`` and ``seconds`` at each iteration.
+    """
 
     def __init__(
         self,
@@ -45,16 +80,33 @@ class BMGD(LeastSquaresEstimator):
         max_iter: int = 20_000,
         tol: float = 1e-10,
         whiten: bool | str = "auto",
+        task_column: TaskColumn = None,
         random_state: int | np.random.Generator | None = None,
         callback: Callback | None = None,
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        super().__init__(
+            rank,
+            init=init,
+            max_iter=max_iter,
+            tol=tol,
+            whiten=whiten,
+            task_column=task_column,
+            random_state=random_state,
+            callback=callback,
+            device=device,
+            n_threads=n_threads,
+        )
+        self.step = step
+        self.balance = balance
 
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        backend, steps, start = (objective.backend, StepSize(self.step, objective.slack), objective.least_squares(U))
-        m, counts = backend.counts.mean(), backend.to_device(backend.counts[:, None] * 1.0)
+        backend = objective.backend
+        steps = StepSize(self.step, objective.slack)
+        start = objective.least_squares(U)
+        m = backend.counts.mean()
+        counts = backend.to_device(backend.counts[:, None] * 1.0)
         square_norm = float(np.sqrt(largest_eigenvalue(start.curvature) / m))
         natural = 1 / float(square_norm * (m + backend.counts.max()))
 

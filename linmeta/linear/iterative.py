@@ -14,11 +14,12 @@ from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.base import Fitted, SubspaceEstimator
-from linmeta.linear.moments import Moment
+from linmeta.linear.moments import Moment, usual_noise_ratio
 from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
-from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
+from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.tasks import TaskColumn
 
 Callback = Callable[[int, Array], object]
 
@@ -46,7 +47,8 @@ class IterativeEstimator(SubspaceEstimator):
 
     def _follow(self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int) -> tuple[Any, Fitted]:
         """Run the iterations. Returns the last point, and the record."""
-        losses, seconds, start = [], [], time.perf_counter()
+        losses, seconds = [], []
+        start = time.perf_counter()
         for count, last in enumerate(iterates, start=1):
             now = time.perf_counter()
             losses.append(last.loss)
@@ -64,8 +66,8 @@ class IterativeEstimator(SubspaceEstimator):
 
 
 class LeastSquaresEstimator(IterativeEstimator):
-    init: str | Array
-    random_state: int | np.random.Generator | None
+    """Minimises the squared error over the subspace and each task's coefficients. Subclasses write `_iterate`."""
+
     _advice = "Raise max_iter, or try EmpiricalBayes: on small noisy tasks least squares may have no minimum."
 
     def __init__(
@@ -76,12 +78,22 @@ class LeastSquaresEstimator(IterativeEstimator):
         max_iter: int = 1000,
         tol: float = 1e-10,
         whiten: bool | str = "auto",
+        task_column: TaskColumn = None,
         random_state: int | np.random.Generator | None = None,
         callback: Callback | None = None,
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.rank = rank
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.whiten = whiten
+        self.task_column = task_column
+        self.random_state = random_state
+        self.callback = callback
+        self.device = device
+        self.n_threads = n_threads
 
     @abstractmethod
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
@@ -109,7 +121,9 @@ class LeastSquaresEstimator(IterativeEstimator):
 
     def _moment_start(self, backend: Backend, objective: Objective) -> Array:
         coordinates = objective.coordinates
-        start = Moment(backend, coordinates, pairs=True).top(self.rank, rough=True)[1]
+        start = Moment(backend, coordinates, pairs=True, noise_ratio=usual_noise_ratio(self.rank)).top(
+            self.rank, rough=True
+        )[1]
         if not coordinates.whitened:
             return start
         # Whitening cannot make each task isotropic. Where tasks differ in their features, MoM2 can miss even
@@ -133,4 +147,5 @@ class LeastSquaresEstimator(IterativeEstimator):
         U, record = self._follow(
             iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend)
         )
-        return {"_map": coordinates.to_user(U), "n_passes_": objective.passes[0]} | record
+        record["n_passes_"] = objective.passes[0]
+        return record | self._judged(backend, coordinates, U, converged=record["converged_"], least_squares=True)

@@ -1,5 +1,6 @@
 """The methods of moments, which also start the iterative estimators."""
 
+from abc import abstractmethod
 from functools import cached_property
 
 import numpy as np
@@ -9,22 +10,39 @@ from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
 from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
 from linmeta.linear.base import Fitted, SubspaceEstimator
+from linmeta.linear.sizes import check_floats
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import keep_arguments
+from linmeta.tasks import TaskColumn
+
+# A task that gets less than twice its best weight still lowers the error, so weights this close are good enough.
+_CLOSE_WEIGHTS = 1.5
+
+
+def usual_noise_ratio(rank: int) -> float:
+    """`Moment`'s ``noise_ratio`` if all directions are equally strong, and the noise is as strong as they together."""
+    return 2.0 * rank
 
 
 class Moment:
-    """MoM's matrix, or with ``pairs`` MoM2's, in working coordinates and in units of the mean of y^2."""
+    """MoM's matrix, or with ``pairs`` MoM2's, in working coordinates and in units of the mean of y^2.
 
-    def __init__(self, backend: Backend, coordinates: Coordinates, pairs: bool) -> None:
-        self.backend, self.coordinates, self.pairs = backend, coordinates, pairs
-        sizes, squares = backend.sizes, backend.tasks.targets**2
+    A task's sum over pairs has the weight ``1 / (m - 1 + noise_ratio)``. That is the inverse of its variance for each
+    pair, when ``noise_ratio`` is the mean of y^2 over the eigenvalue sought.
+    """
+
+    def __init__(self, backend: Backend, coordinates: Coordinates, pairs: bool, noise_ratio: float = 4.0) -> None:
+        self.backend = backend
+        self.coordinates = coordinates
+        self.pairs = pairs
+        sizes = backend.sizes
+        squares = backend.tasks.targets**2
         self.unit = float(squares.sum()) / len(squares) or 1.0
         if not pairs:
             self.task_weights = np.zeros(len(sizes))
             squares /= self.unit * len(squares)
         elif (usable := sizes > 1).any():
-            self.task_weights = usable / (np.maximum(sizes * (sizes - 1.0), 1) * usable.sum() * self.unit)
+            weights = usable / (np.maximum(sizes - 1, 1) + noise_ratio)
+            self.task_weights = weights / (np.sum(weights * sizes * (sizes - 1.0)) * self.unit)
             squares *= self.task_weights.repeat(sizes)
         else:
             raise ValueError("Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes.")
@@ -32,6 +50,8 @@ class Moment:
 
     @cached_property
     def matrix(self) -> Array:
+        d = self.backend.width
+        check_floats(3 * d**2, f"The moment matrix of {d:,} features", "Use fewer features, or a lower rank.")
         transform = None if self.coordinates.squares_safely else self.coordinates.forward
         moment = self.backend.row_moment(self.row_weights, transform)
         if self.pairs:
@@ -55,23 +75,31 @@ class Moment:
 
 
 class _MomentEstimator(SubspaceEstimator):
-    _pairs: bool
-
     def __init__(
         self,
         rank: int | None = None,
         *,
         whiten: bool | str = "auto",
+        task_column: TaskColumn = None,
         random_state: int | np.random.Generator | None = None,
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())  # nothing here is random, but all estimators take random_state
+        self.rank = rank
+        self.whiten = whiten
+        self.task_column = task_column
+        self.random_state = random_state
+        self.device = device
+        self.n_threads = n_threads
+
+    @abstractmethod
+    def _top_directions(self, backend: Backend, coordinates: Coordinates) -> Array:
+        """The orthonormal estimate, in working coordinates."""
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
-        U = Moment(backend, coordinates, self._pairs).top(self.rank)[1]
-        history = {"loss": np.empty(0), "seconds": np.empty(0)}
-        return {"_map": coordinates.to_user(U), "n_iter_": 0, "n_passes_": 0, "converged_": True, "history_": history}
+        U = self._top_directions(backend, coordinates)
+        record = {"n_iter_": 0, "n_passes_": 0, "history_": {"loss": np.empty(0), "seconds": np.empty(0)}}
+        return record | self._judged(backend, coordinates, U, converged=True, least_squares=False)
 
 
 class MoM(_MomentEstimator):
@@ -79,9 +107,40 @@ class MoM(_MomentEstimator):
 
     The basis is the top r eigenvectors of :math:`\frac1N \sum_{ij} y_{ij}^2 x_{ij} x_{ij}^T`. It relies on
     Gaussian fourth moments, and is not exact even without noise.
+
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Has no effect. It lets one set of arguments serve every estimator.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        0, as nothing is iterated. ``history_`` is empty.
     """
 
-    _pairs = False
+    def _top_directions(self, backend: Backend, coordinates: Coordinates) -> Array:
+        return Moment(backend, coordinates, pairs=False).top(self.rank)[1]
 
 
 class MoM2(_MomentEstimator):
@@ -90,6 +149,49 @@ class MoM2(_MomentEstimator):
     The basis is the top r eigenvectors, by signed eigenvalue, of the mean over tasks of
     :math:`\frac{1}{m_i (m_i - 1)} \sum_{j \ne k} y_{ij} y_{ik} x_{ij} x_{ik}^T`, whose expectation is
     :math:`w_i w_i^T`. Tasks of one row are left out of the mean.
+
+    Tasks of unequal sizes are weighted by the inverse of their variance, so that small ones do not drown large ones:
+    by :math:`m_i (m_i - 1) / (m_i - 1 + c)`. Here c is the mean of :math:`y^2` over the r-th eigenvalue, which a
+    first pass with c = 2 r estimates.
+
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Has no effect. It lets one set of arguments serve every estimator.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        0, as nothing is iterated. ``history_`` is empty.
     """
 
-    _pairs = True
+    def _top_directions(self, backend: Backend, coordinates: Coordinates) -> Array:
+        guess = usual_noise_ratio(self.rank)
+        values, vectors = Moment(backend, coordinates, pairs=True, noise_ratio=guess).top(self.rank)
+        sizes = backend.sizes[backend.sizes > 1]
+        # No eigenvalue exceeds the mean of y^2, and one below 1 / rows is lost in the noise.
+        found = 1 / float(np.clip(values[-1], 1 / sizes.sum(), 1.0))
+        changes = (sizes - 1 + guess) / (sizes - 1 + found)
+        if changes.max() <= _CLOSE_WEIGHTS * changes.min():
+            return vectors
+        return Moment(backend, coordinates, pairs=True, noise_ratio=found).top(self.rank)[1]

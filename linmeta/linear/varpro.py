@@ -17,10 +17,52 @@ class VarPro(LeastSquaresEstimator):
     Minimises :math:`f(U) = \frac12 \sum_i \min_v \|y_i - X_i U v\|^2` by L-BFGS, at about one pass over the
     data an iteration. Steps are preconditioned by :math:`(\sum_i m_i v_i v_i^T)^{-1}`, the Gauss-Newton matrix
     in expectation, which removes the dependence on the task diversity :math:`\kappa`.
+
+    Parameters
+    ----------
+    rank : int
+        The dimension r of the subspace. In a sweep it defaults to the problem's.
+    init : {"moments", "random"} or array of shape (d, rank)
+        The start: MoM2's estimate, a uniformly random subspace, or the span of a given basis. On whitened features
+        the pooled regression replaces MoM2's weakest direction if that lowers the loss.
+    max_iter : int
+        The most iterations.
+    tol : float
+        Stop when a Newton step would move no direction of the subspace further, or rounding hides the rest.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Seeds a random start, and any shuffling.
+    callback : callable, optional
+        Called after each iteration as ``callback(iteration, basis)``, counting from 1.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        Orthonormal, in the user's units.
+    coef_ : ndarray of shape (t, d)
+        Each task's coefficients, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    whitened_ : bool
+        Whether the features were whitened.
+    converged_ : bool
+        False if the iterations ran out, the data cannot determine the fit, or it explains less than the mean of y.
+    n_iter_, n_passes_ : int
+        The iterations, and the passes over the data (or over a batch) that they took.
+    history_ : dict of str to ndarray
+        ``loss`` and ``seconds`` at each iteration.
     """
 
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        state, memory = objective.least_squares(U), Memory()
+        state = objective.least_squares(U)
+        memory = Memory()
         while True:
             values, vectors = spectrum(state.curvature)
             # Damped so that no direction turns by much more than 45 degrees.

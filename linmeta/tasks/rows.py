@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array, namespace, scattered, to_host
+from linmeta.arrays import Array, as_floats, namespace, scattered, to_host
 from linmeta.tasks.labels import find_labels
 
 Form = Literal["stack", "list", "rows", "single"]
@@ -87,6 +87,14 @@ class Tasks:
             return [values[start:stop, ...] for start, stop in pairwise(self.offsets.tolist())]
         return values
 
+    def in_task_order(self, values: Any, name: str) -> Array:
+        """One number for each row, laid out as the user's rows were, in task order: the inverse of `like_input`."""
+        parts = values if self.form == "list" else [values]
+        flat = np.concatenate([as_floats(part, name).ravel() for part in parts]).astype(np.float64)
+        if len(flat) != self.X.shape[0]:
+            raise ValueError(f"{name} has {len(flat)} values, but X has {self.X.shape[0]} rows.")
+        return flat if self.input_order is None else flat[self.input_order]
+
     def check_finite(self) -> None:
         """Raise a ValueError that names the first NaN or infinity in X, if there is one."""
         count, step = self.X.shape[0], 1 + 2**18 // self.n_features
@@ -112,7 +120,7 @@ class Tasks:
         if len(self) != len(known):
             raise ValueError(
                 f"X holds {len(self)} task(s), but the fit has {len(known)}. "
-                "Say which they are with tasks=, or use adapt for new tasks."
+                "Say which they are with tasks= or task_column=, or use adapt for new tasks."
             )
         return np.arange(len(self))
 

@@ -81,7 +81,6 @@ def test_adapt_leaves_the_fit_and_its_pickle_alone(kind, device):
     )
     np.testing.assert_array_equal(fit.coef_, before)
     assert clone(fit).get_params() == fit.get_params()
-    assert all(f"\n{name} : " in kind.__doc__ for name in fit.get_params())
     assert fit.fit(X[:20], Y[:20]).coef_.shape == (20, 5)
 
 

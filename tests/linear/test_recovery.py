@@ -72,6 +72,7 @@ def test_null_directions_are_dropped(kind, device):
     np.testing.assert_allclose(fit.coef_[:, 6:], plain.coef_[:, :1] * [0.5, 0], atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:MoM2 cannot determine")
 @pytest.mark.parametrize("shape", [(2, 50, 4), (5, 4, 3), (20, 300, 10), (100, 200, 25), (400, 20, 5), (3, 5000, 20)])
 @pytest.mark.parametrize("dof", [np.inf, 5, 3])
 def test_isotropic_features_are_not_whitened_whatever_their_tails(shape, dof):
