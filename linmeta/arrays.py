@@ -133,6 +133,15 @@ def column_names(values: object) -> pd.Index | None:
     return pd.Index(as_table(values).columns) if is_table(values) else None
 
 
+def is_float32(values: Any) -> bool:
+    """Whether an array, or every column of a table, is float32."""
+    if isinstance(values, pd.DataFrame):
+        return all(dtype == np.float32 for dtype in values.dtypes.tolist())
+    if is_table(values):
+        return all(dtype == nw.Float32 for dtype in as_table(values).schema.dtypes())
+    return bool(getattr(values, "dtype", None) == np.float32)
+
+
 def _pandas_floats(frame: pd.DataFrame, name: str) -> Array:
     """pandas has a path of its own: its names may repeat, and its columns of objects may hold numbers."""
     dtypes = frame.dtypes.tolist()
@@ -147,13 +156,11 @@ def _pandas_floats(frame: pd.DataFrame, name: str) -> Array:
 
 
 def _table_floats(table: nw.DataFrame[Any], name: str) -> Array:
-    schema = table.schema
-    for column, dtype in schema.items():
+    for column, dtype in table.schema.items():
         if not (dtype.is_numeric() or dtype == nw.Boolean):
             words = {nw.String: "text", nw.Categorical: "categories", nw.Enum: "categories"}
             raise _not_numbers(f"Column {column!r} of {name}", words.get(type(dtype), f"{dtype} values"))
-    single = all(dtype == nw.Float32 for dtype in schema.dtypes())
-    floats = np.empty(table.shape, np.float32 if single else np.float64, order="F")
+    floats = np.empty(table.shape, np.float32 if is_float32(table.to_native()) else np.float64, order="F")
     for position, series in enumerate(table.iter_columns()):
         floats[:, position] = series.to_numpy()  # a null becomes NaN
     return floats

@@ -1,16 +1,24 @@
 """Whether the features depart from isotropy by more than sampling explains."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from linmeta.arrays import Array
+from linmeta.arrays import Array, namespace, on_gpu, to_host
 from linmeta.backends.compiled import gram
+from linmeta.linear.algebra import orthonormalize, top_eigenpairs, top_of_spectrum
 from linmeta.tasks import Tasks
+from linmeta.threads import share_out
 
 _FALSE_ALARMS = 1e-6
+_ROWS_A_FEATURE = 4  # sampling then leaves no eigenvalue under 1/4, so a weak direction stands clear of the rest
+_SUSPECT = 0.8  # of the lowest eigenvalue that sampling explains: below, a direction is measured on more rows
+_WEAK = 0.5  # of the same on those rows, which leaves room for heavy tails
+_NEARLY_NULL = 0.02  # of the same for independent rows: below, no dependence excuses a direction
+_CACHED, _ON_GPU = 2**17, 2**26  # entries in a block of rows: what stays in a core's cache, and what keeps a GPU busy
 
 
 def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> bool:
@@ -20,37 +28,144 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
         return True
     if total >= 200 and mean_squares.min() < 0.05 * np.partition(mean_squares, d // 2)[d // 2]:
         return False
-    wanted = max(total // max(32, d // 8), min(4 * d, 2000, 2**22 // d), 500)
+    wanted = max(total // max(32, d // 8), min(_ROWS_A_FEATURE * d, 2000, 2**22 // d), 500)
     count = min(total, wanted, max(20_000, 2**21 // d))
-    # One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks.
-    edges = np.arange(count + 1) * total // count
-    rows = data.rows(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
-    lengths = np.sqrt(np.vecdot(rows, rows))
-    rows *= 1 / np.where(lengths > 0, lengths, 1)[:, None]
-    n = int(np.count_nonzero(lengths))
+    rows, tasks = _directions(data, _scattered_rows(total, count))
+    n = len(rows)
     if n < 3:
         return True
-    moment = gram(rows, n_threads=n_threads) if len(rows) > d else rows @ rows.T  # both have the same norm
-    too_wide = _spread_too_wide(rows[:: 1 + len(rows) // 2000], moment, n)
-    return not (too_wide or (n >= 3 * d and _has_flat_direction(moment, n)))
+    moment = gram(rows, n_threads=n_threads) if n > d else rows @ rows.T  # both have the same norm
+    if _spread_too_wide(rows, tasks, moment):
+        return False
+    if _lowest_explained(d, total) == 0:  # with so few rows, some directions are empty whatever the features' law
+        return True
+    if count >= min(total, _ROWS_A_FEATURE * d):
+        suspect = _suspect_from_moment(moment, n) if n > d else None
+    else:
+        suspect = _suspect_by_lanczos(data, n_threads)
+    return suspect is None or not _is_weak(data, suspect)
 
 
-def _spread_too_wide(directions: Array, moment: Array, n: int) -> bool:
-    """John's test on unit vectors u: n ||mean(u u') - I/d||^2 is a weighted sum of chi-squares. Spoils them."""
-    d, mean_of = directions.shape[1], np.full(len(directions), 1 / len(directions), directions.dtype).__matmul__
-    second = mean_of(np.square(directions, out=directions))
-    fourth = mean_of(np.square(directions, out=directions)) - second**2
+def _scattered_rows(total: int, count: int) -> Array:
+    """One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks."""
+    edges = np.arange(count + 1) * total // count
+    return np.asarray(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
+
+
+def _directions(data: Tasks, index: Array) -> tuple[Array, Array]:
+    """Some rows, scaled to unit length, and the task of each. Rows of zeros are left out."""
+    rows = data.rows(index)
+    lengths = np.sqrt(np.vecdot(rows, rows))
+    if not lengths.all():
+        rows, index, lengths = (values[lengths > 0] for values in (rows, index, lengths))
+    rows *= 1 / lengths[:, None]
+    return rows, np.searchsorted(data.offsets, index, side="right")
+
+
+def _spread_too_wide(directions: Array, tasks: Array, moment: Array) -> bool:
+    """John's test on unit vectors u: n ||mean(u u') - I/d||^2 is a weighted sum of chi-squares.
+
+    Rows that resemble others of their task inflate it. It is then compared with the scatter between tasks, as in an
+    analysis of variance.
+    """
+    n, d = directions.shape
+    squares = np.square(directions[:: 1 + n // 2000])
+    averaging = np.full(len(squares), 1 / len(squares), squares.dtype)
+    second = averaging @ squares
+    fourth = averaging @ np.square(squares, out=squares) - second**2
     # The sum of the squared weights: its value on the sphere, and what heavy-tailed coordinates add.
     variance = 3 / (d * (d + 2)) - 1 / d**2 + float(fourth @ fourth)
-    mean, statistic = 1 - 1 / d, np.vdot(moment, moment) / n - n / d
-    return bool(special.chdtrc(mean**2 / variance, max(statistic, 0) * mean / variance) < _FALSE_ALARMS)
+    mean = 1 - 1 / d
+    freedom = mean**2 / variance
+    statistic = max(float(np.vdot(moment, moment)) / n - n / d, 0.0)
+    if special.chdtrc(freedom, freedom * statistic / mean) >= _FALSE_ALARMS:
+        return False
+    sizes = np.unique_counts(tasks).counts
+    effective_tasks = n**2 / np.sum(sizes**2)
+    if len(sizes) == 1:
+        return True
+    within = (_squared_task_moments(directions, sizes) - np.sum(sizes**2) / d) / n
+    scatter = (within * effective_tasks - statistic) / (effective_tasks - 1)  # expected to be `mean` if independent
+    scatter_freedom = freedom * (effective_tasks - 1)
+    dependent = scatter > mean and special.chdtrc(scatter_freedom, scatter_freedom * scatter / mean) < 1e-3
+    return not dependent or bool(special.fdtrc(freedom, scatter_freedom, statistic / scatter) < _FALSE_ALARMS)
 
 
-def _has_flat_direction(moment: Array, n: int) -> bool:
-    """Whether an eigenvalue lies far below the Marchenko-Pastur edge. One alone hardly moves John's statistic."""
+def _squared_task_moments(directions: Array, sizes: Array) -> float:
+    """The sum over tasks of ``||sum of u u'||^2``. Tasks of one size share a batched product."""
+    starts = sizes.cumsum() - sizes
+    total = 0.0
+    for size in np.unique(sizes):
+        stack = directions[starts[sizes == size, None] + np.arange(size)]
+        products = stack @ stack.mT if size < directions.shape[1] else stack.mT @ stack
+        total += float(np.square(products, dtype=np.float64).sum())
+    return total
+
+
+def _lowest_explained(d: int, n: float, margin: float = 3.0) -> float:
+    """The Marchenko-Pastur edge for n rows, lowered by ``margin`` standard errors. The mean eigenvalue is 1."""
+    return max(1 - (math.sqrt(d) + margin) / math.sqrt(n), 0.0) ** 2
+
+
+def _suspect_from_moment(moment: Array, n: int) -> Array | None:
+    """The weakest direction, if it lies below the edge. One alone hardly moves John's statistic."""
     d = len(moment)
-    edge = max(1 - (math.sqrt(d) + 3) / math.sqrt(n), 0.0) ** 2
-    return bool(lapack.dpotrf(moment - 0.3 * edge * n / d * np.eye(d))[1])
+    level = _SUSPECT * _lowest_explained(d, n, margin=1.0) * n / d
+    return top_of_spectrum(-moment, 1)[1][:, 0] if lapack.dpotrf(moment - level * np.eye(d))[1] else None
+
+
+def _suspect_by_lanczos(data: Tasks, n_threads: int) -> Array | None:
+    """`_suspect_from_moment` for a d so large that the moment would cost more than the fit."""
+    total, d = data.X.shape
+    n = min(total, _ROWS_A_FEATURE * d)
+    product = _moment_product(data.X[:: total // n, :][:n, :], n_threads)
+    # Each step raises a null direction by sqrt(n / d) against the rest, and it may start at 1e-3 of its usual size.
+    steps = min(math.ceil(math.log(1e3 * math.sqrt(d)) / math.log(math.sqrt(n / d))), 200)
+    values, vectors, _ = top_eigenpairs(lambda vector: -product(vector), d, 1, 1, 1e-3, steps)
+    return vectors[:, 0] if -values[0] < _SUSPECT * _lowest_explained(d, n, margin=1.0) else None
+
+
+def _moment_product(rows: Array, n_threads: int) -> Callable[[Array], Array]:
+    """The product with d times the mean of u u' over the rows' directions u. The rows are not copied."""
+    xp = namespace(rows)
+    n, d = rows.shape
+    step = 1 + (_ON_GPU if on_gpu(rows) else _CACHED) // d
+    blocks = [rows[start : min(start + step, n), :] for start in range(0, n, step)]
+    squares = [xp.sum(block * block, axis=1, keepdims=True) for block in blocks]
+    weights = [1 / xp.where(square > 0, square, xp.ones_like(square)) for square in squares]
+
+    def product(vector: Array) -> Array:
+        factor = xp.asarray(vector, dtype=rows.dtype)
+        parts = np.empty((len(blocks), 1, d))
+
+        def work(first: int, last: int) -> None:
+            for index in range(first, last):
+                parts[index] = to_host((blocks[index] @ factor * weights[index]).T @ blocks[index])
+
+        share_out(work, len(blocks), 1 if on_gpu(rows) else n_threads)
+        return np.asarray(parts.sum(axis=0).T * (d / n))
+
+    return product
+
+
+def _is_weak(data: Tasks, direction: Array) -> bool:
+    """Whether the variance along a direction is too low to have been picked out of isotropic rows."""
+    total, d = data.X.shape
+    index = _scattered_rows(total, min(total, max(32 * d, 4000)))
+    # A few arbitrary directions show how many rows are worth one independent row: the design effect.
+    probes = orthonormalize(np.column_stack((direction, np.random.default_rng(0).standard_normal((d, min(d - 1, 4))))))
+    projections, tasks = [], []
+    for part in np.array_split(index, 1 + len(index) * d // _CACHED):
+        rows, part_tasks = _directions(data, part)
+        projections.append(rows @ probes)
+        tasks.append(part_tasks)
+    squares = d * np.concatenate(projections) ** 2
+    deviations = squares - squares.mean(axis=0)
+    task_sums = np.array([np.bincount(np.concatenate(tasks), column) for column in deviations.T])
+    design_effect = max(np.sum(task_sums**2) / max(np.sum(deviations**2), 1e-300), 1.0)
+    n = len(squares)
+    level = max(_WEAK * _lowest_explained(d, n / design_effect), _NEARLY_NULL * _lowest_explained(d, n))
+    return bool(squares[:, 0].mean() < level)
 
 
 def overall_scale(mean_squares: Array, rows: int) -> float:

@@ -1,11 +1,13 @@
 """The three forms in which tasks are given: a stack, a list, and labelled rows."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from linmeta.arrays import (
     Array,
@@ -13,6 +15,7 @@ from linmeta.arrays import (
     as_floats,
     as_gpu_floats,
     column_names,
+    is_float32,
     is_table,
     namespace,
     on_gpu,
@@ -20,11 +23,13 @@ from linmeta.arrays import (
     scattered,
     to_host,
 )
+from linmeta.memory import check_memory
 from linmeta.tasks.labels import factorize, one_label_each
 from linmeta.tasks.rows import Form, Tasks, check_columns
 from linmeta.threads import share_out
 
 _FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
+_LARGE = 2**24  # entries; below, asking the system about its memory would take longer than a copy
 
 
 def as_tasks(
@@ -54,6 +59,8 @@ def as_tasks(
         data = _from_list(list(X), y, tasks, convert)
     else:
         columns = column_names(X)
+        if not (isinstance(X, np.ndarray) and X.dtype in _FLOATS and X.flags.c_contiguous):
+            _check_room_for_copy(X, math.prod(getattr(X, "shape", ())))
         X = convert(X, "X")
         if X.ndim not in (2, 3):
             raise ValueError(
@@ -68,6 +75,13 @@ def as_tasks(
     if check_X:
         data.check_finite()
     return data
+
+
+def _check_room_for_copy(X: Any, entries: int) -> None:
+    """Refuse at once an X whose copy in floats would not fit in memory."""
+    if entries > _LARGE and not (on_gpu(X) or sparse.issparse(X)):
+        itemsize = 4 if is_float32(X) else 8
+        check_memory(entries * itemsize, "A copy of X", advice="One C-ordered float array needs no copy.")
 
 
 def _ndim(values: Any) -> int:
@@ -106,6 +120,7 @@ def _from_list(X: list[Any], y: Any, tasks: Any, convert: Callable[[Any, str], A
         if shape[1:] != row:
             raise ValueError(f"X of task {name!r} has shape {shape}, not (samples, {row[0]}).")
     sizes = [shape[0] for shape in shapes]
+    _check_room_for_copy(X[0], sum(sizes) * row[0])
     if y is not None:
         y = y if isinstance(y, list | tuple | pd.Series) else np.atleast_1d(to_host(y))
         if len(y) != len(X):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import linmeta as lm
+from linmeta.backends.choose import open_backend
+from linmeta.linear.isotropy import looks_isotropic
 
 ITERATIVE = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes]
 ALL = [*ITERATIVE, lm.MoM, lm.MoM2]
@@ -79,6 +81,44 @@ def test_isotropic_features_are_not_whitened_whatever_their_tails(shape, dof):
     d, t, m = shape
     samples = (lm.LinearProblem(d, 1, t, m, feature_dof=dof).sample(seed) for seed in range(8))
     assert not any(lm.MoM2(1).fit(data.X, data.y).whitened_ for data in samples)
+
+
+def autoregressive(X, rng):
+    for row in range(1, X.shape[1]):
+        X[:, row] = 0.9 * X[:, row - 1] + 0.19**0.5 * X[:, row]
+    return X
+
+
+def with_task_means(X, rng):
+    return X + 2 * rng.standard_normal((len(X), 1, X.shape[2]))
+
+
+def with_repeated_rows(X, rng):
+    return X[:, np.arange(X.shape[1]) // 4]
+
+
+@pytest.mark.parametrize("shape", [(100, 40, 10), (10, 400, 10), (30, 12, 20), (50, 100, 50)])
+@pytest.mark.parametrize("dependent", [autoregressive, with_task_means, with_repeated_rows])
+def test_dependent_rows_are_whitened_only_if_they_are_not_isotropic(shape, dependent):
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = dependent(rng.standard_normal(shape), rng)
+        y = X.sum(axis=2)
+        assert not lm.MoM2(1).fit(X, y).whitened_
+        assert lm.MoM2(1).fit(X - 0.99 * X.mean(axis=2, keepdims=True), X[..., 0] - X[..., 1]).whitened_
+
+
+@pytest.mark.parametrize(
+    ("shape", "variance"),
+    [((100, 20, 100), 0.15), ((20, 20, 200), 1e-3), ((120, 20, 750), 0.03), ((110, 20, 1100), 1e-3)],
+)
+def test_one_weak_direction_is_found_at_any_width(shape, variance, device):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal(shape, dtype=np.float32)
+    for shrink in (0, 1 - variance**0.5):
+        X -= shrink * X.mean(axis=2, keepdims=True)
+        backend = open_backend(X, device=device, n_threads=2)
+        assert looks_isotropic(backend.tasks, np.mean(X**2, axis=(0, 1)), 2) == (shrink == 0)
 
 
 @pytest.mark.parametrize("kind", ITERATIVE)
