@@ -168,6 +168,8 @@ def _table_floats(table: nw.DataFrame[Any], name: str) -> Array:
 
 def _check_numbers(values: Any, name: str) -> None:
     kind = pd.api.types.infer_dtype(np.asarray(values), skipna=True)
+    if kind == "complex":
+        raise ValueError(f"Complex data not supported: {name} holds complex values, not real numbers.")
     if kind not in _NUMBER_KINDS:
         raise _not_numbers(name, "text" if kind in ("string", "bytes") else f"{kind} values")
 

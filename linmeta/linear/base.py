@@ -293,7 +293,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         if labels is not None and (positions < 0).any():
             unknown = labels[positions < 0].tolist()
             more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
-            raise ValueError(f"Task {unknown[0]!r}{more} is unknown to this fit. Use adapt for new tasks.")
+            raise ValueError(
+                f"Task {unknown[0]!r}{more} is unknown to this fit. For new tasks, use adapt or score_new_tasks."
+            )
         return positions
 
     def _predictions(self, backend: Backend) -> Array:

@@ -113,8 +113,9 @@ class LeastSquaresEstimator(IterativeEstimator):
         useful = backend.counts > self.rank
         if not useful.any():
             raise ValueError(
-                f"No task has more than rank = {self.rank} rows, so every subspace fits exactly and least squares "
-                "is undetermined. Lower the rank, or use EmpiricalBayes or MoM2."
+                f"No task has more than rank = {self.rank} rows: the largest has {backend.counts.max()} sample(s). So "
+                "every subspace fits exactly, and least squares is undetermined. "
+                "Lower the rank, or use EmpiricalBayes or MoM2."
             )
         backend = backend.compressed() if coordinates.squares_safely else backend
         return backend if useful.all() else backend.subset(np.flatnonzero(useful))

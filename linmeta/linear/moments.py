@@ -45,7 +45,7 @@ class Moment:
             self.task_weights = weights / (np.sum(weights * sizes * (sizes - 1.0)) * self.unit)
             squares *= self.task_weights.repeat(sizes)
         else:
-            raise ValueError("Every task has one row, and MoM2 needs pairs of rows. Use MoM or EmpiricalBayes.")
+            raise ValueError("Every task has one sample, and MoM2 needs pairs of them. Use MoM or EmpiricalBayes.")
         self.row_weights = squares
 
     @cached_property

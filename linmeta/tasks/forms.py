@@ -64,7 +64,7 @@ def as_tasks(
         X = convert(X, "X")
         if X.ndim not in (2, 3):
             raise ValueError(
-                f"X has shape {X.shape}. Give a (tasks, samples, features) array, a list of "
+                f"X has shape {X.shape}. Reshape your data to a (tasks, samples, features) array, a list of "
                 "(samples, features) arrays, or (rows, features) with tasks=."
             )
         data = _from_stack(X, y, tasks) if X.ndim == 3 else _from_rows(X, y, tasks, columns)
@@ -138,6 +138,10 @@ def _from_rows(X: Array, y: Any, tasks: Any, columns: pd.Index | None) -> Tasks:
     count = X.shape[0]
     if y is not None:
         y = as_floats(y, "y")
+        if y.shape == (count, 1):
+            from sklearn.utils import column_or_1d  # slow to import, and drawing data needs none of it
+
+            y = column_or_1d(y, warn=True)
         if y.shape != (count,):
             raise ValueError(f"y has shape {y.shape}, but {count} rows need a 1-D y of shape {(count,)}.")
     if tasks is None:
@@ -160,7 +164,8 @@ def _assemble(
     form: Form,
 ) -> Tasks:
     if X.size == 0:
-        raise ValueError(f"X is empty: it has {X.shape[0]} rows and {X.shape[1]} features.")
+        missing = "feature(s)" if X.shape[0] else "row(s)"
+        raise ValueError(f"X is empty: it has 0 {missing} (shape={X.shape}) while a minimum of 1 is required.")
     y = None if y is None else read_only(y.astype(np.float64, copy=False).reshape(-1))
     offsets = np.concatenate(([0], sizes.cumsum()))
     return Tasks(X, y, offsets, order, labels, columns, form, order)

@@ -99,7 +99,7 @@ def spoiled(array, index, value):
         ((X, Y[:, 1:]), r"y has shape \(30, 23\)"),
         (([X[0], X[1][:, :4]], [Y[0], Y[1]]), "task 1 has shape"),
         (([X[0], X[1]], [Y[0], Y[1][:5]]), "Task 1 has 24 rows"),
-        ((FRAME, Y.reshape(-1, 1), LABELS), "1-D y"),
+        ((FRAME, Y.reshape(-1, 2), LABELS), "1-D y"),
         ((FRAME.assign(b="high"), Y.ravel(), LABELS), "Column 'b' of X holds text"),
         ((FRAME, Y.ravel()), "tasks="),
         ((FRAME, Y.ravel(), LABELS[1:]), "one label for each row"),
