@@ -37,7 +37,7 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
     moment = gram(rows, n_threads=n_threads) if n > d else rows @ rows.T  # both have the same norm
     if _spread_too_wide(rows, tasks, moment):
         return False
-    if _lowest_explained(d, total) == 0:  # with so few rows, some directions are empty whatever the features' law
+    if total < 1.1 * d:  # with so few rows, some directions are all but empty whatever the features' law
         return True
     if count >= min(total, _ROWS_A_FEATURE * d):
         suspect = _suspect_from_moment(moment, n) if n > d else None
@@ -104,7 +104,12 @@ def _squared_task_moments(directions: Array, sizes: Array) -> float:
 
 def _lowest_explained(d: int, n: float, margin: float = 3.0) -> float:
     """The Marchenko-Pastur edge for n rows, lowered by ``margin`` standard errors. The mean eigenvalue is 1."""
-    return max(1 - (math.sqrt(d) + margin) / math.sqrt(n), 0.0) ** 2
+    if n <= d:
+        return 0.0
+    edge = 1 - math.sqrt(d / n)  # of the singular values
+    # Near 0 standard errors overstate the risk: a share s of the edge is reached with a chance of about s^(n - d + 1).
+    safe_share = 0.7 * _FALSE_ALARMS ** (1 / (n - d + 1))
+    return float(max(edge - margin / math.sqrt(n), safe_share * edge) ** 2)
 
 
 def _suspect_from_moment(moment: Array, n: int) -> Array | None:

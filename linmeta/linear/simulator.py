@@ -71,7 +71,14 @@ class SimulatedAltMinGD(BaseEstimator):
         random; at this subspace error; or given.
     """
 
-    def __init__(self, *, select: bool = False, n_batches: int = 20, step: float | None = None, init: Any = "theorem"):
+    def __init__(
+        self,
+        *,
+        select: bool = False,
+        n_batches: int = 20,
+        step: float | None = None,
+        init: str | float | Array = "theorem",
+    ) -> None:
         self.select = select
         self.n_batches = n_batches
         self.step = step

@@ -110,7 +110,7 @@ def test_dependent_rows_are_whitened_only_if_they_are_not_isotropic(shape, depen
 
 @pytest.mark.parametrize(
     ("shape", "variance"),
-    [((100, 20, 100), 0.15), ((20, 20, 200), 1e-3), ((120, 20, 750), 0.03), ((110, 20, 1100), 1e-3)],
+    [((100, 20, 100), 0.15), ((5, 16, 40), 1e-3), ((120, 20, 750), 0.03), ((110, 20, 1100), 1e-3)],
 )
 def test_one_weak_direction_is_found_at_any_width(shape, variance, device):
     rng = np.random.default_rng(0)
