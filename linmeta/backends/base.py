@@ -16,6 +16,14 @@ SINGULAR = 1e-12
 # Algorithm 2 keeps a task if the eigenvalues of its normalised Gram matrix lie in this range.
 WELL_CONDITIONED = (0.5, 2.0)
 
+_WORTH_CHECKING = 2**23  # entries; asking the system for its free memory takes longer than a smaller copy
+
+
+def check_copy(entries: int) -> None:
+    """Refuse a float64 copy of X that would not fit in memory."""
+    if entries > _WORTH_CHECKING:
+        check_memory(8 * entries, "A float64 copy of X")
+
 
 class Pass(NamedTuple):
     """The result of one pass over the chosen tasks at a basis U, with residuals e_i = y_i - X_i U v_i."""
@@ -81,7 +89,8 @@ class Backend(ABC):
         X, xp = self.tasks.X, namespace(self.tasks.X)
         if origin is None and self.tasks.dtype == np.float64:
             return self
-        check_memory(0 if on_gpu(X) else 8 * X.size, "A float64 copy of X")
+        if not on_gpu(X):
+            check_copy(X.size)
         X = xp.asarray(X, dtype=xp.float64) if origin is None else X - xp.asarray(origin)
         return self.on(replace(self.tasks, X=X if on_gpu(X) else read_only(X)))
 
@@ -115,6 +124,10 @@ class Backend(ABC):
     @abstractmethod
     def cross(self) -> Array:
         """The sum of ``X_i' y_i``."""
+
+    @abstractmethod
+    def cross_squares(self, weights: Array, transform: Array | None = None) -> tuple[Array, Array]:
+        """The sums of ``b`` and of ``weight * b**2``, where ``b = transform' X_i' y_i``."""
 
     @abstractmethod
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:

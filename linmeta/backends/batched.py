@@ -69,8 +69,17 @@ def cross(b: Batch) -> Results:
     return (b.xp.sum(b.back(b.y), axis=-2),), ()
 
 
+def _crosses(b: Batch, transform: Any) -> Any:
+    return b.back(b.y) if transform is None else b.back(b.y) @ transform
+
+
+def cross_squares(b: Batch, transform: Any, weights: Any) -> Results:
+    crosses = _crosses(b, transform)
+    return (b.xp.sum(crosses, axis=-2), b.xp.sum(crosses * crosses * weights[..., None], axis=-2)), ()
+
+
 def task_moment(b: Batch, transform: Any, weights: Any) -> Results:
-    crosses = b.back(b.y) if transform is None else b.back(b.y) @ transform
+    crosses = _crosses(b, transform)
     return (b.swap(crosses * weights[..., None]) @ crosses,), ()
 
 
@@ -113,19 +122,35 @@ def _outputs(b: Batch, U: Any, v: Any) -> Any:
     return b.times(b.X, (v @ b.swap(U))[..., None])[..., 0] * b.present
 
 
-def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Results:
+class Posterior(NamedTuple):
+    """Each task's posterior in the random-effects model, in the notation of `Marginal`."""
+
+    Z: Any
+    z: Any
+    P: Any
+    errors: Any
+    learned: Any  # the diagonal of I - P, without the cancellation
+    free: Any  # f
+
+
+def posterior(b: Batch, model: Any, variance: Any, counts: Any) -> Posterior:
     xp, projected, r = b.xp, b.project(model), model.shape[-1] - 1
     Z, centred, noise = projected[..., :r], b.y - projected[..., r], variance[..., None, None, None]
-    gram, identity = b.swap(Z) @ Z, xp.eye(r, dtype=xp.float64)
-    inverse = xp.linalg.inv(gram + noise * identity)
-    z, P = _apply(inverse, _apply(b.swap(Z), centred)), noise * inverse
-    errors = centred - _apply(Z, z)
-    learned = xp.sum(gram * inverse, axis=-1)  # the diagonal of I - P, without the cancellation
-    free = xp.sum(b.present, axis=-1) - xp.sum(learned, axis=-1)
-    free = (free + xp.abs(free))[..., None] / 2
+    gram = b.swap(Z) @ Z
+    inverse = xp.linalg.inv(gram + noise * xp.eye(r, dtype=xp.float64))
+    z = _apply(inverse, _apply(b.swap(Z), centred))
+    learned = xp.sum(gram * inverse, axis=-1)
+    free = counts - xp.sum(learned, axis=-1)
+    return Posterior(Z, z, noise * inverse, centred - _apply(Z, z), learned, (free + xp.abs(free)) / 2)
+
+
+def marginal_sums(b: Batch, tasks: Posterior) -> tuple[Any, ...]:
+    """The sums of `Marginal`, in its order."""
+    xp, (Z, z, P, errors, learned, free) = b.xp, tasks
+    free, identity = free[..., None], xp.eye(z.shape[-1], dtype=xp.float64)
     u = xp.concatenate([z, xp.ones_like(free)], axis=-1)
     weights = errors[..., None] * u[..., None, :] - xp.concatenate([Z @ P, xp.zeros_like(b.y)[..., None]], axis=-1)
-    sums = (
+    return (
         b.back_all(weights),
         b.swap(u) @ u,
         b.swap(u * free) @ u,
@@ -135,4 +160,8 @@ def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Resul
         b.total(free),
         -xp.sum(xp.linalg.slogdet(P)[1], axis=-1),
     )
-    return sums, (z, P) if covariances else (z,)
+
+
+def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Results:
+    tasks = posterior(b, model, variance, b.xp.sum(b.present, axis=-1))
+    return marginal_sums(b, tasks), (tasks.z, tasks.P) if covariances else (tasks.z,)

@@ -109,6 +109,17 @@ class CompiledBackend(Backend):
         cuts = np.linspace(0, len(self.tasks.X), self.n_blocks + 1).astype(np.int64)
         return self._crosses(cuts[:-1], np.diff(cuts)).sum(axis=0)
 
+    def cross_squares(self, weights: Array, transform: Array | None = None) -> tuple[Array, Array]:
+        step, size = max(256, 2**19 // self.width), self.width if transform is None else transform.shape[1]
+        total, squares = np.zeros((2, size))
+        for start in range(0, len(weights), step):
+            run = slice(start, start + step)
+            cross = self._crosses(self.starts[run], self.sizes[run])
+            cross = cross if transform is None else cross @ transform
+            total += np.ones(len(cross)) @ cross
+            squares += weights[run] @ np.square(cross, out=cross)
+        return total, squares
+
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
         if transform is not None:  # two dense products: a job for BLAS
             return NamespaceBackend(self.tasks, self.intercept).row_moment(weights, transform)

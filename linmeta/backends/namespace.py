@@ -126,6 +126,10 @@ class NamespaceBackend(Backend):
     def cross(self) -> Array:
         return self.run(Request(batched.cross))[0][0]
 
+    def cross_squares(self, weights: Array, transform: Array | None = None) -> tuple[Array, Array]:
+        total, squares = self.run(Request(batched.cross_squares, (transform,), (self.to_device(weights),)))[0]
+        return total, squares
+
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
         roots = None if weights is None else self.to_device(np.sqrt(self._in_stored_order(weights))[:, None])
         mapping = None if transform is None else self.to_device(transform)

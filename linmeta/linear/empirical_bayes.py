@@ -2,75 +2,131 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import special
 
-from linmeta.arrays import Array
+from linmeta.arrays import Array, Data, Labels
 from linmeta.backends.base import Backend
+from linmeta.backends.dense import DenseTasks
 from linmeta.backends.devices import Device, explain_memory_errors
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.base import Fitted
+from linmeta.linear.columns import describe_columns, near_the_origin
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
-from linmeta.linear.likelihood import Likelihood, Point, climb
-from linmeta.linear.rank_search import RankSearch
+from linmeta.linear.likelihood import Point, Sample, centred_columns, climb
+from linmeta.linear.model_search import ModelSearch
+from linmeta.linear.unseen import Unseen, describe_unseen
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number, keep_arguments
+from linmeta.parameters import check_choice, check_count, check_number
+from linmeta.tasks import TaskColumn
+
+_SQUARED_DIGITS = 1e4  # compression squares X, so it serves while the noise is this many roundings of y^2
 
 
 class EmpiricalBayes(IterativeEstimator):
     r"""Tasks drawn around a shared mean, along a few shared directions.
 
-    The model is :math:`y_i = X_i w_i + N(0, \sigma^2 I)` with :math:`w_i = \mu + W z_i` and
-    :math:`z_i \sim N(0, I)`. The fit maximises the likelihood of :math:`\mu, W, \sigma` with the :math:`z_i`
-    integrated out, and each task gets its posterior mean. So tasks of any size count, down to one row, and a task
-    that was never seen is predicted by :math:`\mu`. ``basis_`` holds the top eigenvectors of
-    :math:`W W^T + \mu \mu^T` over the features, once they are whitened.
+    The model is :math:`y_i = X_i w_i + N(0, \sigma^2 I)` with :math:`w_i = \mu + W z_i + u_i`,
+    :math:`z_i \sim N(0, I)` and :math:`u_i \sim N(0, D)`. The diagonal D is 0 unless the data call for it. The fit
+    maximises the likelihood of :math:`\mu, W, D, \sigma` with the :math:`z_i` and :math:`u_i` integrated out, and
+    each task gets its posterior mean. So tasks of any size count, down to one row, and a task that was never seen
+    can be predicted too.
+
+    Parameters
+    ----------
+    rank : int or "auto"
+        The columns of W, at most d + 1 with an intercept. "auto" keeps each column that raises the likelihood
+        by more than noise would. In a sweep, None stands for the problem's r.
+    fit_intercept : bool
+        Add a feature that is 1, so that tasks have intercepts of their own.
+    diagonal : "auto" or bool
+        Whether the model has D. "auto" keeps it if it raises the likelihood by more than noise would.
+    max_iter : int
+        The most iterations. Rival fits, which the data may call for, are not counted.
+    tol : float
+        Stop when the log likelihood can rise by less than this.
+    whiten : "auto" or bool
+        Whether to whiten by the pooled second moment. "auto" does if the features are not isotropic.
+    task_column : str or int, optional
+        The name or position of the column of X that holds each row's task, in place of ``tasks=``.
+    random_state : int or numpy.random.Generator, optional
+        Unused: the same data always give the same fit.
+    callback : callable, optional
+        Called after each iteration as ``callback(iteration, basis)``, counting from 1.
+    device : {None, "cpu", "cuda", "numpy"}
+        By default the CPU, or the GPU for CuPy input. "numpy" runs the GPU's code on NumPy.
+    n_threads : int, optional
+        Threads on the CPU, by default all cores. Results do not depend on it.
+
+    Attributes
+    ----------
+    basis_ : ndarray of shape (d, rank)
+        The shared subspace, orthonormal in the user's units: the top eigenvectors of :math:`W W^T + \mu \mu^T` over
+        the whitened features. It leaves out a direction that only the intercepts take.
+    rank_ : int
+        With "auto", the columns of W, and one more if the mean lies clearly outside their span. At least 1.
+    coef_, intercept_ : ndarray of shape (t, d) and (t,)
+        Each task's posterior mean, in the order of ``tasks_``.
+    tasks_ : ndarray of shape (t,)
+        The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
+    mean_, components_ : ndarray of shape (d,) and (d, columns of W)
+        The features' rows of the mean and of W.
+    mean_intercept_, intercept_components_ : float and ndarray of shape (columns of W,)
+        The intercept's.
+    diagonal_, intercept_diagonal_ : ndarray of shape (d,) and float
+        The variances in D. They belong to the features less ``centre_``.
+    centre_ : ndarray of shape (d,)
+        The features' means, or 0 without an intercept.
+    unseen_coef_, unseen_intercept_ : ndarray of shape (d,) and float
+        What predicts a task that was not seen: the mean, or the pooled regression where the two clearly differ.
+    noise_std_, log_likelihood_ : float
+    n_outliers_ : int
+        The rows that had no say in the span of W or in D, since they would have turned them. They count in all else.
+    whitened_, converged_ : bool
+    n_iter_, n_passes_ : int
+        The iterations, and the passes over the data that all fits took.
+    history_ : dict of str to ndarray
+        ``loss`` and ``seconds`` at each iteration.
     """
 
-    _own_docs = (
-        """
-        rank : int or "auto"
-            The columns of W, at most d + 1 with an intercept. "auto" keeps each column that raises the likelihood
-            by more than noise would. In a sweep, None stands for the problem's r.
-        fit_intercept : bool
-            Add a feature that is 1, so that tasks have intercepts of their own.
-        tol : float
-            Stop when the log likelihood can rise by less than this.
-        """,
-        """
-        rank_ : int
-            With "auto", the columns of W, and one more if the mean lies clearly outside their span. ``basis_``
-            leaves out a direction that only the intercepts take.
-        mean_, components_ : ndarray of shape (d,) and (d, rank)
-            The features' rows of the mean and of W.
-        mean_intercept_, intercept_components_ : float and ndarray of shape (rank,)
-            The intercept's.
-        intercept_ : ndarray of shape (t,)
-        noise_std_, log_likelihood_ : float
-        """,
-    )
-    fit_intercept: bool
     noise_std_: float
-    _covariances: Array  # of z_i; as in _V, the last row is the prior, for unknown tasks
-    _model_doubt: Array  # u' _model_doubt u is the variance that the error in [W mean] adds at u = (z, 1)
+    components_: Array
+    # _map is [W, mean, the shift for unseen tasks] and, with D, the centred columns. The last row of _V is unseen.
+    _covariances: Array  # of z_i, without D; the last is the prior
+    _diagonal: Array | None  # with an entry for the intercept
+    _centre: Array  # likewise
+    _task_rows: tuple[Array, Array]  # with D: centred rows that stand for each task's, and their offsets
+    _model_error: Array  # u' _model_error u is the variance that the error in [W mean] adds at u = (z, 1)
     _inflation: float  # of the noise variance, for the degrees of freedom that the fit took
+    _unseen: Unseen
 
     def __init__(
         self,
         rank: int | str | None = "auto",
         *,
         fit_intercept: bool = True,
+        diagonal: bool | str = "auto",
         max_iter: int = 2000,
         tol: float = 1e-9,
         whiten: bool | str = "auto",
+        task_column: TaskColumn = None,
         random_state: int | np.random.Generator | None = None,
         callback: Callback | None = None,
         device: str | Device | None = None,
         n_threads: int | None = None,
     ) -> None:
-        keep_arguments(self, locals())
+        self.rank = rank
+        self.fit_intercept = fit_intercept
+        self.diagonal = diagonal
+        self.max_iter = max_iter
+        self.tol = tol
+        self.whiten = whiten
+        self.task_column = task_column
+        self.random_state = random_state
+        self.callback = callback
+        self.device = device
+        self.n_threads = n_threads
 
     def _has_intercept(self) -> bool:
         check_choice("fit_intercept", self.fit_intercept, (True, False))
@@ -81,68 +137,96 @@ class EmpiricalBayes(IterativeEstimator):
             check_choice("rank", self.rank, ("auto",))
         else:
             check_count("rank", self.rank, 1, width)
+        check_choice("diagonal", self.diagonal, ("auto", True, False))
         self._check_iteration()
 
-    def _iterate(self, search: RankSearch) -> Iterator[Iterate]:
-        if self.rank != "auto":
-            point = search.start(self.rank)
-        else:
-            trials = search.search()
-            try:
-                while True:
-                    point = next(trials)
-                    yield Iterate(point, point.value, False)
-            except StopIteration as finished:
-                point = finished.value
-        for point in climb(point):  # noqa: B020
-            yield Iterate(point, point.value, point.gain <= self.tol)
-        stalled = point.gain > max(1e-3, 10 * point.slack)
-        yield Iterate(point, point.value, True, "stalled short of the maximum. Try float64." if stalled else "")
+    def _iterate(self, search: ModelSearch) -> Iterator[Iterate]:
+        trials = search.run(self.tol)
+        try:
+            while True:
+                point = next(trials)
+                yield Iterate(point, point.value, False)
+        except StopIteration as finished:
+            point = finished.value
+        sample = point.sample
+        squared_rounding = sample.coordinates.precision * sample.mean_square
+        if sample.short is not sample.whole and point.variance < _SQUARED_DIGITS * squared_rounding:
+            point = point.moved_to(point.likelihood._replace(sample=sample.on(sample.whole, compress=False)))
+        if point.gain > self.tol:
+            for point in climb(point):  # noqa: B020
+                yield Iterate(point, point.value, point.gain <= self.tol)
+        stalled = point.gain > max(1e-3, 10 * point.slack, self.tol)
+        yield Iterate(point, point.value, True, "stalled short of the maximum." if stalled else "")
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
-        d, y = backend.tasks.n_features, backend.tasks.targets
-        centre = float(y.mean()) if backend.intercept else 0.0
-        whole = backend.with_targets(y - centre)
-        likelihood = Likelihood(whole.compressed() if coordinates.squares_safely else whole, coordinates)
-        iterates = self._iterate(RankSearch(whole, likelihood))
-        point, record = self._follow(iterates, lambda point: _subspace(point, backend, False)[0], self.max_iter)
-        model, r = coordinates.to_user(point.model).copy(), point.rank
-        model[d:, r] += centre
-        intercepts, free = model[d:].sum(axis=0), coordinates.size - r
-        inflation = point.inflation()
-        basis, rank = _subspace(point, backend, self.rank == "auto")
+        d, y, automatic = backend.tasks.n_features, backend.tasks.targets, self.rank == "auto"
+        level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
+        moved, coordinates, origin = near_the_origin(backend.with_targets(y - level), coordinates)
+        sample = Sample(moved, coordinates, describe_columns(moved))
+        diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
+        search = ModelSearch(sample, None if automatic else self.rank, diagonal)
+        point, record = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
+        basis, rank = _subspace(search.screened.point if search.screened else point, automatic)
+        unseen, r = describe_unseen(point), point.rank
+
+        def to_user(coefficients: Array) -> Array:
+            return np.vstack((coefficients[:d], coefficients[d:] - origin @ coefficients[:d]))
+
+        model = to_user(np.column_stack((coordinates.to_user(point.model), unseen.shift)))
+        model[d:, r] += level
+        intercepts, centre = model[d:].sum(axis=0), sample.columns.centre.copy()
+        centre[:d] += origin
+        variances = np.zeros(len(model)) if point.diagonal is None else point.diagonal
         return record | {
-            "_map": model,
-            "_inflation": inflation,
-            "_model_doubt": free * inflation * point.outer,
+            "_map": model if point.diagonal is None else np.hstack((model, centred_columns(centre))),
+            "_diagonal": point.diagonal,
+            "_centre": centre,
+            "_inflation": point.inflation(),
+            "_model_error": (coordinates.size - r) * point.inflation() * point.outer,
+            "_unseen": unseen._replace(mean_error=None if unseen.mean_error is None else to_user(unseen.mean_error)),
             "basis_": basis,
-            "n_passes_": likelihood.passes,
+            "n_passes_": sample.passes[0],
             "rank_": rank,
             "mean_": model[:d, r].copy(),
             "components_": model[:d, :r].copy(),
             "mean_intercept_": float(intercepts[r]),
             "intercept_components_": intercepts[:r],
+            "diagonal_": variances[:d].copy(),
+            "intercept_diagonal_": float(variances[d:].sum()),
+            "centre_": centre[:d].copy(),
+            "unseen_coef_": model[:d, r] + model[:d, r + 1],
+            "unseen_intercept_": float(intercepts[r] + intercepts[r + 1]),
             "noise_std_": math.sqrt(point.variance),
             "log_likelihood_": -point.value,
+            "n_outliers_": int(search.screened.left_out.sum()) if search.screened else 0,
         }
 
     def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
-        model, r = fitted["_map"], fitted["components_"].shape[1]
-        posterior = backend.marginal(model, fitted["noise_std_"] ** 2, covariances=True)
-        V = np.ones((len(backend.sizes) + 1, r + 1))
-        V[:-1, :r], V[-1, :r] = backend.to_host(posterior.means), 0.0
-        covariances = np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))
-        intercepts = V[:-1] @ model[backend.tasks.n_features :].sum(axis=0)
-        return {"_V": V, "_covariances": covariances, "intercept_": intercepts}
+        r, diagonal, variance = fitted["components_"].shape[1], fitted["_diagonal"], fitted["noise_std_"] ** 2
+        model, V = fitted["_map"][:, : r + 1], np.zeros((len(backend.sizes) + 1, fitted["_map"].shape[1]))
+        V[:, r] = V[-1, r + 1] = 1.0
+        if diagonal is None:
+            posterior = backend.marginal(model, variance, covariances=True)
+            V[:-1, :r] = backend.to_host(posterior.means)
+            own = {"_covariances": np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))}
+        else:
+            tasks = DenseTasks(backend, fitted["_centre"])
+            posterior, scores = tasks.marginal(model, variance, diagonal)
+            V[:-1, :r] = posterior.means
+            V[:-1, r + 2 :] = scores.crosses * diagonal / variance
+            own = {"_task_rows": (tasks.X, np.append(tasks.offsets, len(tasks.X)))}
+        return own | {"_V": V, "intercept_": V[:-1] @ fitted["_map"][backend.tasks.n_features :].sum(axis=0)}
 
     def _positions(self, backend: Backend) -> Array:
         return backend.tasks.positions_in(self._labels) % len(self._V)
 
-    def predict_interval(self, X: Any, tasks: Any = None, *, coverage: float = 0.9) -> tuple[Any, Any]:
+    def predict_interval(
+        self, X: Data, tasks: Labels | None = None, *, coverage: float = 0.9
+    ) -> tuple[Array | list[Array], Array | list[Array]]:
         r"""The lower and upper ends of an interval for a new ``y``, each laid out as `predict`'s result.
 
-        Its variance is the noise's, the posterior's :math:`x^T W P_i W^T x`, and to first order that of the
-        fitted :math:`\mu` and W at an average x.
+        Its variance is the noise's, that of the task's posterior at x, and to first order that of the fitted
+        :math:`\mu` and W. For an unseen task it allows for the number of tasks seen, as Student's law does.
 
         Parameters
         ----------
@@ -150,35 +234,75 @@ class EmpiricalBayes(IterativeEstimator):
             As in `predict`.
         coverage : float
         """
-        quantile = special.ndtri((1 + check_number("coverage", coverage, 0, 1, above=True)) / 2)
+        level = (1 + check_number("coverage", coverage, 0, 1, above=True)) / 2
         with explain_memory_errors():
             backend = self._open(X, None, tasks)
             centre, positions, sizes = self._predictions(backend), self._positions(backend), backend.sizes
-            values, vectors = np.linalg.eigh(self._covariances[positions])
-            roots, own = vectors * np.sqrt(np.maximum(values, 0))[:, None, :], np.arange(len(sizes))
-            spread = sum(backend.predict(self._map[:, :-1], root, own) ** 2 for root in roots.transpose(2, 0, 1))
-        u, noise = self._V[positions], self.noise_std_**2
-        doubt = np.repeat(np.sum(u @ self._model_doubt * u, axis=1), sizes) + self._inflation * noise
-        # The model's error is extra noise in the rows that a task was fitted on, too. The prior has no such part.
-        measured = np.repeat(1 - values.mean(axis=1), sizes)
-        half = quantile * np.sqrt(doubt + spread * (1 + measured * (doubt / noise - 1)))
+            posterior = self._low_rank_posterior if self._diagonal is None else self._dense_posterior
+            spread, learned = posterior(backend, positions)
+            u, noise = self._V[positions, : len(self._model_error)], self.noise_std_**2
+            floor = np.repeat(np.sum(u @ self._model_error * u, axis=1), sizes) + self._inflation * noise
+            # The model's error is extra noise in the rows that a task was fitted on, too. The prior has no such part.
+            half = special.ndtri(level) * np.sqrt(floor + spread * (1 + learned.repeat(sizes) * (floor / noise - 1)))
+            if (new := np.repeat(positions == len(self._V) - 1, sizes)).any():
+                half[new] = self._unseen_half_widths(backend, spread, level)[new]
         return self._like_input(backend, centre - half, X), self._like_input(backend, centre + half, X)
 
+    def _low_rank_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
+        """The posterior variance of each row's mean, and the share of each task's prior that its rows removed."""
+        values, vectors = np.linalg.eigh(self._covariances[positions])
+        roots, own = vectors * np.sqrt(np.maximum(values, 0))[:, None, :], np.arange(len(positions))
+        W = self._map[:, : values.shape[1]]
+        spread = sum(backend.predict(W, root, own) ** 2 for root in roots.transpose(2, 0, 1))
+        return np.asarray(spread), 1 - values.mean(axis=1)
 
-def _subspace(point: Point, backend: Backend, automatic: bool) -> tuple[Array, int]:
+    def _dense_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
+        """The same with D. The covariances would take t d^2 numbers, so they come from the tasks' rows."""
+        (known, offsets), r = self._task_rows, self.components_.shape[1]
+        W = centred_columns(-self._centre) @ self._map[:, :r]
+        spread = np.empty(backend.sizes.sum())
+        for position, start, size in zip(positions, backend.starts, backend.sizes, strict=True):
+            seen, rows = known[offsets[position] : offsets[position + 1]], np.ones((size, backend.width))
+            rows[:, : backend.tasks.n_features] = backend.tasks.rows(np.arange(start, start + size))
+            rows -= self._centre
+            links = seen * self._diagonal + seen @ W @ W.T
+            covariance = links @ seen.T + self.noise_std_**2 * np.eye(len(seen))
+            explained = np.linalg.solve(np.linalg.cholesky(covariance), links)
+            prior = rows**2 @ self._diagonal + np.sum((rows @ W) ** 2, axis=1)
+            spread[start : start + size] = prior - np.sum((rows @ explained.T) ** 2, axis=1)
+        return np.maximum(spread, 0), np.zeros(len(positions))
+
+    def _unseen_half_widths(self, backend: Backend, spread: Array, level: float) -> Array:
+        unseen, noise = self._unseen, self._inflation * self.noise_std_**2
+        if unseen.mean_error is None:
+            error = self._model_error[-1, -1] + spread * (unseen.spread_inflation - 1)
+        else:
+            first = np.zeros(len(backend.sizes), int)
+            error = sum(backend.predict(root[:, None], np.ones((1, 1)), first) ** 2 for root in unseen.mean_error.T)
+        between = unseen.spread_inflation * (spread + error)
+        # Satterthwaite's rule: only the part between tasks rests on few observations.
+        freedom = unseen.freedom * ((noise + between) / np.maximum(between, 1e-9 * noise)) ** 2
+        return np.asarray(special.stdtrit(freedom, level) * np.sqrt(unseen.explained * (noise + between)))
+
+
+def _subspace(point: Point, automatic: bool) -> tuple[Array, int]:
     """``basis_`` and ``rank_``."""
-    coordinates, model, d = point.likelihood.coordinates, point.model, backend.tasks.n_features
+    sample, model = point.sample, point.model
+    coordinates, d, intercept = sample.coordinates, sample.whole.tasks.n_features, sample.whole.intercept
     rank = count = point.rank
     intercepts_vary = False
-    if backend.intercept:  # slopes are what is left of a function without its mean
-        constant = orthonormalize(coordinates.from_user(np.arange(d + 1.0)[:, None] // d))
+    if intercept:  # slopes are what is left of a function without its mean
+        constant = orthonormalize(sample.constant)
         model = model - constant @ (constant.T @ model)
         intercepts_vary = bool(np.linalg.norm(point.axes.T @ constant) ** 2 > 0.5)
     if automatic:  # the mean may add a direction to W's, and one of W's may be the intercept alone
         values, vectors = spectrum(point.outer)
-        in_standard_errors = np.linalg.svd(model @ vectors / np.sqrt(values), compute_uv=False)
+        standardised = model @ vectors / np.sqrt(values)
+        if point.metric is not None:
+            standardised = np.linalg.solve(np.linalg.cholesky(point.metric), standardised)
+        in_standard_errors = np.linalg.svd(standardised, compute_uv=False)
         clear = np.count_nonzero(in_standard_errors > 1.2 * (math.sqrt(d) + 4) * point.inflation())
         count = int(np.clip(clear, rank - intercepts_vary, rank + 1))
-    count = max(1, min(count, coordinates.size - backend.intercept))
+    count = max(1, min(count, coordinates.size - intercept))
     top = np.linalg.svd(model, full_matrices=False)[0][:, :count]
     return orthonormalize(coordinates.to_user(top)[:d]), max(rank, count)

@@ -1,57 +1,120 @@
-"""The marginal likelihood of the random-effects model, and its maximisation at a fixed rank."""
+"""The marginal likelihood of the random-effects model, and its maximisation from a given start."""
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.base import Backend
-from linmeta.linear.algebra import long_dot
+from linmeta.backends.dense import DenseTasks, Information, Scores
+from linmeta.linear.algebra import long_dot, spectrum
+from linmeta.linear.columns import Columns
 from linmeta.linear.lbfgs import Memory
 from linmeta.linear.whitening import Coordinates
 
+_NO_SCALES = np.empty(0)
+_LARGEST_METRIC = 1000  # features; beyond, its d^3 work outweighs the passes that it saves
+_MOST_OVERFITTING = 30  # it would be infinite where the spare rows equal the parameters
+_METRIC_STEPS = 25  # steps after which the metric is measured again
 
-class Likelihood:
-    """The model ``w_i = mean + W z_i`` on a back end's tasks, in working coordinates."""
 
-    def __init__(self, backend: Backend, coordinates: Coordinates) -> None:
-        self.backend, self.coordinates = backend, coordinates
-        self.rows, self.tasks = int(backend.counts.sum()), int(np.count_nonzero(backend.counts))
-        self.mean_square = long_dot(backend.tasks.targets, backend.tasks.targets) / self.rows or 1e-120
+class Sample:
+    """The tasks that likelihoods are taken on, in each form that a pass may want."""
+
+    def __init__(self, whole: Backend, coordinates: Coordinates, columns: Columns, compress: bool = True) -> None:
+        self.whole = whole
+        self.short = whole.compressed() if compress and coordinates.squares_safely else whole
+        self.coordinates = coordinates
+        self.columns = columns
+        self.rows = int(whole.counts.sum())
+        self.tasks = int(np.count_nonzero(whole.counts))
+        self.mean_square = long_dot(whole.tasks.targets, whole.tasks.targets) / self.rows or 1e-120
         self.unexplained = self.mean_square  # by a pooled regression, once that is known
         self.lost_in_rounding = max(1e-12, (100 * coordinates.precision) ** 2) * self.mean_square
-        self._floors: dict[int, float] = {}
-        self.passes = 0
+        self.passes = [0]  # shared with the samples that come from this one
+        self._spare_rows: dict[int, int] = {}
 
-    def least_variance(self, rank: int) -> float:
+    def on(self, whole: Backend, compress: bool = True) -> "Sample":
+        """Other rows of the same table."""
+        other = Sample(whole, self.coordinates, self.columns, compress)
+        other.passes = self.passes
+        other.unexplained = self.unexplained
+        return other
+
+    @cached_property
+    def dense(self) -> DenseTasks:
+        return DenseTasks(self.short, self.columns.centre)
+
+    @cached_property
+    def constant(self) -> Array:
+        """The working coefficients of the function 1, as a column. Only for a model with an intercept."""
+        return self.coordinates.from_user(np.eye(self.whole.width, 1, 1 - self.whole.width))
+
+    def spare_rows(self, rank: int) -> int:
+        """The rows that are left once each task has spent some on its own z."""
+        if rank not in self._spare_rows:
+            self._spare_rows[rank] = int(np.maximum(self.whole.counts - rank, 0).sum())
+        return self._spare_rows[rank]
+
+    def parameters(self, rank: int, flat_mean: bool = False) -> int:
+        """Those of W and the mean that lie out of the span, which the spare rows must determine."""
+        return max(self.coordinates.size - rank, 0) * (rank + (not flat_mean))
+
+    def overfitting(self, rank: int, flat_mean: bool = False) -> float:
+        """The factor by which the variance falls short, if every column of W is strong."""
+        spare = max(self.spare_rows(rank), 1)
+        return spare / max(spare - self.parameters(rank, flat_mean), spare / _MOST_OVERFITTING)
+
+    def least_variance(self, rank: int, flat_mean: bool = False) -> float:
         """A floor for the variance, without which the likelihood can be unbounded.
 
         Without noise it is where rounding takes over. If the tasks' spare rows are fewer than the parameters, any
         data can be fitted exactly, and the floor is half the variance that the surplus would absorb.
         """
-        if rank not in self._floors:
-            surplus = (self.coordinates.size - rank) * (rank + 1) - np.maximum(self.backend.counts - rank, 0).sum()
-            self._floors[rank] = max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
-        return self._floors[rank]
+        surplus = self.parameters(rank, flat_mean) - self.spare_rows(rank)
+        return max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
 
-    def at(self, model: Array, variance: float) -> "Point":
-        """The likelihood at ``model = [W mean]``."""
-        return Point(self, np.append(model, math.log(variance)))
+
+class Likelihood(NamedTuple):
+    """The model ``w_i = mean + W z_i + u_i`` in working coordinates, where u_i has the diagonal covariance D."""
+
+    sample: Sample
+    groups: Array | None = None  # for each column, which scale gives its entry of D; None if D = 0
+    fixed_span: bool = False  # whether the span of W, and D, stay as they are
+    flat_mean: bool = False  # whether the mean's slopes stay 0
+
+    def at(self, model: Array, variance: float, scales: Array = _NO_SCALES) -> "Point":
+        """The likelihood at ``model = [W mean]``. A scale is the spread that its column adds to y."""
+        return Point(self, np.concatenate((model.ravel(), scales, [math.log(variance)])))
+
+    @property
+    def uneven(self) -> bool:
+        """Whether the rows say much more about some directions out of the span of W than about others."""
+        sample = self.sample
+        return (sample.columns.grouped or self.groups is not None) and sample.coordinates.size <= _LARGEST_METRIC
 
 
 class Point:
-    """Minus the log likelihood at ``x = (W, mean, log variance)``, with its gradient and a preconditioner.
+    """Minus the log likelihood at ``x = (W, mean, scales, log variance)``, with its gradient and a preconditioner.
 
-    The preconditioner is Fisher's information in three blocks: moves out of the span of W, which the noise
-    limits; moves within it, which the number of tasks limits; and the variance.
+    The preconditioner is Fisher's information in four blocks: moves out of the span of W, which the noise
+    limits; moves within it, which the number of tasks limits; the scales; and the variance.
     """
 
+    metric: Array | None = None  # the inverse of the information out of the span, if it is uneven
+
     def __init__(self, likelihood: Likelihood, x: Array) -> None:
-        coordinates, t = likelihood.coordinates, likelihood.tasks
-        self.likelihood, given = likelihood, x[:-1].reshape(coordinates.size, -1)
+        self.likelihood, self.sample = likelihood, likelihood.sample
+        sample, coordinates = self.sample, self.sample.coordinates
+        self._cut = len(x) - 1 - (0 if likelihood.groups is None else int(likelihood.groups.max()) + 1)
+        given = x[: self._cut].reshape(coordinates.size, -1)
+        self.scales = x[self._cut : -1]
         self.rank = r = given.shape[1] - 1
-        self.variance = max(math.exp(x[-1]), likelihood.least_variance(r))
+        self.least_variance = sample.least_variance(r, likelihood.flat_mean)
+        self.variance = max(math.exp(x[-1]), self.least_variance)
         self.x = np.append(x[:-1], math.log(self.variance))
         # Only W W' matters. With orthogonal columns, weak ones keep their relative accuracy.
         self.axes, strengths, turn = np.linalg.svd(given[:, :r], full_matrices=False)
@@ -59,73 +122,181 @@ class Point:
         self.turn = np.eye(r + 1)
         self.turn[:r, :r] = turn
         self.model = np.column_stack((self.axes * self.strengths, given[:, r]))
-        likelihood.passes += 1
-        self.sums = sums = likelihood.backend.marginal(coordinates.to_user(self.model), self.variance)
-        misfit = sums.squares / self.variance + sums.second.trace() - sums.second[r, r]
-        self.value = (likelihood.rows * math.log(2 * math.pi * self.variance) + sums.log_gain + misfit) / 2
+        self._take_pass()
+        self._find_descent()
+        self._find_curvature()
 
+    def _take_pass(self) -> None:
+        sample, groups, r = self.sample, self.likelihood.groups, self.rank
+        model = sample.coordinates.to_user(self.model)
+        sample.passes[0] += 1
+        self.diagonal: Array | None = None
+        self.scores: Scores | None = None
+        if groups is None:
+            sums = sample.short.marginal(model, self.variance)
+        else:
+            self.diagonal = sample.columns.precisions * self.scales[groups] ** 2
+            sums, self.scores = sample.dense.marginal(model, self.variance, self.diagonal)
+        self.sums = sums
+        misfit = sums.squares / self.variance + sums.second.trace() - sums.second[r, r]
+        self.value = (sample.rows * math.log(2 * math.pi * self.variance) + sums.log_gain + misfit) / 2
+
+    def _find_descent(self) -> None:
+        sample, sums, r = self.sample, self.sums, self.rank
         # The part within the span comes from the posteriors: through X it would cancel when the noise is low.
         inside = sums.second[:r].copy()
         inside[:, :r] -= sums.reliability
-        outside = coordinates.pull(sums.descent) / self.variance
+        outside = sample.coordinates.pull(sums.descent) / self.variance
         descent = outside + self.axes @ (inside / self.strengths[:, None] - self.axes.T @ outside)
-        self.freedom = max(sums.freedom, 1e-9 * likelihood.rows)
-        wanted = max(sums.squares / self.freedom, likelihood.least_variance(r))
+        squares, freedom = sums.squares, sums.freedom
+        scale_descent = self._scale_steps = _NO_SCALES
+        if self.scores is not None:
+            observed, expected, curvature = self._sums_by_scale(self.scores)
+            slope = observed / self.variance - expected
+            scale_descent = slope * self.scales
+            # The root keeps a step finite where a scale is near 0, and so has no curvature of its own.
+            self._scale_steps = 1 / (2 * self.scales**2 * curvature + np.abs(slope) + np.sqrt(curvature) / 4 + 1e-300)
+            squares -= observed @ self.scales**2
+            freedom -= expected @ self.scales**2
+        self.freedom = max(freedom, 1e-9 * sample.rows)
+        wanted = max(squares / self.freedom, self.least_variance)
         # To first order this is the gradient in the log variance, and it makes far steps the right length.
-        self.descent = np.append(descent @ self.turn, self.freedom / 2 * math.log(wanted / self.variance))
+        variance_descent = self.freedom / 2 * math.log(wanted / self.variance)
+        self.descent = np.concatenate(((descent @ self.turn).ravel(), scale_descent, [variance_descent]))
 
+    def _sums_by_scale(self, scores: Scores) -> tuple[Array, Array, Array]:
+        """Over each scale's columns: the squared scores, their information, and the sum of its squares."""
+        groups, precisions = np.asarray(self.likelihood.groups), self.sample.columns.precisions
+        information = scores.information * (precisions / self.variance)
+        observed = np.bincount(groups, np.vecdot(scores.crosses.T, scores.crosses.T) * precisions) / self.variance
+        expected = np.bincount(groups, information.sum(axis=0))
+        curvature = np.bincount(groups, np.vecdot(information.T, information.T))
+        curvature += (np.bincount(groups) > 1) * expected**2 / self.sample.rows  # for the pairs of its columns
+        return observed, expected, curvature
+
+    def _find_curvature(self) -> None:
+        sums, r, t = self.sums, self.rank, self.sample.tasks
         information = sums.weighted + np.diag(1e-9 * sums.second.diagonal() + 1e-300)
-        information[:r, :r] += math.sqrt((coordinates.size - r) / t) * sums.doubt  # a weak column's true curvature
-        self.outer = self.variance * np.linalg.inv(information)
+        # This is a weak column's true curvature.
+        information[:r, :r] += math.sqrt((self.sample.coordinates.size - r) / t) * sums.doubt
+        self.outer = self._outer_steps = self.variance * np.linalg.inv(information)
+        if self.likelihood.fixed_span:
+            self._outer_steps = np.diag(np.append(np.zeros(r), self.variance / information[r, r]))
+            self._scale_steps = np.zeros(len(self.scales))
+        if self.likelihood.flat_mean:
+            self._outer_steps = np.zeros_like(information)
+            self._outer_steps[:r, :r] = self.variance * np.linalg.inv(information[:r, :r])
         learned = np.maximum(sums.reliability.diagonal(), 1e-200)
         reliability = sums.reliability + np.diag(1e-9 * learned + 1e-200)
-        self.left = self.strengths[:, None] * np.linalg.inv(reliability) * self.strengths
+        self._left = self.strengths[:, None] * np.linalg.inv(reliability) * self.strengths
         damping = np.abs(1 - learned / t) * (np.abs(sums.second.diagonal()[:r] / learned - 1) + t**-0.5)
-        self.right = np.eye(r + 1)
-        self.right[:r, :r] = np.linalg.inv((1.5 * reliability + 0.5 * sums.second[:r, :r]) / t + np.diag(damping))
+        self._right = np.eye(r + 1)
+        self._right[:r, :r] = np.linalg.inv((1.5 * reliability + 0.5 * sums.second[:r, :r]) / t + np.diag(damping))
+
+    @cached_property
+    def information(self) -> Information:
+        """The information matrices in working coordinates. They cost as much as whitening does."""
+        coordinates = self.sample.coordinates
+        matrices = self.sample.dense.information(coordinates.to_user(self.model), self.variance, self.diagonal)
+        return Information(*(coordinates.pull(coordinates.pull(matrix).T) for matrix in matrices))
+
+    def measure_metric(self) -> None:
+        """Learn how uneven the information is. A column that is constant within tasks can have almost none."""
+        if self.likelihood.uneven:
+            span = self.axes @ self.axes.T
+            across = np.eye(len(span)) - span
+            freedom = max(self.sums.freedom, 1e-9 * self.sample.rows)
+            values, vectors = spectrum(across @ self.information.expected @ across / freedom + span)
+            self.metric = vectors / np.maximum(values, 1e-12 * values[-1]) @ vectors.T
 
     def precondition(self, descent: Array) -> Array:
         """A gradient, divided by the approximate information."""
-        turned = descent[:-1].reshape(self.model.shape) @ self.turn.T
+        turned = descent[: self._cut].reshape(self.model.shape) @ self.turn.T
         inside = self.axes.T @ turned
-        step = (turned - self.axes @ inside) @ self.outer + self.axes @ (self.left @ inside @ self.right)
-        return np.append(step @ self.turn, 2 * descent[-1] / self.freedom)
+        outside = turned - self.axes @ inside
+        if self.metric is not None:
+            outside = self.metric @ outside
+            outside -= self.axes @ (self.axes.T @ outside)
+        step = outside @ self._outer_steps + self.axes @ (self._left @ inside @ self._right)
+        if self.likelihood.flat_mean:
+            step[:, -1] = self._intercept_step(turned[:, -1])
+        scale_step = descent[self._cut : -1] * self._scale_steps
+        return np.concatenate(((step @ self.turn).ravel(), scale_step, [2 * descent[-1] / self.freedom]))
+
+    def _intercept_step(self, descent: Array) -> Array:
+        """The step of the mean along the constant alone."""
+        if not self.sample.whole.intercept:
+            return np.zeros(len(descent))
+        constant = self.sample.constant[:, 0]
+        inside = self.axes.T @ constant
+        information = (constant @ constant - inside @ inside) * self.sums.freedom / self.variance
+        information += inside @ np.linalg.solve(self._left, inside)
+        return np.asarray(constant * (constant @ descent) / information)
 
     def outside(self, vector: Array) -> Array:
         """The part of a step or gradient that lies out of the span of W."""
-        model = vector[:-1].reshape(self.model.shape)
-        return np.append(model - self.axes @ (self.axes.T @ model), 0.0)
+        model = vector[: self._cut].reshape(self.model.shape)
+        return np.append(model - self.axes @ (self.axes.T @ model), np.zeros(len(vector) - self._cut))
+
+    def moved_to(self, likelihood: Likelihood) -> "Point":
+        """The same parameters, under other constraints or on other rows."""
+        return likelihood.at(self.model, self.variance, self.scales)
+
+    @cached_property
+    def task_means(self) -> Array:
+        """The posterior means of z, on the host."""
+        return self.sample.short.to_host(self.sums.means)
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The prediction for each row, by its task's posterior mean."""
+        model, V = self.sample.coordinates.to_user(self.model), self.task_means
+        V = np.column_stack((V, np.ones(len(V))))
+        if self.scores is not None:
+            model = np.hstack((model, centred_columns(self.sample.columns.centre)))
+            V = np.hstack((V, self.scores.crosses * self.diagonal / self.variance))
+        return self.sample.whole.predict(model, V, np.arange(len(V)))
 
     def inflation(self, more_parameters: float = 0.0) -> float:
         """The factor by which the variance falls short, for the degrees of freedom that W and the mean have taken."""
-        free = self.likelihood.coordinates.size - self.rank
-        spent = free * np.trace(self.outer @ self.sums.weighted) / self.variance + self.rank + more_parameters
-        return float(self.freedom / max(self.freedom - spent, self.freedom / 10))
+        free, freedom = self.sample.coordinates.size - self.rank, max(self.sums.freedom, self.freedom)
+        spent = free * np.trace(self._outer_steps @ self.sums.weighted) / self.variance + self.rank + more_parameters
+        return float(freedom / max(freedom - spent, freedom / 10))
 
     @property
     def rounding(self) -> float:
         """The relative error of a residual."""
-        return self.likelihood.coordinates.precision * math.sqrt(self.likelihood.mean_square / self.variance)
+        return self.sample.coordinates.precision * math.sqrt(self.sample.mean_square / self.variance)
 
     @property
     def slack(self) -> float:
         """The rise in the value that rounding could explain."""
-        rows, singular = self.likelihood.rows, 1e-16 * self.likelihood.mean_square / self.variance
+        rows, singular = self.sample.rows, 1e-16 * self.sample.mean_square / self.variance
         return (
             30 * math.sqrt(rows) * (self.rounding + singular) + 10 * rows * self.rounding**2 + 1e-14 * abs(self.value)
         )
 
-    @property
+    @cached_property
     def gain(self) -> float:
         """The rise in the log likelihood that is still to be had, roughly, less what rounding hides."""
-        hidden = 10 * self.likelihood.rows * self.rounding**2
+        hidden = 10 * self.sample.rows * self.rounding**2
         return max(float(self.descent @ self.precondition(self.descent)) / 2 - hidden, 0.0)
+
+
+def centred_columns(centre: Array) -> Array:
+    """As its columns, the coefficients of the functions ``x_j - centre_j``. The last feature is the intercept."""
+    columns = np.eye(len(centre))
+    columns[-1] -= centre
+    return columns
 
 
 def climb(point: Point) -> Iterator[Point]:
     """Preconditioned L-BFGS. It ends if no step, however short, improves the likelihood."""
-    memory = Memory()
+    memory, age, measured_variance = Memory(), _METRIC_STEPS, point.variance
     while True:
+        if age == _METRIC_STEPS or not 1 / 4 < point.variance / measured_variance < 4:
+            point.measure_metric()
+            age, measured_variance = 0, point.variance
         step = memory.step(point.descent, point.precondition)
         step /= max(1.0, step[-1] / 3, -step[-1] / 10)
         for _ in range(12):
@@ -134,12 +305,13 @@ def climb(point: Point) -> Iterator[Point]:
                 break
             step *= 0.3
         else:
-            if not memory.pairs:
+            if not memory.pairs and not age:
                 return
-            memory = Memory()
+            memory, age = Memory(), _METRIC_STEPS
             continue
         _remember(memory, point, after)
-        point = after
+        after.metric = point.metric
+        point, age = after, age + 1
         yield point
 
 

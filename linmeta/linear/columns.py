@@ -1,0 +1,60 @@
+"""What the random-effects fit needs to know of the columns of X before it starts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.backends.base import Backend
+from linmeta.linear.whitening import Coordinates
+
+_CONSTANT = 1e-10  # a variance below this share of the mean square is rounding
+_TASK_LEVEL = 0.99  # of a column's variance lies between tasks
+_SAMPLED_ROWS = 101  # for a median: an odd count makes it one of the column's own values
+
+
+class Columns(NamedTuple):
+    """Each array has an entry for the intercept, if there is one."""
+
+    centre: Array  # the means, or all 0 without an intercept
+    precisions: Array  # inverse mean squares about the centre: 1 for the intercept, and 0 for a column that repeats it
+    grouped: bool  # whether some column varies more between tasks than independent rows would
+    task_level: int  # how many columns are all but constant within tasks
+
+
+def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend, Coordinates, Array]:
+    """A copy of X without its offsets, if they would cost digits; the same coordinates on it; and the offsets."""
+    rows, d = backend.tasks.X.shape
+    if coordinates.squares_safely or not backend.intercept:
+        return backend, coordinates, np.zeros(d)
+    sample = backend.tasks.rows(np.linspace(0, rows - 1, _SAMPLED_ROWS).astype(np.int64))
+    origin = np.median(sample, axis=0)
+    moved = backend.in_float64(origin)
+    return moved, coordinates.centred(origin, np.sqrt(moved.column_squares() / rows)), origin
+
+
+def describe_columns(backend: Backend) -> Columns:
+    (rows, d), tasks = backend.tasks.X.shape, int(np.count_nonzero(backend.sizes))
+    sums, task_squares = backend.with_targets(np.ones(rows)).cross_squares(1 / np.maximum(backend.sizes, 1))
+    means, mean_squares = sums[:d] / rows, backend.column_squares() / rows
+    variances = mean_squares - means**2
+    varies = variances > _CONSTANT * mean_squares
+    between = (task_squares[:d] / rows - means**2)[varies] / variances[varies]
+    grouped = _exceeds_chance(between, rows, tasks)
+    task_level = int(np.count_nonzero(between > _TASK_LEVEL)) if grouped else 0
+    if not backend.intercept:
+        precisions = np.divide(1, mean_squares, out=np.zeros(d), where=mean_squares > 0)
+        return Columns(np.zeros(d), precisions, grouped or bool(mean_squares[~varies].any()), task_level)
+    precisions = np.divide(1, variances, out=np.zeros(d), where=varies)
+    return Columns(np.append(means, 0.0), np.append(precisions, 1.0), grouped, task_level)
+
+
+def _exceeds_chance(between: Array, rows: int, tasks: int) -> bool:
+    """Whether the largest share of a variance that lies between tasks is well above that of independent rows."""
+    if not 1 < tasks < rows or not between.size:
+        return False
+    chance = (tasks - 1) / (rows - 1)
+    deviation = math.sqrt(2 * chance * (1 - chance) / (rows + 1))  # of the beta law that the share then has
+    # Six deviations allow for many columns. A share within a tenth of the way to 1 slows no fit.
+    return bool(between.max() > chance + max(min(6 * deviation, 0.9 * (1 - chance)), min(chance, (1 - chance) / 10)))

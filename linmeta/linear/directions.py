@@ -1,0 +1,133 @@
+"""Where the random-effects fit starts, and which columns it tries to add to W."""
+
+import math
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
+from linmeta.linear.likelihood import Likelihood, Point, Sample
+from linmeta.linear.moments import Moment
+
+_FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at
+
+
+def largest_rank(sample: Sample) -> int:
+    return max(1, min(sample.coordinates.size, sample.tasks - 1))
+
+
+class Pooled:
+    """One regression for all tasks, and the starts that its residuals suggest."""
+
+    def __init__(self, sample: Sample) -> None:
+        whole, coordinates, y = sample.whole, sample.coordinates, sample.whole.tasks.targets
+        direction = coordinates.pull(whole.cross()[:, None])
+        fitted = whole.predict(coordinates.to_user(direction), np.ones((1, 1)), np.zeros(len(whole.sizes), int))
+        length = long_dot(y, fitted) / (long_dot(fitted, fitted) or 1.0)
+        fitted *= length
+        residuals = np.subtract(y, fitted, out=fitted)
+        self.sample = sample
+        self.residuals = residuals
+        self.mean = length * direction
+        self.variance = max(long_dot(residuals, residuals) / sample.rows, sample.lost_in_rounding)
+        sample.unexplained = self.variance
+        sizes = whole.sizes[whole.sizes > 0]
+        self._task_squares = float(np.sum(np.add.reduceat(residuals, whole.starts[whole.sizes > 0]) ** 2 / sizes))
+        self._moment = _moment(sample, residuals)
+
+    def start(self, rank: int | None) -> Point:
+        """With W from the moments of the residuals. With no rank, it has the directions that stand clear."""
+        if rank is None and self.sample.columns.grouped:  # dependent rows give the moments directions of their own
+            rank = 1
+        values, vectors = _strongest(self.sample, self._moment, rank)
+        values = np.maximum(values, 0.02 / len(values))
+        values *= min(1.0, 0.8 / values.sum())
+        model = np.column_stack((vectors * np.sqrt(values * self.variance), self.mean))
+        return Likelihood(self.sample).at(model, self.variance * (1 - values.sum()))
+
+    @property
+    def intercepts_may_vary(self) -> bool:
+        """Whether the residuals' task means are two standard errors larger than independent rows would make them."""
+        sample = self.sample
+        if not sample.whole.intercept or sample.tasks < 2:
+            return False
+        chance = (sample.tasks - 1) / max(sample.rows - 1, 1)
+        deviation = math.sqrt(2 * chance * (1 - chance) / (sample.rows + 1))
+        return sample.columns.grouped or self._task_squares / (sample.rows * self.variance) > chance + 2 * deviation
+
+    def random_intercept(self) -> Point:
+        """The start of the model in which only the intercepts vary."""
+        model = np.column_stack((self.sample.constant * math.sqrt(self.variance / 2), self.mean))
+        return Likelihood(self.sample, fixed_span=True).at(model, self.variance / 2)
+
+
+def widened(point: Point, most: int) -> Point:
+    """More columns along the strongest directions of the residuals: one, or all that are clear up to ``most``."""
+    variances, vectors = _by_score(point) if point.likelihood.uneven else _by_moments(point, most)
+    columns = orthonormalize(np.hstack((point.axes, vectors)))[:, point.rank :] * np.sqrt(variances)
+    variance = point.variance - (0.0 if point.likelihood.uneven else variances.sum() / 2)
+    return point.likelihood.at(np.column_stack((columns, point.model)), variance, point.scales)
+
+
+def narrowed(point: Point, rank: int) -> Point:
+    """Only the strongest columns, with the variance of the others as noise."""
+    variance = point.variance + np.sum(point.strengths[rank:] ** 2)
+    return point.likelihood.at(np.delete(point.model, slice(rank, point.rank), axis=1), variance, point.scales)
+
+
+def _by_score(point: Point) -> tuple[Array, Array]:
+    """The direction whose score most exceeds what the model expects, with a step of Fisher scoring on its variance."""
+    expected, observed, _ = point.information
+    complement = np.linalg.qr(point.axes, mode="complete")[0][:, point.rank :]
+    values, vectors = spectrum(complement.T @ expected @ complement)
+    root = complement @ vectors / np.sqrt(np.maximum(values, 1e-12 * point.sample.rows))
+    ratio, top = top_of_spectrum(root.T @ observed @ root / point.variance, 1)
+    direction = root @ top
+    length = np.linalg.norm(direction)
+    return np.maximum(ratio - 1, 0.1) * point.sample.tasks * point.variance * length**2, direction / length
+
+
+def _by_moments(point: Point, most: int) -> tuple[Array, Array]:
+    moment = _moment(point.sample, point.sample.whole.tasks.targets - point.fitted)
+    values, vectors = _strongest(point.sample, moment, None)
+    if np.linalg.norm(point.axes.T @ vectors[:, 0]) > 0.7:  # nothing new, so look further down
+        values, vectors = _strongest(point.sample, moment, point.rank + 1)
+        best = np.argmin(np.linalg.norm(point.axes.T @ vectors, axis=0).clip(0.7))
+        values, vectors = values[[best]], vectors[:, [best]]
+    variances = np.maximum(values[:most], 0.01)
+    return variances * min(1.0, 0.5 / variances.sum()) * point.variance, vectors[:, :most]
+
+
+def _moment(sample: Sample, residuals: Array) -> Moment:
+    pairs = 2 * np.count_nonzero(sample.whole.sizes == 1) < len(residuals)
+    return Moment(sample.whole.with_targets(residuals), sample.coordinates, bool(pairs))
+
+
+def _strongest(sample: Sample, moment: Moment, count: int | None) -> tuple[Array, Array]:
+    """The strongest directions of the residuals, with rough variances in units of the residuals'.
+
+    With no ``count``, they are those that stand clear of the noise, and at least one.
+    """
+    largest = largest_rank(sample)
+    look = count or min(_FIRST_LOOK, largest)
+    while True:
+        values, vectors = moment.top(look, rough=True)
+        values = values if moment.pairs else (values - 1) / 2
+        if count:
+            return values, vectors
+        # Beside a strong direction a doubtful one can wait: the next residuals show it better.
+        edge = _noise_edge(sample, moment)
+        clear = np.count_nonzero(values > np.clip(values[0] / 10, edge, 1.5 * edge))
+        if clear < look or look == largest:
+            return values[: max(clear, 1)], vectors[:, : max(clear, 1)]
+        look = min(8 * look, largest)
+
+
+def _noise_edge(sample: Sample, moment: Moment) -> float:
+    """The largest variance that noise alone would show in `_strongest`."""
+    d, sizes = sample.coordinates.size, sample.whole.sizes
+    scatter = strongest = 1 / sample.rows
+    if moment.pairs:  # with many features, the noise of the strongest task alone makes a direction
+        scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
+        strongest = np.add.reduceat(moment.row_weights, sample.whole.starts[sizes > 0]).max()
+    return 3.2 * math.sqrt(d * scatter) + d * strongest

@@ -1,0 +1,134 @@
+"""Single rows and tasks that could turn W towards themselves."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from linmeta.arrays import Array, read_only
+from linmeta.backends.base import Backend, check_copy
+from linmeta.linear.directions import Pooled
+from linmeta.linear.likelihood import Point, Sample
+from linmeta.linear.rank_search import plainly_real
+
+_GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
+_SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails
+_ABOVE_ITS_TASK = 4.0  # a task whose rows are all large is no spike
+_GROSS_CHANCE = 2e-9  # that chance, for a task's sum of squares
+_NOISIER = 4.0  # a large task can be surely noisier than the rest and yet harmless: its variance must be this factor up
+_MOST_STRANGE = 0.1  # where more than this share of the rows or tasks are strange, they are the data
+_FALSE_OWNERS = 0.005  # the share of clean samples that are fitted twice for nothing
+_MUCH_WEAKER = 0.4  # than the column before
+_LOOSE_PRIOR = 10.0  # stretches W, so that a large z leaves no residual
+_MOST_OWNERS = 8  # tasks that are tested at a time for owning a direction
+
+
+def suspect_rows(point: Point) -> Array:
+    """A mask, in task order, of rows far from their fit, and of the tasks that are so or that own a direction."""
+    sample, sizes = point.sample, point.sample.whole.sizes
+    squares = (sample.whole.tasks.targets - point.fitted) ** 2
+    gross, variance = _gross(squares, _GROSS, point.freedom, point.variance, point.least_variance)
+    task_squares = _task_sums(sample.whole, np.where(gross, 0.0, squares) if gross.any() else squares) / variance
+    strange = task_squares > _NOISIER * sizes
+    strange[strange] = special.chdtrc(sizes[strange], task_squares[strange]) < _GROSS_CHANCE
+    strange &= strange.sum() <= _MOST_STRANGE * sample.tasks
+    strange |= _owns_a_direction(point) | _owns_the_weakest_column(point) | _owns_the_diagonal(point)
+    return np.asarray(gross | strange.repeat(sizes))
+
+
+def contradicted(clean: Point, sample: Sample, left_out: Array) -> bool:
+    """Whether some task with rows that were left out lies far from the span of the fit to the others.
+
+    A task that is merely large along the span is no outlier, and says more of it than any other.
+    """
+    loose = clean.model * np.append(np.full(clean.rank, _LOOSE_PRIOR), 1.0)
+    probe = clean.likelihood._replace(sample=sample).at(loose, clean.variance, clean.scales)
+    whole, tested = sample.whole, _task_sums(sample.whole, left_out * 1.0) > 0
+    u = np.column_stack((probe.task_means * _LOOSE_PRIOR, np.ones(len(tested))))[tested]
+    model_error = (sample.coordinates.size - clean.rank) * np.vecdot(u @ clean.outer, u)
+    expected = clean.inflation() * (clean.variance + model_error)
+    squares = _task_sums(whole, (whole.tasks.targets - probe.fitted) ** 2)[tested] / expected
+    freedom = np.maximum(whole.sizes[tested] - clean.rank, 1)
+    return bool(np.any(special.chdtrc(freedom, squares) < _FALSE_OWNERS / sample.tasks))
+
+
+def spikes(pooled: Pooled) -> Array:
+    """A mask of rows far from the pooled regression and from their own task. A fit can bend to hide such a row."""
+    sample, sizes, squares = pooled.sample, pooled.sample.whole.sizes, pooled.residuals**2
+    gross, _ = _gross(squares, _SPIKE, sample.rows, pooled.variance, sample.lost_in_rounding)
+    if gross.any():
+        others = _task_sums(sample.whole, np.where(gross, 0.0, squares)) / np.maximum(sizes - 1, 1)
+        gross &= squares > _ABOVE_ITS_TASK**2 * others.repeat(sizes)
+    return gross
+
+
+def _gross(squares: Array, deviations: float, freedom: float, variance: float, floor: float) -> tuple[Array, float]:
+    """The squares beyond so many standard deviations of the rest, and the variance of the rest."""
+    gross = np.zeros(len(squares), bool)
+    largest = squares.max()
+    variance = max(min(variance, (squares.sum() - largest) / max(freedom - 1, freedom / 2)), floor)
+    if largest <= deviations**2 * variance:
+        return gross, variance
+    # A large one can hide smaller ones.
+    while gross.sum() < (wider := squares > deviations**2 * variance).sum() <= _MOST_STRANGE * len(squares):
+        gross = wider
+        variance = max(min(variance, squares.sum(where=~gross) / max(freedom - gross.sum(), freedom / 2)), floor)
+    return gross, variance
+
+
+def _task_sums(backend: Backend, values: Array) -> Array:
+    sums, present = np.zeros(len(backend.sizes)), backend.sizes > 0
+    sums[present] = np.add.reduceat(values, backend.starts[present])
+    return sums
+
+
+def _owns_a_direction(point: Point) -> Array:
+    """Whether a task stands out along a direction of W, on which the others differ by little more than their noise.
+
+    A few tasks can share such a direction, so those of most leverage are all measured against the rest.
+    """
+    z, t, r = point.task_means, point.sample.tasks, point.rank
+    owners, count = np.zeros(len(z), bool), min(_MOST_OWNERS, int(2 * _MOST_STRANGE * t))
+    if not (count and r):
+        return owners
+    scatter, noise = point.sums.second[:r, :r], (t + 1e-9) * np.eye(r) - point.sums.reliability
+    leverage = np.vecdot(z, z @ np.linalg.inv(scatter + noise))
+    extreme = np.argpartition(leverage, -count)[-count:]
+    rest = scatter - z[extreme].T @ z[extreme]
+    directions = z[extreme] @ np.linalg.inv((rest + noise) / (t - count))
+    distances = np.vecdot(directions, z[extreme])  # chi-squared with r degrees of freedom, for Gaussian z
+    only_noise = np.vecdot(directions @ rest, directions) < 3 * np.vecdot(directions @ noise, directions)
+    outweighs_the_rest = distances > 5 * t
+    owners[extreme] = (distances > special.chdtri(r, _FALSE_OWNERS / t)) & (only_noise | outweighs_the_rest)
+    return owners
+
+
+def _owns_the_weakest_column(point: Point) -> Array:
+    """Whether a task leads a doubtful column. With few rows the others seem to share it, since it fits their noise."""
+    owners, t = np.zeros(len(point.task_means), bool), point.sample.tasks
+    if point.rank < 2 or t * _MOST_STRANGE < 1:
+        return owners
+    if point.strengths[-1] < _MUCH_WEAKER * point.strengths[-2] or not plainly_real(point):
+        squares = point.task_means[:, -1] ** 2
+        leader = squares.argmax()
+        others = (squares.sum() - squares[leader]) / (t - 1)
+        owners[leader] = squares[leader] > special.chdtri(1, 10 * _FALSE_OWNERS / t) * others
+    return owners
+
+
+def _owns_the_diagonal(point: Point) -> Array:
+    """Whether a task's u, measured in D, is far larger than the model expects of its posterior mean."""
+    if point.scores is None or point.diagonal is None:
+        return np.zeros(len(point.task_means), bool)
+    observed = point.scores.crosses**2 @ point.diagonal / point.variance**2
+    expected = np.maximum(point.scores.information @ point.diagonal / point.variance, 1.0)
+    owners = (observed > _NOISIER * expected) & (special.chdtrc(expected, observed) < _GROSS_CHANCE)
+    return np.asarray(owners & (owners.sum() <= _MOST_STRANGE * point.sample.tasks))
+
+
+def without_rows(backend: Backend, dropped: Array) -> Backend:
+    """A back end on a copy of the other rows. It has the same tasks, of which some may be empty."""
+    data, kept = backend.tasks, np.flatnonzero(~dropped)
+    check_copy(len(kept) * data.n_features)
+    X, y = read_only(data.rows(kept)), read_only(data.targets[kept])
+    return backend.on(replace(data, X=X, y=y, offsets=kept.searchsorted(data.offsets), order=None))

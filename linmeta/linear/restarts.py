@@ -1,0 +1,73 @@
+"""Further starts, for when the rows are hardly more than the parameters and the likelihood has poor local maxima."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from linmeta.linear.directions import Pooled, largest_rank, narrowed
+from linmeta.linear.likelihood import Likelihood, Point, Sample
+from linmeta.linear.rank_search import finish, roughly, search_rank
+
+_SCARCE = 3.0  # spare rows for each parameter, below which local maxima are common
+_BARELY_DETERMINED = 1.5  # the same, below which the mean's slopes can spoil W, and any fit looks good
+_AMPLE = 15.0  # rows for each parameter that make up for having none to spare
+_NEARLY_ALL = 0.02  # a local maximum leaves more of the variance than this, unless it is barely determined
+_MOST_STARTS = 12
+_SAME_MAXIMUM = 0.5  # in log likelihood
+
+
+def _rows_below(ratio: float, sample: Sample, rank: int) -> bool:
+    parameters = sample.parameters(rank)
+    return sample.spare_rows(rank) < ratio * parameters and sample.rows < _AMPLE * parameters
+
+
+def _explains_nearly_all(point: Point) -> bool:
+    return point.variance * point.inflation() < _NEARLY_ALL * point.sample.unexplained
+
+
+def rows_are_scarce(point: Point, automatic: bool) -> bool:
+    """Whether the fit may be a poor local maximum. An automatic rank may have stopped short for the same reason."""
+    sample, rank = point.sample, point.rank
+    if _explains_nearly_all(point):
+        return _rows_below(_BARELY_DETERMINED, sample, rank)
+    return sample.spare_rows(rank) > 0 and _rows_below(_SCARCE, sample, rank + automatic)
+
+
+def restarted(pooled: Pooled, best: Point, automatic: bool, cost: Callable[[Point], float]) -> Point:
+    """The best of further fits. They stop when the best has been found twice, or three times if it explains little."""
+    sample, found = best.sample, 1
+    for start in _starts(pooled, best.rank):
+        flat = finish(roughly(start))
+        while not automatic and flat.rank > best.rank:
+            flat = finish(roughly(narrowed(flat, flat.rank - 1)))
+        flat = finish(search_rank(flat)) if automatic else flat
+        search = search_rank if automatic else roughly
+        rival = finish(search(flat.moved_to(Likelihood(sample))))
+        if _rows_below(_BARELY_DETERMINED, sample, flat.rank) and flat.variance < sample.unexplained / 5:
+            rival = min(rival, flat, key=cost)
+        lead = cost(best) - cost(rival)
+        if lead > _SAME_MAXIMUM:
+            best, found = rival, 1
+        elif lead > -_SAME_MAXIMUM:
+            found += 1
+        if found >= (2 if _explains_nearly_all(best) else 3):
+            break
+    return best
+
+
+def _starts(pooled: Pooled, rank: int) -> Iterator[Point]:
+    """Starts with spare columns, through which a fit can slip past a local maximum, and with no slopes in the mean.
+
+    The first have W from the moments, and the rest at random. The stream is fixed, so that a fit can be repeated.
+    """
+    sample, rng = pooled.sample, np.random.default_rng(0)
+    flat = Likelihood(sample, flat_mean=True)
+    for attempt in range(_MOST_STARTS):
+        columns = max(rank, min(rank + (2, 1, 3, 0)[attempt % 4], largest_rank(sample)))
+        if attempt < 2:
+            W = pooled.start(columns).model[:, :-1]
+        else:
+            W = rng.standard_normal((sample.coordinates.size, columns))
+            W *= math.sqrt(sample.mean_square / 3) / np.linalg.norm(W)
+        yield flat.at(np.column_stack((W, np.zeros(len(W)))), sample.mean_square * 2 / 3)
