@@ -1,139 +1,271 @@
 """A hash of what an estimator, problem or metric would compute, the same in every process."""
 
-import dis
+import copyreg
 import hashlib
-import io
 import pickle
-import site
 import sys
-import sysconfig
-from functools import cache, cached_property
+import weakref
+from collections import deque
+from enum import Enum
+from functools import cached_property, reduce
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from types import (
+    CodeType,
+    FunctionType,
+    GetSetDescriptorType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core.dispatcher import Dispatcher
+from numba.core.serialize import ReduceMixin
 
-import linmeta
+from linmeta.experiments.generators import GLOBAL_GENERATORS
+from linmeta.experiments.origins import digest_of_files, is_library, is_users, release_of, source_file
+from linmeta.experiments.reach import SCALARS, Binding, closure_of, contents_of, reach_of
 
-_PACKAGE = Path(linmeta.__file__).parent
-_INSTALLED = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-
-
-def fingerprint(value: Any, lenient: bool = False) -> str:
-    """Hash a value with the code, defaults, closures and globals of the user's functions and classes in it.
-
-    Installed packages count by name and version. A captured value that cannot be pickled is an error, unless
-    ``lenient``, when only its type counts.
-    """
-    return _Hasher([], lenient).part((_own_source(), linmeta.__version__, np.__version__, value), "an argument")
+_PROTOCOL = 4  # fixed, so that a new Python's default changes no key
+_PLAIN = {*SCALARS, bytes, tuple, type(None)}
 
 
-@cache
-def _own_source() -> str:
-    """The version alone would miss edits to a checkout."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_PACKAGE.rglob("*.py")))).hexdigest()
+class Fingerprint(NamedTuple):
+    """A hash, and what keeps it from being complete: a way to reach code that cannot be known beforehand."""
 
-
-def _installed_as(module_name: str | None) -> tuple[str, str] | None:
-    """A module's name and its package's version, unless it is the user's own code."""
-    name = module_name or ""
-    package = sys.modules.get(name.partition(".")[0])
-    path = getattr(package, "__file__", None) or ""
-    if package is linmeta or name in sys.builtin_module_names or (name != "__main__" and path.startswith(_INSTALLED)):
-        return name, str(getattr(package, "__version__", ""))
-    return None
-
-
-def _is_library_wrapper(value: Any) -> bool:
-    """A wrapper of the user's own may have state, so it is hashed like any object."""
-    return callable(value) and hasattr(value, "__wrapped__") and _installed_as(type(value).__module__) is not None
-
-
-def _names(code: CodeType) -> set[str]:
-    """The names that code loads as globals, and those that it loads as attributes, with a leading dot."""
-    loads = [step for step in dis.get_instructions(code) if step.opcode in dis.hasname]
-    own = {step.argval if step.opname in ("LOAD_GLOBAL", "LOAD_NAME") else f".{step.argval}" for step in loads}
-    return own.union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+    digest: str
+    open_door: str | None
 
 
 class UnhashableError(ValueError):
     """A captured value cannot be hashed."""
 
 
+def fingerprint(value: Any, lenient: bool = False) -> Fingerprint:
+    """Hash a value with all of the user's code and settings that it can reach, and the releases of the libraries.
+
+    A captured value that cannot be pickled is an error, unless ``lenient``, when only its type counts. One that an
+    importable module holds counts by that module's source.
+    """
+    hasher = _Hasher(lenient)
+    hasher.walk(value)
+    hasher.dump(sorted({release_of(name) for name in hasher.libraries}))
+    return Fingerprint(hasher.hash.hexdigest(), hasher.open_door)
+
+
+_compiled_from: weakref.WeakKeyDictionary[Dispatcher, str] = weakref.WeakKeyDictionary()
+
+
+def refresh_compiled(value: Any) -> None:
+    """Recompile the user's numba functions in a value, if the globals that they were compiled with may have changed.
+
+    numba freezes globals and callees into the machine code, and its disk cache does not notice when they change.
+    """
+    survey = _Hasher(lenient=True, skip_arrays=True)
+    survey.walk(value)
+    for dispatcher in survey.dispatchers:
+        _refresh(dispatcher)
+
+
+def _refresh(dispatcher: Dispatcher) -> None:
+    hasher = _Hasher(lenient=True)
+    hasher.walk(dispatcher.py_func)
+    if _compiled_from.get(dispatcher) != hasher.hash.hexdigest():
+        _compiled_from[dispatcher] = hasher.hash.hexdigest()
+        for callee in hasher.dispatchers:
+            _refresh(callee)
+        if reach_of(dispatcher.py_func).values or dispatcher.py_func.__closure__:
+            dispatcher.recompile()
+
+
 class _Hasher(pickle.Pickler):
-    def __init__(self, open_definitions: list[Any], lenient: bool) -> None:
-        self.buffer, self.open_definitions, self.lenient = io.BytesIO(), open_definitions, lenient
-        super().__init__(self.buffer, protocol=4)
-        self.fast = True  # no memo, so that equal values hash equal whether or not they are one object
+    """Pickles into a hash. Functions, classes and modules get a number where they are met, and are hashed in turn."""
 
-    def digest(self, value: Any) -> str:
-        self.dump(value)
-        return hashlib.sha256(self.buffer.getvalue()).hexdigest()
+    def __init__(self, lenient: bool, skip_arrays: bool = False) -> None:
+        self.hash = hashlib.sha256()
+        super().__init__(SimpleNamespace(write=self.hash.update), protocol=_PROTOCOL)
+        self.fast = True  # no memo, so that equal strings and tuples hash equal whether or not they are one object
+        self.lenient = lenient
+        self.skip_arrays = skip_arrays
+        self.met: dict[int, tuple[int, Any]] = {}  # holds each value, so that its id is not used again
+        self.waiting: deque[tuple[Any, str | None]] = deque()
+        self.namespaces: set[int] = set()
+        self.libraries: set[str] = set()
+        self.dispatchers: list[Dispatcher] = []
+        self.open_door: str | None = None
+        self.label = ""  # of the part that is being hashed
+        self.source: str | None = None  # the file that made this part, or "" if it need not be picklable
 
-    def part(self, value: Any, name: str = "a value") -> str:
+    def walk(self, value: Any) -> None:
+        self._part("an argument", value, None)
+        while self.waiting:
+            definition, source = self.waiting.popleft()
+            if isinstance(definition, ModuleType):
+                self._namespace(vars(definition))
+            elif isinstance(definition, type):
+                self._class(definition, source)
+            else:
+                self._function(definition, source)
+
+    def _part(self, label: str, value: Any, source: str | None) -> None:
+        self.label = label
+        self.source = source
         try:
-            return _Hasher(self.open_definitions, self.lenient).digest(value)
-        except UnhashableError:
-            raise
-        except (TypeError, ValueError, AttributeError, RecursionError, pickle.PicklingError) as error:
-            if self.lenient:
-                return type(value).__name__
+            self.dump(value)
+        except (RecursionError, pickle.PicklingError) as error:
+            self._excuse(error)
+
+    def _excuse(self, error: Exception) -> str:
+        """What stands in for a value that cannot be pickled, if anything may."""
+        if self.source is None and not self.lenient:
             raise UnhashableError(
-                f"The store cannot tell when {name} changes ({error}). Pass version=, and change it when that does."
+                f"The store cannot tell when {self.label} changes ({error}). "
+                "Pass version=, and change it when that does."
             ) from error
+        return digest_of_files([Path(self.source)]) if self.source else ""
+
+    def _namespace(self, namespace: dict[str, Any]) -> None:
+        if id(namespace) not in self.namespaces:
+            self.namespaces.add(id(namespace))
+            for _, name, value in contents_of(namespace):
+                self._part(name, (name, value), source_file(namespace) or "")
+
+    def _class(self, kind: type, source: str | None) -> None:
+        source = source_file(getattr(sys.modules.get(kind.__module__), "__dict__", {})) or source
+        self._part(kind.__qualname__, (kind.__name__, type(kind), kind.__bases__), source)
+        for name, value in sorted(vars(kind).items()):
+            is_code = callable(value) or hasattr(type(value), "__get__")
+            is_bookkeeping = name.startswith(("__", "_abc_")) and not is_code
+            if not is_bookkeeping and not isinstance(value, MemberDescriptorType | GetSetDescriptorType):
+                self._part(f"{name!r} of {kind.__qualname__}", (name, value), source)
+
+    def _function(self, function: FunctionType, source: str | None) -> None:
+        parts = {"the code": (function.__name__, function.__code__), "an attribute": vars(function)}
+        parts["a default"] = function.__defaults__, function.__kwdefaults__
+        parts |= {repr(name): value for name, value in closure_of(function).items()}
+        for name, value in parts.items():
+            self._part(f"{name} of {function.__qualname__}", (name, value), source)
+        if not is_users(function):
+            self.libraries.add(function.__globals__["__name__"])
+            return
+        reach = reach_of(function)
+        self.open_door = self.open_door or (reach.open_door and f"{function.__qualname__} uses {reach.open_door}")
+        self.libraries.update(module.__name__ for module in reach.modules if not is_users(module))
+        self.dump([(name, module.__name__) for _, name, module in reach.links])
+        for owner, name, value in reach.values:
+            self._part(f"{name!r} of {function.__qualname__}", (name, value), source_file(owner))
+        self._part(f"a library's attribute in {function.__qualname__}", reach.patches, source)
+        for namespace in reach.namespaces:
+            self._namespace(namespace)
 
     def persistent_id(self, value: Any) -> Any:
-        if isinstance(value, set | frozenset):  # their order differs between processes
-            return repr(sorted(map(self.part, value)))
-        if isinstance(value, CodeType):
-            shape = value.co_argcount, value.co_kwonlyargcount, value.co_varnames, value.co_exceptiontable
-            return self.part((value.co_code, value.co_consts, value.co_names, shape))
-        if isinstance(value, ModuleType):
-            return repr(_installed_as(value.__name__) or value.__name__)
-        if isinstance(value, FunctionType | type):
-            return self._definition(value)
-        if isinstance(value, property | cached_property):
-            return self.part([getattr(value, part, None) for part in ("fget", "fset", "func")])
-        if isinstance(value, classmethod) or _is_library_wrapper(value):
-            return self.part((type(value), value.__wrapped__))  # staticmethod, numba, lru_cache and the like
+        """What is hashed in place of a value, or None for the value itself."""
+        kind = type(value)
+        if kind in _PLAIN:
+            return None
+        if id(value) in self.met:  # this also ends cycles
+            return self.met[id(value)][0]
+        if id(value) in GLOBAL_GENERATORS:
+            return f"the global generator of {GLOBAL_GENERATORS[id(value)]}"
+        if kind is np.ndarray and self.skip_arrays and not value.dtype.hasobject:
+            return "an array"
+        is_definition = isinstance(value, FunctionType | type | ModuleType)
+        if is_definition and (name := self._name_in_library(value)):
+            return name
+        if is_definition or kind in (list, dict) or (hasattr(value, "__dict__") and kind is not MethodType):
+            self.met[id(value)] = len(self.met), value
+        if is_definition:
+            self.waiting.append((value, self.source))
+            return self.met[id(value)][0]
+        if kind in (set, frozenset):  # their order differs between processes
+            return ("set", *sorted(value, key=_sort_key))
         return None
 
-    def _definition(self, value: Any) -> str:
-        name = value.__qualname__
-        origin = value.__globals__.get("__name__") if isinstance(value, FunctionType) else value.__module__
-        installed = _installed_as(origin)
-        if any(value is other for other in self.open_definitions) or (
-            installed and not getattr(value, "__closure__", None)
-        ):
-            return repr((installed, name))
-        self.open_definitions.append(value)
+    def _name_in_library(self, definition: Any) -> str | None:
+        """The name of a library's definition, unless the library made it at run time, perhaps from the user's."""
+        if is_users(definition):
+            return None
+        if isinstance(definition, ModuleType):
+            self.libraries.add(definition.__name__)
+            return definition.__name__
+        module, name = definition.__module__, definition.__qualname__
+        found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(module))
+        has_code = not isinstance(definition, type) or any(
+            isinstance(member, FunctionType) for member in vars(definition).values()
+        )
+        if has_code and not (found is definition and is_library(module)):
+            return None
+        self.libraries.add(module)
+        return f"{module}.{name}"
+
+    def reducer_override(self, value: Any) -> Any:
+        """An object as its class and its state. The result is only hashed, and never loaded."""
+        if value is tuple:
+            return NotImplemented
+        if (state := self._special_state(value)) is not None:
+            return tuple, (type(value), state)
         try:
-            if isinstance(value, type):
-                parts = {k: v for k, v in vars(value).items() if not k.startswith(("__", "_abc_")) or callable(v)}
-                parts = {k: v for k, v in parts.items() if type(v).__name__ != "member_descriptor"}
-                parts["its bases"] = value.__bases__
-            else:
-                parts = {"its code": value.__code__, "its defaults": (value.__defaults__, value.__kwdefaults__)}
-                parts |= {"its attributes": vars(value)} | ({} if installed else _globals(value))
-                parts |= dict(zip(value.__code__.co_freevars, map(_contents, value.__closure__ or ()), strict=True))
-            return self.part([(key, self.part(parts[key], f"{key!r} of {name}")) for key in sorted(parts)])
-        finally:
-            self.open_definitions.pop()
+            reducer = copyreg.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(_PROTOCOL)
+        except Exception as error:  # each library raises its own
+            excuse = self._excuse(error)
+            return tuple, (type(value), excuse, getattr(value, "__dict__", None), getattr(value, "__wrapped__", None))
+        if isinstance(reduced, str):  # known by name, like a built-in function or the wrapper of lru_cache
+            return tuple, (type(value), reduced, self._state_behind_name(value, reduced))
+        # The items of a list or a dict come as iterators.
+        return tuple, (*reduced[:3], *(items and list(items) for items in reduced[3:5]))
 
+    def _state_behind_name(self, value: Any, name: str) -> Any:
+        module = getattr(value, "__module__", None)
+        if isinstance(value, np.ufunc) and not is_library(module):
+            module = "scipy.special"  # whose functions name no module
+            if getattr(sys.modules.get(module), name, None) is not value:
+                return self._excuse(pickle.PicklingError("a ufunc hides its code"))
+        if is_library(module):
+            self.libraries.add(str(module))
+            return module
+        return getattr(value, "__wrapped__", getattr(value, "__dict__", None))
 
-def _globals(function: FunctionType) -> dict[str, Any]:
-    """The globals that a function names, and the attributes that it may take from the user's own modules."""
-    names = _names(function.__code__)
-    used = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-    for name, module in list(used.items()):
-        if isinstance(module, ModuleType) and not _installed_as(module.__name__):
-            used |= {f"{name}.{key}": value for key, value in vars(module).items() if f".{key}" in names}
-    return used
-
-
-def _contents(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
+    def _special_state(self, value: Any) -> Any:
+        """The state of what pickle refuses, or would record by name alone."""
+        match value:
+            case CodeType():
+                arguments = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount, value.co_varnames
+                return value.co_code, value.co_consts, value.co_names, value.co_exceptiontable, arguments
+            case Binding():
+                return value.owner, value.name, value.value
+            case MethodType():
+                return value.__func__, value.__self__
+            case property():
+                return value.fget, value.fset
+            case cached_property():
+                return value.func
+            case staticmethod() | classmethod():
+                return value.__func__
+            case Enum():
+                return value.name, value.value
+            case MappingProxyType() | weakref.WeakValueDictionary():
+                return dict(value)
+            case weakref.WeakKeyDictionary():  # a cache, such as that of singledispatch
+                return ()
+            case Dispatcher():
+                if is_users(value.py_func):
+                    self.dispatchers.append(value)
+                declared = [] if value._can_compile else value.signatures
+                return value.py_func, value.targetoptions, repr((value.locals, declared))
+            case ReduceMixin():  # numba's vectorize and guvectorize
+                state = value._reduce_states()
+                code = [part for part in state.values() if isinstance(part, FunctionType | ReduceMixin)]
+                return code, state.get("signature"), state.get("frozen") and value.types
         return None
+
+
+def _sort_key(item: Any) -> str:
+    if type(item) in SCALARS:
+        return repr(item)
+    hasher = _Hasher(lenient=True)
+    hasher.dump((getattr(item, "__qualname__", None), item))  # not walked, since a function may lead back to the set
+    return hasher.hash.hexdigest()

@@ -3,7 +3,6 @@
 import json
 import os
 import sqlite3
-import struct
 import time
 from contextlib import closing
 from pathlib import Path
@@ -28,13 +27,20 @@ COMMIT;
 
 
 def _check_header(path: Path) -> None:
-    """Refuse another kind of file before SQLite, which may write on opening, sees it."""
+    """Refuse another kind of file without writing to it, as an ordinary connection might."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder, not a linmeta store. Name a file.")
-    with path.open("rb") as file:
-        header = file.read(72).ljust(72)
-    version, _, application = struct.unpack(">III", header[60:])
-    if not header.startswith(b"SQLite format 3\0") or application != _APPLICATION:
+    if not path.exists():
+        raise FileNotFoundError(f"There is no store at {path}.")
+    # SQLite reads the header, since closing the file any other way would drop this process's locks on it.
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True)) as connection:
+        try:
+            connection.execute("PRAGMA writable_schema = ON")  # or a file in the middle of a commit reads as corrupt
+            (application,) = connection.execute("PRAGMA application_id").fetchone()
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+        except sqlite3.DatabaseError:
+            application = None
+    if application != _APPLICATION:
         raise ValueError(f"{path} is not a linmeta store, and is left as it is. Name another file.")
     if version > FORMAT:
         raise ValueError(f"{path} has the newer store format {version}; this linmeta reads {FORMAT}. Upgrade linmeta.")

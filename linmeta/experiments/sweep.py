@@ -1,44 +1,35 @@
 """Estimators over a grid of problems and parameters."""
 
-import dataclasses
-import itertools
 import os
+import uuid
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
 from linmeta.backends.devices import find_device
-from linmeta.experiments.fingerprint import fingerprint
+from linmeta.experiments.fingerprint import Fingerprint, fingerprint
+from linmeta.experiments.grid import RESERVED, Cell, Grid, cells_of, named_methods
+from linmeta.experiments.origins import linmeta_release, notice_reloads, stated_version
+from linmeta.experiments.reach import library_patches
+from linmeta.experiments.runner import Result, Runner, Work
 from linmeta.experiments.store import Store
-from linmeta.experiments.trials import PASSING_ERRORS, Method, Metric, Result, Runner, Work, error_notes
+from linmeta.experiments.trials import BasisRecovery
 from linmeta.experiments.workers import compute
 from linmeta.memory import check_memory
 from linmeta.metrics import subspace_error
-from linmeta.parameters import check_count
-from linmeta.problems.linear import SMALLER_SAMPLES
+from linmeta.parameters import check_count, check_number
 from linmeta.progress import progress_bar
-from linmeta.threads import serial_blas
 
-Grid = Mapping[str, Iterable[Any]]
-
+_MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64
-_RESERVED = {"estimator", "trial", "seconds", "status", "message", "error_metric", "error_limit"}
-
-
-class _Cell(NamedTuple):
-    """One estimator at one grid point. Cells that would compute the same have the same key."""
-
-    columns: dict[str, Any]
-    problem: Any
-    method: Method
-    key: Any
-    notes: dict[str, Any]  # the columns after ``message``
+_BYTES_A_ROW = 1000  # a result, its work and its row of the table
+_NUMERICAL_LIBRARIES = "numpy", "scipy", "numba", "sklearn"  # what linmeta's own results rest on
 
 
 def sweep(
@@ -50,6 +41,7 @@ def sweep(
     seed: int = 0,
     metric: Callable[..., float] | Mapping[str, Callable[..., float]] = subspace_error,
     n_jobs: int | None = -1,
+    timeout: float | None = None,
     store: str | os.PathLike[str] | None = None,
     version: str | int | None = None,
     device: str | None = None,
@@ -68,20 +60,26 @@ def sweep(
     vary : dict of name to values, or a list of such
         Fields of the problem and parameters of the estimators. A dict stands for all combinations.
     trials : int
+        At most 1,000,000. The grid can have 100,000 points, and the table 10,000,000 rows.
     seed : int
-        A trial's draws depend only on this, its number and its problem.
+        A trial's draws depend only on this, its number and its problem. That includes draws from the global
+        generators of NumPy, Python and numba, which are left as they were.
     metric : callable or dict of column to callable
         ``metric(basis, true_basis)``, which gets ``fit``, ``data`` or ``rng`` if it takes them. One function
         fills the column ``error``; a dict adds columns beside the subspace error.
     n_jobs : int
-        As in joblib, whose ``parallel_config(backend="dask")`` moves the work to a cluster.
+        As in joblib, whose ``parallel_config(backend="dask")`` moves the work to a cluster. A fit that crashes
+        its worker is one failed row. With 1 and no ``timeout``, trials run in this process.
+    timeout : float, optional
+        The seconds after which a fit with its metrics, or a draw of the data, is stopped and counts as failed.
     store : path-like, optional
         An SQLite file that keeps each finished trial, so that a later call computes only what is new.
     version : str or int, optional
-        Part of the store's keys. Change it when something changes that the store cannot see.
+        Part of the store's keys. Change it when a data file or the environment changes.
     device : {None, "cpu", "cuda"}
         With "cuda", data is drawn on the GPU, and small trials run there side by side.
     progress : bool
+        Show a bar in a terminal or a notebook.
 
     Returns
     -------
@@ -91,144 +89,104 @@ def sweep(
         names the function that filled ``error``, and ``error_limit`` is the problem's own ``limit``, if it supplies
         one and ``error`` is the subspace error.
     """
-    trials, seed = check_count("trials", trials), check_count("seed", seed, 0)
+    trials = check_count("trials", trials, 1, _MOST_TRIALS)
+    seed = check_count("seed", seed, 0)
+    timeout = None if timeout is None else check_number("timeout", timeout, above=True)
     device = getattr(find_device(device), "name", None)
-    functions = {"error": subspace_error} | (dict(metric) if isinstance(metric, Mapping) else {"error": metric})
-    runner = Runner(seed, {name: Metric(function) for name, function in functions.items()}, device)
-    cells = _cells(estimators, problem, vary, functions["error"])
-    if clash := functions.keys() & (_RESERVED | cells[0].columns.keys()):
+    experiment = BasisRecovery(metric)
+    methods = named_methods(estimators)
+    experiment.check_problem(problem)
+    cells = cells_of(methods, problem, vary, trials)
+    if clash := set(experiment.columns) & (RESERVED | cells[0].columns.keys()):
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
-    room = _room(cells, device)
+    check_memory(_BYTES_A_ROW * len(cells) * trials, f"A table of {len(cells) * trials:,} rows")
+    runner = Runner(experiment, [(cell.problem, cell.method) for cell in cells], seed, device)
+    room = experiment.room(runner.cells, device)
+    notes = [experiment.notes(cell.problem) for cell in cells]
+    notice_reloads()
+    patches = library_patches(type(method.estimator) for method in methods.values())
     if store is not None:
-        shared = seed, device, version, functions
+        shared = seed, device, version, experiment, patches, runner.numpy_errors, runner.sklearn_settings
         cells = _keyed_by_content(cells, shared, lenient=version is not None)
     with closing(Store(store)) if store is not None else nullcontext() as opened:
         about = {"seed": seed, "device": device or "cpu", "version": version}
-        done = {cell.key: opened.load(cell.key, cell.columns | about | cell.notes) if opened else {} for cell in cells}
-        works = _missing(cells, done, trials, 1 if device is None else int(min(room, _MOST_IN_LOCKSTEP)))
-        total = sum(len(work.methods) * len(work.trials) for work in works)
-        with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, serial_blas():
-            for results in compute(runner, works, n_jobs, room, local=device == "cuda"):
-                for key, trial, result in results:
-                    done[key][trial] = result
-                    if opened and not result["message"].startswith(PASSING_ERRORS):
-                        opened.add(key, trial, result)
+        done = {
+            cell.key: opened.load(cell.key, cell.columns | about | note) if opened else {}
+            for cell, note in zip(cells, notes, strict=True)
+        }
+        side_by_side = 1 if device is None or timeout is not None else int(min(room, _MOST_IN_LOCKSTEP))
+        works = _missing(cells, done, trials, side_by_side)
+        trusted = not patches and experiment.is_all_ours(runner.cells)
+        batches = compute(runner, works, patches, n_jobs=n_jobs, room=room, timeout=timeout, trusted=trusted)
+        total = sum(len(work.cells) * len(work.trials) for work in works)
+        with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, closing(batches):
+            for rows in batches:
+                for row in rows:
+                    done[cells[row.cell].key][row.trial] = row.result
+                    if opened and row.lasting:
+                        opened.add(cells[row.cell].key, row.trial, row.result)
                 if opened:
                     opened.save()
-                bar.update(len(results))
-    return _table(cells, done, trials)
+                bar.update(len(rows))
+    return _table(cells, notes, done, trials)
 
 
-def _points(vary: Grid | Sequence[Grid] | None) -> list[dict[str, Any]]:
-    points = []
-    for grid in vary if isinstance(vary, list | tuple) and vary else [vary or {}]:
-        if not isinstance(grid, Mapping):
-            raise ValueError(f"vary must map names to values, such as {{'t': [100, 200]}}; got {grid!r}.")
-        axes = {name: list(values) if pd.api.types.is_list_like(values) else [values] for name, values in grid.items()}
-        if empty := [name for name, values in axes.items() if not values]:
-            raise ValueError(f"vary gives no values for {empty[0]!r}.")
-        for values in itertools.product(*axes.values()):
-            points.append(
-                {name: v.item() if isinstance(v, np.generic) else v for name, v in zip(axes, values, strict=True)}
-            )
-    return points
+def _keyed_by_content(cells: list[Cell], shared: Any, lenient: bool) -> list[Cell]:
+    """The cells with keys that change whenever their results might."""
+    prints: dict[int, Fingerprint] = {}
 
+    def print_of(value: Any) -> Fingerprint:
+        if id(value) not in prints:  # what runs is a clone, which has no fitted state
+            prints[id(value)] = fingerprint(clone(value) if hasattr(value, "get_params") else value, lenient)
+        return prints[id(value)]
 
-def _cells(
-    estimators: Any, problem: Any, vary: Grid | Sequence[Grid] | None, metric: Callable[..., float]
-) -> list[_Cell]:
-    if not isinstance(estimators, Mapping):
-        listed = estimators if isinstance(estimators, list | tuple) else [estimators]
-        estimators = {getattr(own, "__name__", type(own).__name__): own for own in listed}
-        if len(estimators) < len(listed):
-            raise ValueError("Two estimators have one name. Pass a dict of name to estimator.")
-    if not estimators:
-        raise ValueError("There is no estimator to run.")
-    if not (dataclasses.is_dataclass(problem) and hasattr(problem, "sample")) or isinstance(problem, type):
-        raise ValueError(f"problem must be a LinearProblem, or a dataclass like it; got {type(problem).__name__}.")
-    methods = {name: Method(own) for name, own in estimators.items()}
-    fields, points = [field.name for field in dataclasses.fields(problem)], _points(vary)
-    varied = list(dict.fromkeys(name for point in points for name in point if name not in fields))
-    for name in varied:
-        if name in _RESERVED or not any(name in method.accepted for method in methods.values()):
-            raise ValueError(f"vary names {name!r}, which is no parameter of an estimator, nor one of {fields}.")
-    cells = {}
-    for point in points:
-        own_problem = dataclasses.replace(problem, **{name: point[name] for name in point if name in fields})
-        columns = {name: getattr(own_problem, name) for name in fields} | {name: point.get(name) for name in varied}
-        notes = error_notes(own_problem, metric)
-        for name, method in methods.items():
-            own = {key: point[key] for key in varied if key in point and key in method.accepted}
-            key = name, _identity(columns[field] for field in fields), tuple(own), _identity(own.values())
-            cell = _Cell({"estimator": name} | columns, own_problem, Method(method.estimator, own), key, notes)
-            cells[name, _identity(columns.values())] = cell  # a point that is listed twice runs once
-    return list(cells.values())
-
-
-def _identity(values: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple((type(value), value) if pd.api.types.is_hashable(value) else id(value) for value in values)
-
-
-def _keyed_by_content(cells: list[_Cell], shared: Any, lenient: bool) -> list[_Cell]:
-    common = fingerprint(shared, lenient)
-    estimators = {cell.columns["estimator"]: cell.method.estimator for cell in cells}
-    prints = {
-        name: fingerprint(clone(own) if hasattr(own, "get_params") else own, lenient)
-        for name, own in estimators.items()
-    }
-    return [
-        cell._replace(
-            key=fingerprint(
-                (common, prints[cell.columns["estimator"]], cell.problem, sorted(cell.method.parameters.items())),
-                lenient,
-            )
-        )
-        for cell in cells
-    ]
-
-
-def _room(cells: list[_Cell], device: str | None) -> float:
-    """How many trials fit in memory at once. If not even one does, the sweep is refused."""
-    # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list.
-    copies = 1.25 if all(cell.method.is_ours or cell.method.simulates for cell in cells) and device is None else 2.25
-    drawn = [cell.problem for cell in cells if not cell.method.simulates]
-    if not drawn:
-        return _MOST_IN_LOCKSTEP
-    largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
-    copies = 2.25 if getattr(largest, "size_spread", 0) else copies
-    where = find_device(device)
-    available = where.free_bytes() if where is not None and where.name == "cuda" else None
-    room = check_memory(copies * getattr(largest, "nbytes", 0), f"A trial of {largest}", available, SMALLER_SAMPLES)
-    return max(1.0, room / 4) if device else room
-
-
-def _missing(cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int, together: int) -> list[Work]:
-    by_problem: dict[Any, list[_Cell]] = defaultdict(list)
+    common = fingerprint((shared, linmeta_release(), [stated_version(name) for name in _NUMERICAL_LIBRARIES]), lenient)
+    this_call = uuid.uuid4().hex
+    open_doors = set()
+    keyed = []
     for cell in cells:
-        by_problem[_identity(getattr(cell.problem, own.name) for own in dataclasses.fields(cell.problem))].append(cell)
+        parameters = fingerprint(sorted(cell.method.parameters.items()), lenient)
+        parts = common, print_of(cell.method.estimator), print_of(cell.problem), parameters
+        doors = {part.open_door for part in parts if part.open_door}
+        open_doors |= doors
+        key = fingerprint((*(part.digest for part in parts), this_call if doors else None)).digest
+        keyed.append(cell._replace(key=key))
+    for door in sorted(open_doors):
+        warnings.warn(
+            f"{door}, so the store cannot tell which code it runs. Its rows are stored, but computed again each time. "
+            "To reuse them, name that code in an import statement or pass it as an argument.",
+            stacklevel=3,
+        )
+    return keyed
+
+
+def _missing(cells: list[Cell], done: dict[Any, dict[int, Result]], trials: int, side_by_side: int) -> list[Work]:
+    """The works that give the rows not yet done. Cells of one problem share each draw."""
+    by_problem: dict[int, list[int]] = defaultdict(list)
+    for number in {cell.key: number for number, cell in enumerate(cells)}.values():
+        by_problem[id(cells[number].problem)].append(number)
     works = []
-    for own in by_problem.values():
-        methods, by_need = {cell.key: cell.method for cell in own}, defaultdict(list)
-        for trial in range(trials):
-            by_need[tuple(key for key in methods if trial not in done[key])].append(trial)
-        for keys, numbers in by_need.items():
-            needed = {key: methods[key] for key in keys}
-            works += [
-                Work(own[0].problem, needed, numbers[at : at + together])
-                for at in range(0, len(numbers), together)
-                if keys
-            ]
     # The largest go first, so that no worker is left alone with one at the end.
-    return sorted(works, key=lambda work: -getattr(work.problem, "nbytes", 0))
+    for numbers in sorted(by_problem.values(), key=lambda numbers: -getattr(cells[numbers[0]].problem, "nbytes", 0)):
+        by_need = defaultdict(list)
+        for trial in range(trials):
+            if needed := tuple(number for number in numbers if trial not in done[cells[number].key]):
+                by_need[needed].append(trial)
+        for needed, left in by_need.items():
+            works += [Work(needed, left[at : at + side_by_side]) for at in range(0, len(left), side_by_side)]
+    return works
 
 
-def _table(cells: list[_Cell], done: dict[Any, dict[int, Result]], trials: int) -> pd.DataFrame:
-    settings = pd.DataFrame([cell.columns for cell in cells])
-    results = pd.DataFrame([done[cell.key][trial] for cell in cells for trial in range(trials)])
-    table = settings.loc[settings.index.repeat(trials)].reset_index(drop=True)
-    table = table.assign(trial=np.tile(np.arange(trials), len(cells))).join(results)
-    notes = pd.DataFrame([cell.notes for cell in cells])
-    table = table.join(notes.loc[notes.index.repeat(trials)].reset_index(drop=True))
+def _table(
+    cells: list[Cell], notes: list[dict[str, Any]], done: dict[Any, dict[int, Result]], trials: int
+) -> pd.DataFrame:
+    of_row = np.repeat(np.arange(len(cells)), trials)
+    before, after = (
+        pd.DataFrame(columns).take(of_row).reset_index(drop=True)
+        for columns in ([cell.columns for cell in cells], notes)
+    )
+    results = pd.DataFrame([{"trial": trial} | done[cell.key][trial] for cell in cells for trial in range(trials)])
+    table = pd.concat([before, results, after], axis=1)
     if (table["status"] == "failed").any():
         for name, own in table.groupby("estimator", sort=False):
             if (own["status"] == "failed").all():

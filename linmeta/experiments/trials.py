@@ -1,30 +1,29 @@
-"""One trial: draw the data once, run each estimator on it, and score what comes back."""
+"""The trial of a linear problem: fit a method to X and y, and score the basis that comes back."""
 
+import dataclasses
 import inspect
-import math
+import sys
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.arrays import Array, on_gpu, to_host
-from linmeta.backends.devices import Device
-from linmeta.backends.lockstep import Lockstep
+from linmeta.backends.devices import Device, find_device
+from linmeta.experiments.reach import SCALARS
+from linmeta.experiments.runner import Fit, Seeds
 from linmeta.linear.base import SubspaceEstimator
+from linmeta.memory import check_memory
 from linmeta.metrics import subspace_error
-from linmeta.threads import serial_blas
+from linmeta.problems.linear import SMALLER_SAMPLES
 
-Result = dict[str, Any]
-
-# These depend on the machine and not on the trial, so a store does not keep them.
-PASSING_ERRORS = ("MemoryError", "OSError", "FileNotFoundError", "ImportError", "ModuleNotFoundError", "DeviceError")
+_WORKSPACE = 0.25  # what a fit needs, as a share of its data
+_DEVICE_WORKSPACE = 4  # the array operations of a device make copies
 
 
 def keywords_of(function: Callable[..., Any], after: int) -> dict[str, inspect.Parameter]:
@@ -128,14 +127,96 @@ class Metric:
         return float(self.function(basis.copy(), data.basis.copy(), **{name: offered[name] for name in self.wanted}))
 
 
-def error_notes(problem: Any, metric: Callable[..., float]) -> dict[str, Any]:
-    """What the column ``error`` measures, and the problem's own limit for it."""
-    notes: dict[str, Any] = {"error_metric": name_of(metric)}
-    if metric is subspace_error and _supplies_limit(type(problem)):
-        limit = problem.limit
-        if isinstance(limit, Real):
+class BasisRecovery:
+    """The `Experiment` of problems whose samples have ``X``, ``y`` and a true ``basis``."""
+
+    def __init__(self, metric: Callable[..., float] | Mapping[str, Callable[..., float]]) -> None:
+        functions = {"error": subspace_error} | (dict(metric) if isinstance(metric, Mapping) else {"error": metric})
+        self.metrics = {name: Metric(function) for name, function in functions.items()}
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.metrics)
+
+    def check_problem(self, problem: Any) -> None:
+        """Refuse a problem of another kind before anything is drawn from it."""
+        is_instance = dataclasses.is_dataclass(problem) and not isinstance(problem, type)
+        if not (is_instance and hasattr(problem, "r") and _takes_seed_first(getattr(problem, "sample", None))):
+            got = f"the class {problem.__name__}" if isinstance(problem, type) else type(problem).__name__
+            raise ValueError(
+                f"problem must be a LinearProblem, or a dataclass with a rank r and a method sample(seed); got {got}."
+            )
+
+    def notes(self, problem: Any) -> dict[str, Any]:
+        """What the column ``error`` measures, and the problem's own limit for it."""
+        metric = self.metrics["error"].function
+        notes: dict[str, Any] = {"error_metric": name_of(metric)}
+        if metric is subspace_error and _supplies_limit(type(problem)) and isinstance(limit := problem.limit, Real):
             notes["error_limit"] = float(limit)
-    return notes
+        return notes
+
+    def room(self, cells: Sequence[tuple[Any, Method]], device: str | None) -> float:
+        """How many trials fit in memory at once. If not even one does, the sweep is refused."""
+        drawn = [problem for problem, method in cells if not method.simulates]
+        if not drawn:
+            return sys.maxsize
+        largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
+        # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list.
+        all_ours = all(method.is_ours or method.simulates for _, method in cells)
+        is_copied = not all_ours or device is not None or getattr(largest, "size_spread", 0)
+        needed = ((2 if is_copied else 1) + _WORKSPACE) * getattr(largest, "nbytes", 0)
+        where = find_device(device)
+        available = where.free_bytes() if where is not None and where.name == "cuda" else None
+        room = check_memory(needed, f"A trial of {largest}", available, SMALLER_SAMPLES)
+        return max(1.0, room / _DEVICE_WORKSPACE) if device else room
+
+    def is_all_ours(self, cells: Sequence[tuple[Any, Method]]) -> bool:
+        """Whether the trials run no code but linmeta's."""
+        parts = [metric.function for metric in self.metrics.values()]
+        for problem, method in cells:
+            parts += [problem, method.estimator, *method.parameters.values()]
+        parts += [
+            value for own in {id(own.estimator): own for _, own in cells}.values() for value in own.accepted.values()
+        ]
+        foreign = (part for part in parts if not isinstance(part, (*SCALARS, np.ndarray, type(None))))
+        return all(str(getattr(part, "__module__", "")).startswith("linmeta.") for part in foreign)
+
+    def shares_device(self, method: Method) -> bool:
+        return method.is_ours
+
+    def draw(self, problem: Any, methods: Sequence[Method], seeds: Seeds, device: str | None) -> Any:
+        if all(method.simulates for method in methods):
+            return None
+        sample = problem.sample(seeds.data, **({"device": device} if device == "cuda" else {}))
+        if missing := [name for name in ("X", "y", "basis") if not hasattr(sample, name)]:
+            raise ValueError(f"A sample of {type(problem).__name__} needs X, y and basis, but has no {missing[0]}.")
+        return sample
+
+    def fit(self, problem: Any, method: Method, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit:
+        start = time.perf_counter()
+        if method.simulates:
+            fit = method.fresh().simulate(problem, seeds.data)
+        else:
+            X, y = sample.X, sample.y
+            if not method.is_ours:  # its own copy, which it may write to
+                X, y = (_copy(array, keep_device="device" in method.accepted) for array in (X, y))
+                start = time.perf_counter()
+            fit = method.run(X, y, method.rank(problem.r), seeds.method, data=sample, device=device)
+        return Fit(fit, time.perf_counter() - start, bool(getattr(fit, "converged_", True)))
+
+    def score(self, problem: Any, method: Method, sample: Any, seeds: Seeds, fit: Any) -> dict[str, float]:
+        truth = fit if method.simulates else sample
+        basis = basis_of(fit, len(truth.basis), method.rank(problem.r))
+        return {name: metric(basis, fit, truth, seeds.method) for name, metric in self.metrics.items()}
+
+
+def _takes_seed_first(sample: Any) -> bool:
+    try:
+        signature = inspect.signature(sample)
+        first = next(iter(signature.bind(0).arguments))
+    except TypeError:
+        return False
+    return first == "seed" or "seed" not in signature.parameters
 
 
 def name_of(function: Any) -> str:
@@ -153,70 +234,6 @@ def _supplies_limit(kind: type) -> bool:
         if vars(ancestor).keys() & {"sample", "draw_vectors"}:
             return False
     return False
-
-
-class Work(NamedTuple):
-    """Trials of one problem. A GPU takes several at once, and a CPU worker one."""
-
-    problem: Any
-    methods: Mapping[Any, Method]  # by the key that their results go under
-    trials: Sequence[int]
-
-
-@dataclass(frozen=True)
-class Runner:
-    """What all of a sweep's trials share."""
-
-    seed: int
-    metrics: Mapping[str, Metric]
-    device: str | None
-
-    def __call__(self, work: Work) -> list[tuple[Any, int, Result]]:
-        with warnings.catch_warnings(), serial_blas():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # the status records it
-            states = [np.random.SeedSequence([self.seed, trial]).generate_state(2) for trial in work.trials]
-            seeds = [(int(data_seed), int(own_seed)) for data_seed, own_seed in states]
-            where = {"device": self.device} if self.device == "cuda" else {}
-            drawn = not all(method.simulates for method in work.methods.values())
-            samples = [work.problem.sample(data_seed, **where) if drawn else None for data_seed, _ in seeds]
-            results = []
-            for key, method in work.methods.items():
-                own = self._run_all(method, work.problem, samples, seeds)
-                results += [(key, trial, result) for trial, result in zip(work.trials, own, strict=True)]
-            return results
-
-    def _run_all(self, method: Method, problem: Any, samples: list[Any], seeds: list[Any]) -> list[Result]:
-        trials = list(zip(samples, seeds, strict=True))
-        if len(trials) > 1 and method.is_ours and self.device is not None:
-            shared = Lockstep(self.device)
-            results = shared.map(lambda trial: self._run(method, problem, trial[0], trial[1], shared), trials)
-            return [result | {"seconds": result["seconds"] / len(trials)} for result in results]
-        return [self._run(method, problem, data, own, self.device) for data, own in trials]
-
-    def _run(
-        self, method: Method, problem: Any, data: Any, seeds: tuple[int, int], device: str | Device | None
-    ) -> Result:
-        start, seconds, rank = time.perf_counter(), None, method.rank(problem.r)
-        try:
-            if method.simulates:
-                fit = data = method.fresh().simulate(problem, seeds[0])
-            else:
-                X, y = data.X, data.y
-                if not method.is_ours:  # its own copy, which it may write to
-                    X, y = (_copy(array, keep_device="device" in method.accepted) for array in (X, y))
-                    start = time.perf_counter()
-                fit = method.run(X, y, rank, seeds[1], data=data, device=device)
-            seconds = time.perf_counter() - start
-            basis = basis_of(fit, len(data.basis), rank)
-            scores = {name: metric(basis, fit, data, seeds[1]) for name, metric in self.metrics.items()}
-            status, message = "ok" if getattr(fit, "converged_", True) else "unconverged", ""
-        except (Exception, SystemExit) as error:
-            scores, status, message = (
-                dict.fromkeys(self.metrics, math.nan),
-                "failed",
-                f"{type(error).__name__}: {error}",
-            )
-        return scores | {"seconds": seconds or time.perf_counter() - start, "status": status, "message": message}
 
 
 def _copy(array: Any, keep_device: bool) -> Any:

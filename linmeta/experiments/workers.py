@@ -1,32 +1,141 @@
-"""Hands a sweep's trials to joblib's workers, or to the dask cluster that joblib is set to."""
+"""Decides where a sweep's trials run: in this process, on local workers, or on the dask cluster of joblib."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import os
+import time
+import warnings
+from collections import deque
+from collections.abc import Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
 from typing import Any
 
 import joblib
 
+from linmeta.experiments.fingerprint import refresh_compiled
+from linmeta.experiments.isolation import Orders, Worker, borrow_worker
+from linmeta.experiments.reach import Binding
+from linmeta.experiments.runner import Finished, Runner, Work, failed_result
+from linmeta.experiments.shipping import ShippingError, pack
+
+Batches = Generator[list[Finished], None, None]
+
+_BATCH_SECONDS = 0.1  # long beside a message to a worker, and short enough to keep the workers evenly loaded
+
 
 def compute(
-    runner: Callable[[Any], Any], works: Sequence[Any], n_jobs: int | None, room: float, local: bool
-) -> Iterator[Any]:
-    """``runner(work)`` for each work, as they finish. At most ``room`` run at once on this machine."""
-    client = getattr(joblib.parallel.get_active_backend()[0], "client", None)
-    if client is not None and not local:
-        return _on_cluster(client, [partial(runner, work) for work in works])
-    workers = min(joblib.effective_n_jobs(n_jobs), int(room))
-    if local or min(workers, len(works)) <= 1:
-        return map(runner, works)
-    return iter(joblib.Parallel(workers, return_as="generator_unordered")(map(joblib.delayed(runner), works)))
+    runner: Runner,
+    works: Sequence[Work],
+    patches: list[Binding],
+    *,
+    n_jobs: int | None,
+    room: float,
+    timeout: float | None,
+    trusted: bool,
+) -> Batches:
+    """The rows of the works, as they finish. At most ``room`` run at once on this machine.
+
+    Trials that are not ``trusted`` get a worker even if they run one at a time, unless ``n_jobs`` is 1.
+    """
+    backend, default_jobs = joblib.parallel.get_active_backend()
+    requested = joblib.effective_n_jobs(n_jobs)
+    if not works:
+        return
+    on_gpu = runner.device == "cuda"
+    columns = runner.experiment.columns
+    if getattr(backend, "client", None) is not None and not on_gpu:
+        yield from _on_cluster(backend.client, Orders(pack(runner, patches), columns, timeout, {}), works)
+        return
+    count = 1 if on_gpu else max(1, min(requested, int(room), len(works)))
+    asked_for_none = (n_jobs or default_jobs or 1) == 1 or getattr(backend, "supports_sharedmem", False)
+    if timeout is None and (on_gpu or asked_for_none or (trusted and count == 1)):
+        yield from _in_process(runner, works, trusted)
+        return
+    # Shared out by the workers asked for, not by the works, so that the next sweep can use the same workers.
+    limits = _thread_limits(backend, 1 if on_gpu else max(1, min(requested, int(room))))
+    try:
+        yield from _on_workers(Orders(pack(runner, patches), columns, timeout, limits), works, count)
+    except ShippingError as error:
+        if timeout is not None:
+            raise
+        warnings.warn(f"{error} The trials run in this process instead, one at a time.", stacklevel=3)
+        yield from _in_process(runner, works, trusted)
 
 
-def _on_cluster(client: Any, calls: list[Callable[[], Any]]) -> Iterator[Any]:
+def _in_process(runner: Runner, works: Sequence[Work], trusted: bool) -> Batches:
+    if not trusted:
+        refresh_compiled(runner)
+    with runner.conditions():
+        for work in works:
+            yield from filter(None, runner.steps(work))
+
+
+def _thread_limits(backend: Any, workers: int) -> dict[str, str]:
+    """Each worker's share of the cores, by joblib's rules."""
+    share = str(max(joblib.cpu_count() // workers, 1))
+    chosen = backend.inner_max_num_threads
+    return {name: str(chosen or os.environ.get(name, share)) for name in backend.MAX_NUM_THREADS_VARS}
+
+
+def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
+    waiting = deque(works)
+    finished: SimpleQueue[Any] = SimpleQueue()  # rows, or the future of a thread that has ended
+
+    def keep_busy(worker: Worker) -> None:
+        size = 1
+        while batch := _take(waiting, min(size, len(waiting) // (2 * count) + 1)):
+            start = time.perf_counter()
+            for rows in worker.run(orders, batch):
+                finished.put(rows)
+            size = 2 * size if time.perf_counter() - start < _BATCH_SECONDS else max(size // 2, 1)
+
+    with ExitStack() as stack:
+        workers = [stack.enter_context(borrow_worker(orders)) for _ in range(count)]
+        threads = stack.enter_context(ThreadPoolExecutor(count))
+        try:
+            for worker in workers:
+                threads.submit(keep_busy, worker).add_done_callback(finished.put)
+            for _ in workers:
+                while isinstance(arrival := finished.get(), list):
+                    yield arrival
+                arrival.result()
+        except BaseException:
+            waiting.clear()
+            for worker in workers:
+                worker.cancelled = True
+                worker.kill()
+            raise
+
+
+def _take(waiting: deque[Work], count: int) -> list[Work]:
+    """Up to so many works. They stop at another grid point, whose trials may take far longer."""
+    taken: list[Work] = []
+    with suppress(IndexError):  # none is left
+        while len(taken) < count and (not taken or waiting[0].cells == taken[0].cells):
+            taken.append(waiting.popleft())
+    return taken
+
+
+def _on_cluster(client: Any, orders: Orders, works: Sequence[Work]) -> Batches:
     """Straight through the client: joblib's own collector waits for ever on a task that dask gives up on."""
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
 
-    futures = [client.submit(call, pure=False) for call in calls]
+    # As the result of a task, the orders travel once to each worker, and are made again if one is lost.
+    shared = client.submit(lambda: orders, pure=False)
+    futures = dict(zip(client.map(_run_isolated, works, orders=shared, pure=False), works, strict=True))
     try:
         for future in as_completed(futures):
-            yield future.result()
+            try:
+                yield future.result()
+            except KilledWorker:
+                result = failed_result(orders.columns, "Crash: every dask worker that took this trial died.", 0.0)
+                work = futures[future]
+                yield [Finished(cell, trial, result, False) for cell in work.cells for trial in work.trials]
     finally:
-        client.cancel(futures)
+        client.cancel([shared, *futures])
+
+
+def _run_isolated(work: Work, orders: Orders) -> list[Finished]:
+    """On a dask worker, whose threads share modules and generators, and which must outlive a crash."""
+    with borrow_worker(orders) as worker:
+        return [row for rows in worker.run(orders, [work]) for row in rows]

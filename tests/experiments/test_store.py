@@ -180,3 +180,12 @@ def test_a_store_of_format_1_opens_whole(path):
     stored = lm.read_store(path)
     assert stored["estimator"].tolist() == ["MoM'; --", "MoM'; --", "mine", "mine"]
     assert stored["error"][:2].between(0.01, 1).all()
+
+
+def test_opening_a_store_drops_no_lock(path):
+    run(lm.MoM(), path)
+    writer = f"import sqlite3; sqlite3.connect({str(path)!r}, timeout=0).execute('BEGIN IMMEDIATE')"
+    with closing(sqlite3.connect(path)) as holder:
+        holder.execute("BEGIN IMMEDIATE")
+        assert len(lm.read_store(path)) == 2
+        assert "database is locked" in subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True).stderr

@@ -1,9 +1,13 @@
+import itertools
 import os
+import pickle
+import random
 import signal
 import sys
 from functools import partial
 
 import joblib
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,6 +94,11 @@ def test_bad_estimators_are_recorded_and_harm_no_other(broken, message):
         ({"vary": {"t": []}}, "no values"),
         ({"vary": {"r": [9]}}, "r must"),
         ({"trials": 0}, "trials"),
+        ({"trials": 10**9}, "trials must be an integer from 1 to 1000000"),
+        ({"vary": {"t": itertools.count(20)}}, "at most 100,000 points"),
+        ({"vary": [dict.fromkeys("tmd", range(10, 1010))]}, "at most 100,000 points"),
+        ({"vary": {"t": range(20, 2000)}, "trials": 10**4}, "at most 10,000,000 rows"),
+        ({"timeout": 0}, "timeout"),
         ({"estimators": lm.MoM}, "class"),
         ({"estimators": {"a": 3}}, "needs fit"),
         ({"metric": {"t": lm.sin_theta}}, "cannot be named"),
@@ -99,6 +108,12 @@ def test_bad_estimators_are_recorded_and_harm_no_other(broken, message):
 def test_bad_sweeps_are_refused(options, cause):
     with pytest.raises(ValueError, match=cause):
         run(**options)
+
+
+@pytest.mark.parametrize("problem", [lm.TwoLines(), lm.SubspaceUnion(), lm.LinearProblem, PROBLEM.sample(0), None])
+def test_a_problem_of_another_kind_is_refused(problem):
+    with pytest.raises(ValueError, match=r"a method sample\(seed\); got"):
+        lm.sweep(lm.MoM(), problem)
 
 
 def test_a_sweep_too_large_for_memory_is_refused_before_it_starts(tmp_path):
@@ -142,3 +157,22 @@ def test_the_table_names_its_metric_and_gives_only_the_problems_own_limit(tmp_pa
     assert set(sines["error_metric"]) == {"sin_theta"}
     assert "error_limit" not in sines
     assert "error_limit" not in lm.sweep(lm.MoM(), Noisier(6, 2, 20, 10, 0.1), trials=1, n_jobs=1)
+
+
+@numba.njit
+def compiled_draw():
+    return np.random.random() + random.random()  # noqa: NPY002
+
+
+def test_the_seed_covers_the_global_generators_and_leaves_the_callers_alone():
+    def peek():
+        return pickle.dumps((np.random.get_state(), random.getstate()))  # noqa: NPY002
+
+    draws = {"numpy": np.random.rand, "python": random.random, "numba": compiled_draw}
+    estimators = {name: lambda X, y, rank, draw=draw: np.eye(6, 2) + draw() for name, draw in draws.items()}
+    before = peek()
+    table = run(estimators, {})
+    assert peek() == before
+    assert table["error"].nunique() == 12
+    assert_same(run(estimators, {}, n_jobs=2), table)
+    assert_same(run({"numba": estimators["numba"]}, {}), table[8:])

@@ -1,0 +1,91 @@
+"""The cells of a sweep: each estimator at each point of the grid."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from linmeta.experiments.trials import Method
+
+Grid = Mapping[str, Iterable[Any]]
+
+MOST_POINTS = 100_000
+MOST_ROWS = 10_000_000  # their results take some gigabytes
+RESERVED = {"estimator", "trial", "seconds", "status", "message", "error_metric", "error_limit"}
+
+
+class Cell(NamedTuple):
+    """One estimator at one grid point. Cells that would compute the same have the same key."""
+
+    columns: dict[str, Any]
+    problem: Any  # one object for all the cells that have the same
+    method: Method
+    key: Any
+
+
+def named_methods(estimators: Any) -> dict[Any, Method]:
+    """Estimators by name, from a dict, a list or a single one."""
+    if not isinstance(estimators, Mapping):
+        listed = estimators if isinstance(estimators, list | tuple) else [estimators]
+        estimators = {getattr(own, "__name__", type(own).__name__): own for own in listed}
+        if len(estimators) < len(listed):
+            raise ValueError("Two estimators have one name. Pass a dict of name to estimator.")
+    if not estimators:
+        raise ValueError("There is no estimator to run.")
+    return {name: Method(estimator) for name, estimator in estimators.items()}
+
+
+def cells_of(methods: dict[Any, Method], problem: Any, vary: Grid | Sequence[Grid] | None, trials: int) -> list[Cell]:
+    """The cells in the order of the table. A point that is listed twice runs once."""
+    fields = [field.name for field in dataclasses.fields(problem)]
+    points = _points(vary)
+    if (rows := len(points) * len(methods) * trials) > MOST_ROWS:
+        raise ValueError(
+            f"A sweep can have at most {MOST_ROWS:,} rows. Grid points x estimators x trials is "
+            f"{len(points):,} x {len(methods):,} x {trials:,} = {rows:,}."
+        )
+    varied = list(dict.fromkeys(name for point in points for name in point if name not in fields))
+    for name in varied:
+        if name in RESERVED or not any(name in method.accepted for method in methods.values()):
+            raise ValueError(f"vary names {name!r}, which is no parameter of an estimator, nor one of {fields}.")
+    problems: dict[Any, Any] = {}
+    cells = {}
+    for point in points:
+        changed = dataclasses.replace(problem, **{name: point[name] for name in point if name in fields})
+        columns = {name: getattr(changed, name) for name in fields}
+        changed = problems.setdefault(_identity(columns.values()), changed)
+        columns |= {name: point.get(name) for name in varied}
+        for name, method in methods.items():
+            parameters = {key: point[key] for key in varied if key in point and key in method.accepted}
+            key = name, id(changed), tuple(parameters), _identity(parameters.values())
+            cell = Cell({"estimator": name} | columns, changed, Method(method.estimator, parameters), key)
+            cells[name, _identity(columns.values())] = cell
+    return list(cells.values())
+
+
+def _points(vary: Grid | Sequence[Grid] | None) -> list[dict[str, Any]]:
+    points: list[dict[str, Any]] = []
+    for grid in vary if isinstance(vary, list | tuple) and vary else [vary or {}]:
+        if not isinstance(grid, Mapping):
+            raise ValueError(f"vary must map names to values, such as {{'t': [100, 200]}}; got {grid!r}.")
+        axes = {name: _axis(name, values) for name, values in grid.items()}
+        if (count := len(points) + math.prod(map(len, axes.values()))) > MOST_POINTS:
+            raise ValueError(f"A grid can have at most {MOST_POINTS:,} points; vary gives at least {count:,}.")
+        points += [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    return points
+
+
+def _axis(name: str, values: Any) -> list[Any]:
+    # One more than the limit shows that there are too many, even of an endless iterator.
+    listed = list(itertools.islice(values, MOST_POINTS + 1)) if pd.api.types.is_list_like(values) else [values]
+    if not listed:
+        raise ValueError(f"vary gives no values for {name!r}.")
+    return [value.item() if isinstance(value, np.generic) else value for value in listed]
+
+
+def _identity(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple((type(value), value) if pd.api.types.is_hashable(value) else id(value) for value in values)

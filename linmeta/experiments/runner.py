@@ -1,0 +1,177 @@
+"""Runs trials: seeds them, records what fails, and tells the machine's failures from the estimator's."""
+
+import math
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import sklearn
+from sklearn.exceptions import ConvergenceWarning
+
+from linmeta.backends.devices import Device
+from linmeta.backends.lockstep import Lockstep
+from linmeta.errors import DeviceError
+from linmeta.experiments.generators import keep_global_generators, seed_global_generators
+from linmeta.threads import serial_blas
+
+Result = dict[str, Any]
+
+_MACHINE_ERRORS = (MemoryError, OSError, ImportError, DeviceError, BrokenExecutor)
+# Those of libraries that linmeta does not import, by module and class.
+_DEVICE_ERRORS = (
+    ("cupy.cuda.runtime", "CUDARuntimeError"),
+    ("cupy.cuda.driver", "CUDADriverError"),
+    ("cupy_backends.cuda.libs.cublas", "CUBLASError"),
+    ("cupy_backends.cuda.libs.cusolver", "CUSOLVERError"),
+    ("cupy_backends.cuda.libs.curand", "CURANDError"),
+    ("cupy.cuda.compiler", "CompileException"),
+    ("torch", "OutOfMemoryError"),
+    ("torch", "AcceleratorError"),
+    ("jax.errors", "JaxRuntimeError"),
+)
+
+
+class Seeds(NamedTuple):
+    """The independent seeds of one trial."""
+
+    data: int
+    method: int
+    globals_for_data: int
+    globals_for_method: int
+
+
+class Fit(NamedTuple):
+    """What a method made of a sample, and how long that took."""
+
+    value: Any
+    seconds: float
+    converged: bool
+
+
+class Experiment(Protocol):
+    """How one kind of problem is drawn, fitted and scored. The runner knows nothing else of problems and methods."""
+
+    @property
+    def columns(self) -> Sequence[str]: ...
+
+    def draw(self, problem: Any, methods: Sequence[Any], seeds: Seeds, device: str | None) -> Any: ...
+
+    def fit(self, problem: Any, method: Any, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit: ...
+
+    def score(self, problem: Any, method: Any, sample: Any, seeds: Seeds, fit: Any) -> dict[str, float]: ...
+
+    def shares_device(self, method: Any) -> bool: ...
+
+
+class Work(NamedTuple):
+    """Trials of some cells that have one problem. A GPU takes several trials at once, and a CPU worker one."""
+
+    cells: tuple[int, ...]
+    trials: Sequence[int]
+
+
+class Finished(NamedTuple):
+    """One row of the table. It is lasting if any machine would give the same, so that a store may keep it."""
+
+    cell: int
+    trial: int
+    result: Result
+    lasting: bool
+
+
+class _Failure(NamedTuple):
+    message: str
+    seconds: float
+    lasting: bool
+
+
+@dataclass(frozen=True)
+class Runner:
+    """What all of a sweep's trials share. Each cell is a problem and a method."""
+
+    experiment: Experiment
+    cells: Sequence[tuple[Any, Any]]
+    seed: int
+    device: str | None
+    numpy_errors: Any = field(default_factory=np.geterr)
+    sklearn_settings: dict[str, Any] = field(default_factory=sklearn.get_config)
+
+    @contextmanager
+    def conditions(self) -> Iterator[None]:
+        """The settings under which trials run, wherever they do."""
+        with (
+            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # the status records it
+            np.errstate(**self.numpy_errors),
+            sklearn.config_context(**self.sklearn_settings),
+            keep_global_generators(),
+            serial_blas(),
+        ):
+            yield
+
+    def steps(self, work: Work) -> Iterator[list[Finished]]:
+        """No rows once the data is drawn, and then the rows of each cell. So a watcher knows which step is running."""
+        problem = self.cells[work.cells[0]][0]
+        methods = [self.cells[cell][1] for cell in work.cells]
+        trials = []
+        for trial in work.trials:
+            seeds = Seeds(*np.random.SeedSequence([self.seed, trial]).generate_state(4).tolist())
+            seed_global_generators(seeds.globals_for_data)
+            trials.append((self.experiment.draw(problem, methods, seeds, self.device), seeds))
+        yield []
+        for cell, method in zip(work.cells, methods, strict=True):
+            rows = zip(work.trials, self._run(problem, method, trials), strict=True)
+            yield [Finished(cell, trial, result, lasting) for trial, (result, lasting) in rows]
+
+    def _run(self, problem: Any, method: Any, trials: list[tuple[Any, Seeds]]) -> Iterator[tuple[Result, bool]]:
+        fit_trial = partial(_attempt, self.experiment.fit, problem, method)
+        shared_fits = None
+        if len(trials) > 1 and self.device is not None and self.experiment.shares_device(method):
+            device = Lockstep(self.device)
+            shared_fits = device.map(lambda trial: fit_trial(*trial, device), trials)
+        for at, (sample, seeds) in enumerate(trials):
+            seed_global_generators(seeds.globals_for_method)
+            if shared_fits is None:
+                fit = fit_trial(sample, seeds, self.device)
+            else:
+                fit = shared_fits[at]._replace(seconds=shared_fits[at].seconds / len(trials))
+            scores = fit
+            if not isinstance(fit, _Failure):
+                scores = _attempt(self.experiment.score, problem, method, sample, seeds, fit.value)
+            if isinstance(scores, _Failure):
+                yield failed_result(self.experiment.columns, scores.message, fit.seconds), scores.lasting
+            else:
+                status = "ok" if fit.converged else "unconverged"
+                yield scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
+
+
+def failed_result(columns: Sequence[str], message: str, seconds: float) -> Result:
+    """The row of a trial that gave no scores."""
+    return dict.fromkeys(columns, math.nan) | {"seconds": seconds, "status": "failed", "message": message}
+
+
+def _attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    start = time.perf_counter()
+    try:
+        return function(*arguments)
+    except (Exception, SystemExit) as error:
+        return _Failure(f"{type(error).__name__}: {error}", time.perf_counter() - start, not _blames_machine(error))
+
+
+def _blames_machine(error: BaseException) -> bool:
+    """Whether an error, or any that led to it, may not happen on another day or another machine."""
+    loaded = (getattr(sys.modules.get(module), name, None) for module, name in _DEVICE_ERRORS)
+    kinds = (*_MACHINE_ERRORS, *filter(None, loaded))
+    chain = [error]
+    for link in chain:
+        grouped = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        for cause in link.__cause__, link.__context__, *grouped:
+            if cause is not None and not any(cause is known for known in chain):
+                chain.append(cause)
+    return any(isinstance(link, kinds) for link in chain)
