@@ -143,7 +143,7 @@ class _Hasher(pickle.Pickler):
                 self._part(f"{name!r} of {kind.__qualname__}", (name, value), source)
 
     def _function(self, function: FunctionType, source: str | None) -> None:
-        parts = {"the code": (function.__name__, function.__code__), "an attribute": vars(function)}
+        parts: dict[str, Any] = {"the code": (function.__name__, function.__code__), "an attribute": vars(function)}
         parts["a default"] = function.__defaults__, function.__kwdefaults__
         parts |= {repr(name): value for name, value in closure_of(function).items()}
         for name, value in parts.items():

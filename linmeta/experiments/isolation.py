@@ -57,7 +57,7 @@ class Worker:
         self.cancelled = False
 
     def run(self, orders: Orders, works: Sequence[Work]) -> Iterator[list[Finished]]:
-        """The rows of these works as they come. A step that kills the process or passes the timeout gives failed rows."""
+        """The rows of these works as they come. A step that crashes or passes the timeout gives failed rows."""
         left = deque(works)
         second_try = None
         while left and not self.cancelled:
@@ -115,6 +115,7 @@ class Worker:
         """The next step's rows. The clock stands still while numba compiles, which each process does only once."""
         spent = 0.0
         is_compiling = False
+        content: Any
         while True:
             is_timed = timeout is not None and not is_compiling
             start = time.perf_counter()

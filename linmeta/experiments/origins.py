@@ -27,7 +27,7 @@ def is_library(module_name: str | None, file: str | None = None) -> bool:
     package = name.partition(".")[0]
     if package in ("linmeta", "__main__"):
         return package == "linmeta"
-    location = file or _location(name)
+    location = str(file) if file else _location(name)
     if location is not None:
         return location.endswith(tuple(EXTENSION_SUFFIXES)) or _is_installed(package, location)
     if name != package:

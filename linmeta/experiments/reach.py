@@ -179,6 +179,7 @@ def _follow_import(reach: Reach, namespace: dict[str, Any], statement: _Import, 
 def _follow(reach: Reach, owner: Any, value: Any, use: _Use) -> Any:
     """Go from a variable through the attributes of modules, note the way, and return where it ends."""
     name = use.variable
+    next_owner: dict[str, Any] | ModuleType
     for attribute in use.attributes:
         if not isinstance(value, ModuleType):
             break

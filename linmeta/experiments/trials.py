@@ -163,7 +163,7 @@ class BasisRecovery:
         largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
         # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list.
         all_ours = all(method.is_ours or method.simulates for _, method in cells)
-        is_copied = not all_ours or device is not None or getattr(largest, "size_spread", 0)
+        is_copied = not all_ours or device is not None or bool(getattr(largest, "size_spread", None))
         needed = ((2 if is_copied else 1) + _WORKSPACE) * getattr(largest, "nbytes", 0)
         where = find_device(device)
         available = where.free_bytes() if where is not None and where.name == "cuda" else None

@@ -16,7 +16,9 @@ import linmeta as lm
 
 PROBLEM = lm.LinearProblem(6, 2, 20, 10, 0.1)
 LOCAL_ONLY = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-FATAL_LABEL = lm.sweep(lm.MoM(), PROBLEM, trials=2, n_jobs=1, metric=lambda basis, truth, data: data.y[0, 0])["error"][1]
+FATAL_LABEL = lm.sweep(lm.MoM(), PROBLEM, trials=2, n_jobs=1, metric=lambda basis, truth, data: data.y[0, 0])["error"][
+    1
+]
 
 
 def segfault():
@@ -65,7 +67,10 @@ def test_a_fit_that_is_killed_twice_is_one_failure_on_dask():
 
     fatal = fatal_in_trial_1(lambda: os.kill(os.getpid(), signal.SIGKILL))
     options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "dashboard_address": None}
-    with Client(**options, protocol="tcp", host="127.0.0.1", scheduler_kwargs=LOCAL_ONLY), joblib.parallel_config(backend="dask"):
+    with (
+        Client(**options, protocol="tcp", host="127.0.0.1", scheduler_kwargs=LOCAL_ONLY),
+        joblib.parallel_config(backend="dask"),
+    ):
         table = lm.sweep({"before": steady, "fatal": fatal, "after": steady}, PROBLEM, trials=3)
     assert_one_failure(table, "SIGKILL")
 

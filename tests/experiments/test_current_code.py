@@ -176,7 +176,9 @@ def test_the_problem_and_the_metric_are_current_after_a_reload(core, tmp_path):
         core.write_text(CORE.replace("TILT = 1", f"TILT = {tilt}"))
         importlib.reload(module)
         options = {"n_jobs": 2, "store": tmp_path / "runs.db"}
-        assert error(lm.MoM(), module.Noisy(6, 2, 20, 10), **options) == error(lm.MoM(), lm.LinearProblem(6, 2, 20, 10, tilt))
+        assert error(lm.MoM(), module.Noisy(6, 2, 20, 10), **options) == error(
+            lm.MoM(), lm.LinearProblem(6, 2, 20, 10, tilt)
+        )
         assert error(lm.MoM(), metric=module.scaled, **options) == tilt * error(lm.MoM())
 
 

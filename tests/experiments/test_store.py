@@ -188,4 +188,7 @@ def test_opening_a_store_drops_no_lock(path):
     with closing(sqlite3.connect(path)) as holder:
         holder.execute("BEGIN IMMEDIATE")
         assert len(lm.read_store(path)) == 2
-        assert "database is locked" in subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True).stderr
+        assert (
+            "database is locked"
+            in subprocess.run([sys.executable, "-c", writer], capture_output=True, text=True).stderr
+        )
