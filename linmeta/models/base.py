@@ -13,12 +13,27 @@ SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; large ones o
 
 
 class Units(NamedTuple):
-    """The model sees ``(X - centre) / scale``, and ``(y - y_centre) / y_scale`` in regression."""
+    """The model sees ``(X - centre) / scale @ whitening``, and ``(y - y_centre) / y_scale`` in regression."""
 
     centre: Array | float = 0.0
     scale: Array | float = 1.0
     y_centre: float = 0.0
     y_scale: float = 1.0
+    whitening: Array | None = None  # None stands for the identity
+    constant: Array | None = None  # the reported parameters that give f = 1, if they stand for y_centre
+
+    @property
+    def origin(self) -> Array | float:
+        """The reported parameters of a model whose own are all zero."""
+        return 0.0 if self.constant is None else self.y_centre * self.constant
+
+    def standardise(self, X: Array) -> None:
+        """Turn the user's rows into the model's, in place."""
+        for block in row_blocks(X):
+            block -= self.centre
+            block /= self.scale
+            if self.whitening is not None:
+                block[:] = block @ self.whitening
 
 
 class Model(ABC):
@@ -47,8 +62,14 @@ class Model(ABC):
         return SMALL * rng.standard_normal((count, architecture.size))
 
     def in_user_units(self, W: Array, units: Units) -> Array:
-        """Parameter vectors, along the last axis, as they are reported."""
+        """Parameter vectors, along the last axis, as they are reported but for ``units.origin``."""
         return W
+
+
+def row_blocks(X: Array) -> list[Array]:
+    """Views of X that are quick to work on, so that Ctrl-C is seen, and taller than wide."""
+    height = max(2**18 // X.shape[1], X.shape[1])
+    return [X[start : start + height] for start in range(0, len(X), height)]
 
 
 def location_and_scale(values: Array, centred: bool) -> tuple[Array, Array]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import LOGISTIC, SOFTMAX, SQUARED, Architecture
-from linmeta.models.base import Model, Targets, Units, check_two_classes, location_and_scale
+from linmeta.models.base import Model, Targets, Units, check_two_classes
+from linmeta.models.whitening import linear_units
 
 
 def _with_ones(X: Array) -> Array:
@@ -16,6 +17,8 @@ def _with_ones(X: Array) -> Array:
 def _affine_in_user_units(W: Array, units: Units, outputs: int) -> Array:
     """For parameters that are a (features + 1, outputs) matrix in C order, the intercepts last."""
     matrix = W.reshape(*W.shape[:-1], -1, outputs) * units.y_scale
+    if units.whitening is not None:
+        matrix[..., :-1, :] = units.whitening @ matrix[..., :-1, :]
     matrix[..., :-1, :] /= np.reshape(units.scale, (-1, 1))
     matrix[..., -1, :] -= np.sum(np.reshape(units.centre, (-1, 1)) * matrix[..., :-1, :], axis=-2)
     return matrix.reshape(W.shape)
@@ -24,6 +27,8 @@ def _affine_in_user_units(W: Array, units: Units, outputs: int) -> Array:
 @dataclass(frozen=True)
 class Linear(Model):
     r""":math:`f(x; w) = x^T w`, with squared loss.
+
+    Standardising whitens the features, and centres y if an intercept or the features can express a constant.
 
     Parameters
     ----------
@@ -37,13 +42,18 @@ class Linear(Model):
         return Architecture("linear", SQUARED, n_features + bool(self.intercept))
 
     def units(self, X: Array, y: Array) -> Units:
-        return Units(*location_and_scale(X, self.intercept), 0.0, float(location_and_scale(y, False)[1]))
+        units, constant = linear_units(X, y, centred=bool(self.intercept), regression=True)
+        if self.intercept:
+            constant = np.append(np.zeros(X.shape[1]), 1.0)
+        return units._replace(constant=constant)
 
     def features(self, X: Array) -> Array:
         return _with_ones(X) if self.intercept else X
 
     def in_user_units(self, W: Array, units: Units) -> Array:
-        return _affine_in_user_units(W, units, 1) if self.intercept else W * (units.y_scale / units.scale)
+        if self.intercept:
+            return _affine_in_user_units(W, units, 1)
+        return (W if units.whitening is None else W @ units.whitening.T) * (units.y_scale / units.scale)
 
 
 class _Classifier(Model):
@@ -52,7 +62,7 @@ class _Classifier(Model):
         return "classes"
 
     def units(self, X: Array, y: Array) -> Units:
-        return Units(*location_and_scale(X, True))
+        return linear_units(X, y, centred=True, regression=False)[0]
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from linmeta.backends.adaptation.base import Architecture, Rows
 from linmeta.backends.devices import Device
 from linmeta.models.base import Model, Units
 from linmeta.problems.episodes import Episodes, labelled_tasks
-from linmeta.tasks import Tasks, as_tasks
+from linmeta.tasks import TaskColumn, Tasks, as_tasks, split_task_column
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,25 @@ def read_queries(X: Any, tasks: Any) -> Part:
     return Part(as_tasks(X, None, tasks))
 
 
-def read_episodes(model: Model, episodes: Episodes) -> tuple[Part, Part]:
-    """Support and query sets in which every task has rows in both."""
+def read_episodes(
+    model: Model, episodes: Episodes, task_column: TaskColumn = None, complete: bool = True
+) -> tuple[Part, Part]:
+    """Support and query sets in which every task has support rows and, if ``complete``, query rows."""
     if not isinstance(episodes, Episodes):
         raise TypeError(f"Expected Episodes, got {type(episodes).__name__}. Episodes.split makes them from tasks.")
     parts = []
     for role in ("support", "query"):
+        X, y, tasks = (getattr(episodes, f"{name}_{role}") for name in ("X", "y", "tasks"))
         try:
-            parts.append(Part.read(model, *(getattr(episodes, f"{name}_{role}") for name in ("X", "y", "tasks"))))
+            X, tasks = split_task_column(X, tasks, task_column)
+            part = Part.read(model, X, y, tasks)
         except ValueError as error:
             raise ValueError(f"In the {role} sets: {error}") from None
-        parts[-1].require_rows(role)
+        if complete or role == "support":
+            part.require_rows(role)
+        if episodes.columns is not None:
+            part = replace(part, data=replace(part.data, columns=pd.Index(episodes.columns)))
+        parts.append(part)
     support, query = parts
     if len(missing := np.setdiff1d(np.arange(len(support.data)), match(support, query))):
         raise ValueError(f"Task {support.name(missing[0])} has an empty query set.")
@@ -109,16 +117,23 @@ class Encoder:
     units: Units
 
     @classmethod
-    def fit(cls, model: Model, support: Part, query: Part, standardize: bool, columns: Any) -> "Encoder":
+    def fit(cls, model: Model, support: Part, query: Part, standardize: bool) -> "Encoder":
         data, classes = support.data, None
         if model.targets == "classes":
             classes = pd.factorize(np.concatenate([support.classes, query.classes]), sort=True)[1]
         if support.classes is not None and len(support.classes if classes is None else classes) < 2:
             raise ValueError(f"y has only the class {support.classes.tolist()[0]!r}; a classifier needs two.")
-        encoder = cls(model, data.n_features, data.columns if columns is None else columns, classes, Units())
+        encoder = cls(model, data.n_features, data.columns, classes, Units())
         if not standardize:
             return encoder
-        return replace(encoder, units=model.units(data.rows(np.arange(len(data.X))).astype(np.float64), data.targets))
+        both = support.data, query.data
+        query.data.check_features(encoder.n_features, encoder.columns)
+        X = np.concatenate([part.rows(np.arange(len(part.X))) for part in both], dtype=np.float64)
+        return replace(encoder, units=model.units(X, np.concatenate([part.targets for part in both])))
+
+    def shifted(self, shift: float) -> "Encoder":
+        """With the centre of y moved by so many of its standardised units."""
+        return replace(self, units=self.units._replace(y_centre=self.units.y_centre + shift * self.units.y_scale))
 
     def encode(self, support: Part, query: Part | None = None) -> Encoded:
         """Each task's support rows and then its query rows, in the order of the support sets."""
@@ -138,8 +153,7 @@ class Encoder:
             X[place] = data.rows(np.arange(len(task)))
             if data.y is not None:
                 y[place] = self._targets(part, tasks[task], support, cells)
-        X -= units.centre
-        X /= units.scale
+        units.standardise(X)
         architecture = self.model.architecture(self.n_features, 0 if classes is None else classes.shape[1])
         return Encoded(architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, units)
 

@@ -1,7 +1,6 @@
 """The baselines that learn starting points instead of subspaces."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -10,10 +9,11 @@ from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
 from linmeta.musml.encoding import placed
-from linmeta.musml.estimator import Fresh, MetaLearner
+from linmeta.musml.estimator import Fresh, MetaLearner, Seed
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
-from linmeta.parameters import check_count, keep_arguments
+from linmeta.parameters import check_count
+from linmeta.tasks import TaskColumn
 
 _UNUSED = Annealing(1.0, 1.0)  # a task descends from one start, so there is no softmax
 _CLUSTERED = 2000  # tasks, at most
@@ -22,8 +22,17 @@ _CLUSTERED = 2000  # tasks, at most
 class MAML(MetaLearner):
     r"""Model-agnostic meta-learning (Finn, Abbeel and Levine, 2017), with the exact second-order gradient.
 
-    It learns one start, from which each task descends in all parameters. The parameters and the other
-    attributes are those of `MUSML`; the base learner's ridge holds a task near where its descent ended.
+    It learns one start, from which each task descends in all parameters. The base learner's ridge holds a
+    task near where its descent ended. The other attributes are those of `MUSML`.
+
+    Parameters
+    ----------
+    model : linmeta.models.Model
+    base_learner : BaseLearner or {"default", "paper", "paper-classification"}
+    n_steps, batch_size, learning_rate, halvings, patience, recover, n_init
+        The meta-training, as in `MUSML`.
+    validation_fraction, standardize, task_column, progress, device, random_state
+        As in `MUSML`.
 
     Attributes
     ----------
@@ -31,24 +40,7 @@ class MAML(MetaLearner):
     """
 
     _free = True
-
-    def __init__(
-        self,
-        model: Model,
-        *,
-        base_learner: str | BaseLearner = "default",
-        n_steps: int = 30_000,
-        batch_size: int = 1,
-        learning_rate: float = 1e-3,
-        halvings: int = 5,
-        patience: int | None = 10,
-        n_init: int = 1,
-        validation_fraction: float = 0.125,
-        standardize: bool = True,
-        device: str | None = None,
-        random_state: Any = None,
-    ) -> None:
-        keep_arguments(self, locals())
+    _component = "start"
 
     @property
     def starts_(self) -> Array:
@@ -57,6 +49,9 @@ class MAML(MetaLearner):
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         return np.ones(1, dtype=np.int64)
+
+    def _annealing(self) -> Annealing:
+        return _UNUSED
 
     def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
         starts = np.stack([fresh(ranks[:1]) for _ in range(self.n_init)])
@@ -73,14 +68,12 @@ class TSAMAML(MAML):
     ----------
     model : linmeta.models.Model
     n_clusters : int
-        The other parameters are those of `MUSML`.
+        The other parameters are those of `MAML`.
 
     Attributes
     ----------
     starts_ : ndarray of shape (n_clusters, parameters)
     """
-
-    n_clusters: int
 
     def __init__(
         self,
@@ -93,13 +86,33 @@ class TSAMAML(MAML):
         learning_rate: float = 1e-3,
         halvings: int = 5,
         patience: int | None = 10,
+        recover: bool | None = None,
         n_init: int = 1,
         validation_fraction: float = 0.125,
         standardize: bool = True,
+        task_column: TaskColumn = None,
+        progress: bool = True,
         device: str | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
-        keep_arguments(self, locals())
+        super().__init__(
+            model,
+            base_learner=base_learner,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            halvings=halvings,
+            patience=patience,
+            recover=recover,
+            n_init=n_init,
+            validation_fraction=validation_fraction,
+            standardize=standardize,
+            task_column=task_column,
+            progress=progress,
+            device=device,
+            random_state=random_state,
+        )
+        self.n_clusters = n_clusters
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         check_count("n_clusters", self.n_clusters)

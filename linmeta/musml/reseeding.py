@@ -11,7 +11,8 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.musml.settings import Annealing
-from linmeta.musml.training import Judge, Trainer, clearly_lower
+from linmeta.musml.training import BlowUp, Trainer
+from linmeta.musml.validation import Judge, clearly_lower, unused
 
 _LINES = 3  # for each subspace, to find groups of similar tasks with
 _ROUNDS = 4
@@ -21,8 +22,12 @@ def reseed(
     trainer: Trainer, theta: Array, ranks: Array, n_steps: int, temperature: Annealing,
     fresh: Callable[[Array], Array],
 ) -> tuple[Array, int]:  # fmt: skip
-    """Recombine while the validation loss falls by two standard errors, and count how often it did."""
-    losses, cold = trainer.judge.run(theta, ranks)[0], replace(temperature, start=temperature.floor)
+    """Recombine while the validation loss falls by two standard errors, and count how often it did.
+
+    A trial that leaves fewer subspaces in use has gained by its further steps, not by a better division.
+    """
+    losses = trainer.judge.run(theta, ranks)[0]
+    cold = replace(temperature, start=temperature.floor)
     brief = 1 + n_steps // 15  # steps for a candidate, and tasks to compare candidates on
     for accepted in range(_ROUNDS):
         sample = Judge(trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, 200)], trainer.rule)
@@ -30,12 +35,19 @@ def reseed(
         chosen = _best_combination(*_alone(sample, pool, pool_ranks), pool_ranks, ranks, trainer.rng)
         if chosen.max() < len(ranks):
             return theta, accepted
-        trial = trainer.train("reseeded", pool[chosen][None], ranks, 1 + n_steps // 2, cold, checks=6)[0]
+        try:
+            trial = trainer.train("reseeded", pool[chosen][None], ranks, 1 + n_steps // 2, cold, checks=6)[0]
+        except BlowUp:
+            return theta, accepted
         new = trainer.judge.run(trial, ranks)[0]
-        if not clearly_lower(new, losses):
+        if not clearly_lower(new, losses) or _in_use(sample, trial, ranks) < _in_use(sample, theta, ranks):
             return theta, accepted
         theta, losses = trial, new
     return theta, _ROUNDS
+
+
+def _in_use(sample: Judge, theta: Array, ranks: Array) -> int:
+    return len(ranks) - len(unused(sample.run(theta, ranks)[1], len(ranks)))
 
 
 def _alone(sample: Judge, theta: Array, ranks: Array) -> tuple[Array, Array]:

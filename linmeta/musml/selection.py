@@ -1,6 +1,8 @@
 """The choice of the number of subspaces and their dimension."""
 
 import itertools
+import threading
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from linmeta.errors import DivergenceError
+from linmeta.musml.estimator import UNUSED
 from linmeta.musml.subspaces import MUSML
 
 
@@ -46,15 +49,26 @@ def choose_subspaces(
     if not grid:
         raise ValueError("n_subspaces and rank must each hold at least one candidate.")
     seed = int(np.random.default_rng(estimator.random_state).integers(2**63))
+    abandoned = threading.Event()
 
-    def fit(count: int, m: int) -> Any:
+    def fit(count: int, m: int) -> MUSML | DivergenceError:
+        candidate = clone(estimator).set_params(n_subspaces=count, rank=m, random_state=seed, progress=False)
+        candidate._abandoned = abandoned
         try:
-            return clone(estimator).set_params(n_subspaces=count, rank=m, random_state=seed).fit(*data, **options)
+            return candidate.fit(*data, **options)
         except DivergenceError as error:
             return error
+        finally:
+            del candidate._abandoned
 
     # The largest go first: they take longest, and a rank above the model's size fails at once.
-    fits = joblib.Parallel(n_jobs, require="sharedmem")(joblib.delayed(fit)(*pair) for pair in grid[::-1])[::-1]
+    jobs = (joblib.delayed(fit)(*pair) for pair in grid[::-1])
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", UNUSED)  # some candidates are meant to be too large
+            fits = joblib.Parallel(n_jobs, require="sharedmem")(jobs)[::-1]
+    finally:
+        abandoned.set()  # after Ctrl-C or an error, the other threads would train on
     losses = {i: own.validation_losses_ for i, own in enumerate(fits) if isinstance(own, MUSML)}
     if not losses:
         raise fits[0]

@@ -22,7 +22,7 @@ class BaseLearner:
     ----------
     step_size : float, optional
         :math:`\alpha`. With backtracking it is only an upper limit: by default 0.01 for `Prototype`, else
-        none.
+        none but ``step_per_row``.
     steps : int
         The number of steps in meta-training.
     test_steps : int or "auto"
@@ -37,6 +37,11 @@ class BaseLearner:
         by L-BFGS, and choose the subspace by that minimum. ``math.inf`` stays in the subspace, and None
         leaves this out. "auto" takes the best of those two and a grid of :math:`\lambda` on the validation
         tasks.
+    step_per_row : "auto", float or None
+        A cap c on the step, :math:`\alpha \le c N`, so that fewer rows move a task less, as under a prior. The
+        ridge then keeps :math:`v = 0`. "auto" trains briefly with no cap and with 0.03, 0.003 and 0.0003, and
+        chooses on the validation tasks. It drops 0.03 in training if that holds them back, and sets none if
+        ``step_size`` or the model gives a limit.
     """
 
     step_size: float | None = None
@@ -44,6 +49,7 @@ class BaseLearner:
     test_steps: int | Literal["auto"] = "auto"
     backtrack: bool = True
     ridge: float | Literal["auto"] | None = "auto"
+    step_per_row: float | Literal["auto"] | None = "auto"
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
@@ -53,10 +59,16 @@ class BaseLearner:
             check_number("step_size", self.step_size, above=True)
         if self.ridge not in ("auto", None, math.inf):
             check_number("ridge", self.ridge, above=True)
+        if self.step_per_row not in ("auto", None):
+            check_number("step_per_row", self.step_per_row, above=True)
+
+    def chooses_cap(self, model: Model) -> bool:
+        return self.step_per_row == "auto" and (self.step_size or model.step_limit) == math.inf
 
     def rule(self, model: Model, *, training: bool, free: bool) -> Rule:
         steps = self.steps if training or self.test_steps == "auto" else self.test_steps
-        return Rule(float(self.step_size or model.step_limit), int(steps), bool(self.backtrack), free)
+        cap = math.inf if self.step_per_row is None or self.step_per_row == "auto" else float(self.step_per_row)
+        return Rule(float(self.step_size or model.step_limit), int(steps), bool(self.backtrack), free, cap)
 
 
 _PRESETS = {

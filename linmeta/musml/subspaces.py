@@ -8,12 +8,15 @@ import numpy as np
 from linmeta.arrays import Array
 from linmeta.backends.adaptation.base import Architecture
 from linmeta.models import Model
-from linmeta.musml.encoding import placed
-from linmeta.musml.estimator import Fresh, MetaLearner
+from linmeta.musml.encoding import Encoded, placed
+from linmeta.musml.estimator import Fresh, MetaLearner, Seed
+from linmeta.musml.origin import origin_shift
 from linmeta.musml.reseeding import reseed
 from linmeta.musml.settings import Annealing, BaseLearner
 from linmeta.musml.training import Trainer
-from linmeta.parameters import check_count, check_number, keep_arguments
+from linmeta.musml.validation import Tuned
+from linmeta.parameters import check_count, check_number
+from linmeta.tasks import TaskColumn
 
 _ANNEALING = Annealing(1.0, 0.1, relative=True)
 
@@ -40,7 +43,8 @@ class MUSML(MetaLearner):
         :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
     reseed : bool
         After training, fit candidate subspaces to groups of similar tasks. If some would serve better than
-        the present ones, put them in and train on, for as long as that lowers the validation loss.
+        the present ones, put them in and train on, for as long as that lowers the validation loss and
+        leaves no fewer subspaces in use.
     n_steps, batch_size : int
         The most meta-steps, and the tasks in each.
     learning_rate : float
@@ -50,13 +54,20 @@ class MUSML(MetaLearner):
     patience : int or None
         The validation loss is checked 15 times. Training stops after this many checks without a gain of 0.1%.
         The last checkpoint within two standard errors of the best, and within twice its loss, is kept.
+    recover : bool, optional
+        If training blows up, start again with a lower rate or a tighter cap, up to four times, and then raise
+        `DivergenceError`. By default it is on if the base learner backtracks, and so off in the papers' settings.
     n_init : int
         Independent runs, trained together. The best on the validation tasks is kept.
     validation_fraction : float
         The share of tasks held out when ``fit`` gets no validation tasks.
     standardize : bool
         Rescale the features and targets, where the model allows, so that the fit does not depend on their
-        units.
+        units. Linear models whiten the features.
+    task_column : str or int, optional
+        The column of X that holds each row's task, in place of ``tasks=``.
+    progress : bool
+        Count the steps of a long fit, in a terminal or a notebook.
     device : {None, "cpu", "cuda", "numpy"}
         "cpu" is the compiled back end. The other two batch runs, tasks and subspaces on CuPy or NumPy.
     random_state : int or numpy.random.Generator, optional
@@ -65,10 +76,13 @@ class MUSML(MetaLearner):
     ----------
     bases_ : list of ndarray of shape (parameters, rank)
         The :math:`S_k`. They are not orthonormal: their scale sets the inner steps.
+    origin_ : ndarray of shape (parameters,)
+        Where the subspaces meet: zero, but for a standardised `Linear` model that can express a constant. There
+        it is a constant function: the mean of y, or another that is clearly better on the validation tasks.
     assignments_ : ndarray of shape (tasks,)
         The subspace of each training task, or after `adapt` of each new one.
     coef_ : ndarray of shape (tasks, parameters)
-        Only after `adapt`.
+        Only after `adapt`, or a fit to a table with a ``task_column``.
     tasks_ : pandas.Index or None
         Those tasks' labels.
     history_ : DataFrame
@@ -76,17 +90,14 @@ class MUSML(MetaLearner):
         skipped.
     validation_losses_ : ndarray
         Each validation task's query loss.
-    test_steps_, ridge_
+    test_steps_, ridge_, step_per_row_
         The base learner's settings for new tasks, as given or as chosen.
-    n_skipped_, n_reseeded_ : int
-        Meta-steps that were not finite, and the times that reseeding changed the subspaces.
+    n_skipped_, n_restarts_, n_reseeded_ : int
+        Meta-steps that were not finite, recoveries from a blow-up, and the times that reseeding changed the subspaces.
     """
 
     _free = False
-    n_subspaces: int | None
-    rank: int | Sequence[int]
-    temperature: Annealing | float | None
-    reseed: bool
+    _component = "subspace"
 
     def __init__(
         self,
@@ -102,16 +113,39 @@ class MUSML(MetaLearner):
         learning_rate: float = 1e-3,
         halvings: int = 5,
         patience: int | None = 10,
+        recover: bool | None = None,
         n_init: int = 1,
         validation_fraction: float = 0.125,
         standardize: bool = True,
+        task_column: TaskColumn = None,
+        progress: bool = True,
         device: str | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
-        keep_arguments(self, locals())
+        super().__init__(
+            model,
+            base_learner=base_learner,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            halvings=halvings,
+            patience=patience,
+            recover=recover,
+            n_init=n_init,
+            validation_fraction=validation_fraction,
+            standardize=standardize,
+            task_column=task_column,
+            progress=progress,
+            device=device,
+            random_state=random_state,
+        )
+        self.n_subspaces = n_subspaces
+        self.rank = rank
+        self.temperature = temperature
+        self.reseed = reseed
 
     @classmethod
-    def paper(cls, model: Model, n_subspaces: int | None = None, rank: Any = 1, **options: Any) -> Self:
+    def paper(cls, model: Model, n_subspaces: int | None = None, rank: int | Sequence[int] = 1, **options: Any) -> Self:
         """MUSML with the settings of the paper's appendix A.1.1, or of A.2 for a classifier."""
         settings: dict[str, Any] = {"base_learner": "paper", "temperature": Annealing(0.5)}
         if model.targets != "values":
@@ -123,8 +157,13 @@ class MUSML(MetaLearner):
     @property
     def bases_(self) -> list[Array]:
         self._require_fit()
-        bases = [self._reported(S[:rank]).T.copy() for S, rank in zip(self._theta, self._ranks, strict=True)]
-        return placed(bases, self._from_gpu)
+        directions = self._encoder.model.in_user_units(self._theta, self._encoder.units)
+        return placed([S[:rank].T.copy() for S, rank in zip(directions, self._ranks, strict=True)], self._from_gpu)
+
+    @property
+    def origin_(self) -> Array:
+        self._require_fit()
+        return placed(self._reported(np.zeros(self._theta.shape[-1])), self._from_gpu)
 
     def _component_ranks(self, architecture: Architecture) -> Array:
         if self.n_subspaces is not None:
@@ -139,14 +178,34 @@ class MUSML(MetaLearner):
                 raise ValueError(f"rank {rank} is above the {architecture.size} parameters of {self.model!r}.")
         return np.array(ranks, dtype=np.int64)
 
-    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
+    def _annealing(self) -> Annealing:
         temperature = _ANNEALING if self.temperature is None else self.temperature
-        if not isinstance(temperature, Annealing):
-            check_number("temperature", temperature, above=True)
-            temperature = Annealing(temperature, temperature)
+        if isinstance(temperature, Annealing):
+            return temperature
+        check_number("temperature", temperature, above=True)
+        return Annealing(temperature, temperature)
+
+    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
         starts = np.stack([fresh(ranks) for _ in range(self.n_init)])
-        theta, loss = trainer.train("train", starts, ranks, self.n_steps, temperature)
+        return trainer.train("train", starts, ranks, self.n_steps, self._annealing())[0]
+
+    def _origin_shift(self, data: Encoded) -> float:
+        return (
+            0.0 if data.units.constant is None else origin_shift(data.rows, self._theta, self._ranks, self.assignments_)
+        )
+
+    def _finish(
+        self, trainer: Trainer, theta: Array, ranks: Array, fresh: Fresh, learner: BaseLearner
+    ) -> tuple[Array, Tuned]:
+        tuned = trainer.tuner.tune(theta, ranks, learner)
         self.n_reseeded_ = 0
-        if self.reseed and len(ranks) > 1 and loss < np.inf:
-            theta, self.n_reseeded_ = reseed(trainer, theta, ranks, self.n_steps, temperature, fresh)
-        return theta
+        if not (self.reseed and len(ranks) > 1 and np.isfinite(tuned.losses).all()):
+            return theta, tuned
+        reseeded, rounds = reseed(trainer, theta, ranks, self.n_steps, self._annealing(), fresh)
+        if rounds:
+            # Reseeding compares plain descents. More steps or a ridge may reverse their order.
+            retuned = trainer.tuner.tune(reseeded, ranks, learner)
+            if retuned.losses.mean() < tuned.losses.mean():
+                self.n_reseeded_ = rounds
+                return reseeded, retuned
+        return theta, tuned

@@ -1,83 +1,91 @@
-"""Meta-training with early stopping, and the choices that are made on validation tasks."""
+"""Meta-training with early stopping."""
 
 import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import Adapted, Engine, Rule, State
+from linmeta.backends.adaptation.base import Counter, Engine, Rule, State
 from linmeta.musml.settings import Annealing
+from linmeta.musml.validation import Judge, clearly_lower
 
 CHECKS = 15  # of the validation loss in one training: the paper's 2,000 steps in 30,000
-_RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
+_RISE = 3  # a loss this many times its lowest is no longer noise
+_ENOUGH_STEPS = 30  # for the median of their losses to be steady
+_SAMPLED = 200  # training tasks, for their median loss before training
 
 
-@np.errstate(all="ignore")
-def clearly_lower(first: Array, second: Array) -> Array:
-    """Whether the same tasks' losses, along the last axis, are lower by two standard errors."""
-    gain = second - first
-    return gain.mean(axis=-1) > 2 * gain.std(axis=-1) / math.sqrt(gain.shape[-1])
+class BlowUp(Exception):
+    """Training went uphill. ``at_once`` says that it did so before the first check."""
+
+    def __init__(self, at_once: bool) -> None:
+        super().__init__()
+        self.at_once = at_once
 
 
-@dataclass(frozen=True)
-class Judge:
-    """Scores components on some tasks, as new tasks would be scored."""
+class _Watch:
+    """Tells a blow-up, in which the typical training loss and the validation loss both soar.
 
-    engine: Engine
-    tasks: Array
-    rule: Rule
+    Overfitting raises only the second, and a few wild tasks leave the median as it is.
+    """
 
-    def run(self, theta: Array, ranks: Array, ridge: float | None = None) -> tuple[Array, Array, Array]:
-        """Each task's query loss, component and objective. The losses are infinite where it diverged."""
-        parts = []
-        for block in np.array_split(self.tasks, min(len(self.tasks), 1 + len(self.tasks) * theta.shape[-1] // 2**23)):
-            adapted: Adapted = self.engine.adapt(theta, ranks, self.rule, ridge, block)
-            losses = self.engine.score(adapted.coef, block)[0]
-            finite = np.isfinite(losses) & np.isfinite(adapted.objective)
-            parts.append((np.where(finite, losses, np.inf), adapted.choice, adapted.objective))
-        losses, choice, objective = map(np.concatenate, zip(*parts, strict=True))
-        return losses, choice, objective
+    def __init__(self, typical: Array, validation: Array) -> None:
+        self.typical = typical
+        self.validation = validation
+        self.negligible = validation / 30  # a nearly exact fit may wander by any factor
+        self.checks = 0
 
-    def mean_loss(self, theta: Array, ranks: Array, ridge: float | None = None) -> float:
-        return float(np.sum(self.run(theta, ranks, ridge)[0] / len(self.tasks)))
+    def check(self, trained: Array, validation: Array) -> None:
+        if trained.shape[1] < _ENOUGH_STEPS:
+            return
+        latest = trained[:, -max(_ENOUGH_STEPS, trained.shape[1] // 4) :]
+        typical = np.quantile(np.where(np.isnan(latest), np.inf, latest), 0.5, axis=1, method="lower")
+        risen = (typical / _RISE > self.typical) & (validation / _RISE > np.maximum(self.validation, self.negligible))
+        if risen.all():  # otherwise a sound run is left to be chosen
+            raise BlowUp(at_once=self.checks == 0)
+        self.typical = np.minimum(self.typical, typical)
+        self.validation = np.minimum(self.validation, validation)
+        self.checks += 1
 
-    def with_best_steps(self, theta: Array, ranks: Array) -> "Judge":
-        """More steps fit the support set better, but may overfit it."""
-        judges = [replace(self, rule=self.rule._replace(steps=factor * self.rule.steps)) for factor in (1, 2, 4)]
-        return min(judges, key=lambda judge: judge.mean_loss(theta, ranks))
 
-    def best_ridge(self, theta: Array, ranks: Array) -> float | None:
-        """The heaviest ridge, None first, within 2% of the lowest loss: a light one risks wild fits.
-
-        The search ends once two ridges in a row are clearly worse than an earlier one.
-        """
-        losses: dict[float | None, float] = {None: self.mean_loss(theta, ranks)}
-        path: list[float] = []
-        for ridge in _RIDGES:
-            losses[ridge] = self.mean_loss(theta, ranks, ridge)
-            path.append(losses[ridge])
-            if min(path[-2:]) > 1.5 * min(path):
-                break
-        return next(ridge for ridge, loss in losses.items() if loss <= 1.02 * min(losses.values()))
+def _intervals(n_steps: int, count: int) -> Iterator[Array]:
+    """The steps between two checks, the longer intervals first."""
+    length, longer = divmod(n_steps, count)
+    for i in range(count):
+        yield i * length + min(i, longer) + np.arange(length + (i < longer))
 
 
 @dataclass
 class Trainer:
-    """Adam on the meta-loss, one call of the back end between two checks of the validation loss."""
+    """Adam on the meta-loss, one call of the back end between two checks of the validation loss.
+
+    ``judge`` has the validation tasks, and ``tuner`` those on which the base learner's settings are chosen.
+    With ``watchful``, `train` raises `BlowUp` as soon as it sees one. ``count`` is told of the steps done.
+    """
 
     engine: Engine
     tasks: Array
     judge: Judge
+    tuner: Judge
     rule: Rule
     learning_rate: float
     halvings: int
     batch_size: int
     patience: int | None
     rng: np.random.Generator
+    watchful: bool
+    count: Counter
+    review: Callable[[Array, Array], None] | None = None  # sees the best run's components and ranks at each check
     steps_tried: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, str | float]] = field(default_factory=list)
+
+    def cap_steps(self, step_per_row: float) -> None:
+        """Put this cap on the inner steps, in training and in validation."""
+        self.rule = self.rule._replace(step_per_row=step_per_row)
+        self.judge = replace(self.judge, rule=self.judge.rule._replace(step_per_row=step_per_row))
+        self.tuner = replace(self.tuner, rule=self.judge.rule)
 
     def train(
         self, phase: str, theta: Array, ranks: Array, n_steps: int, temperature: Annealing, checks: int = CHECKS
@@ -95,33 +103,50 @@ class Trainer:
 
         each, losses = validate()
         self._record(phase, 0, losses)
+        watch = _Watch(self._typical_losses(state), losses) if self.watchful else None
         kept, best = state.theta.copy(), each
         kept_loss, lowest, stale = np.full(runs, np.inf), np.full(runs, np.inf), np.zeros(runs)
-        for steps in np.array_split(np.arange(n_steps), min(checks, n_steps)):
+        for steps in _intervals(n_steps, min(checks, n_steps)):
             order = self.rng.choice(self.tasks, (runs, len(steps), self.batch_size))
             rates = self.learning_rate * 0.5 ** (steps * (self.halvings + 1) // n_steps)
             heat = temperature(steps / n_steps, losses)
-            trained = self.engine.train(state, self.rule, order, heat, rates)
+            trained = self.engine.train(state, self.rule, order, heat, rates, self.count)
             each, losses = validate()
             self._record(phase, steps[-1] + 1, losses, trained, heat[:, -1], rates[-1])
+            if watch is not None:
+                watch.check(trained, losses)
             stale = np.where(losses < (1 - 1e-3) * lowest, 0, stale + 1)
             best, lowest = np.where((losses < lowest)[:, None], each, best), np.minimum(lowest, losses)
             keep = np.isfinite(losses) & (losses / 2 <= lowest) & ~clearly_lower(best, each)
             kept[keep], kept_loss[keep] = state.theta[keep], losses[keep]
             if self.patience is not None and stale.min() >= self.patience:
                 break
+            if self.review is not None and steps[-1] + 1 < n_steps:
+                self.review(state.theta[losses.argmin()], state.ranks)
         return kept[kept_loss.argmin()], float(kept_loss.min())
 
     def sketch(self, theta: Array, ranks: Array, sets: list[Array], n_steps: int, temperature: float) -> Array:
         """Train each run briefly on its own set of tasks, with no validation."""
         state, rates = (State.start(theta, ranks), self.learning_rate * np.linspace(4, 0, n_steps, endpoint=False))
         order = np.stack([self.rng.choice(tasks, (n_steps, self.batch_size)) for tasks in sets])
-        trained = self.engine.train(state, self.rule, order, np.full(order.shape[:2], temperature), rates)
+        trained = self.engine.train(state, self.rule, order, np.full(order.shape[:2], temperature), rates, self.count)
         self._record("candidates", trained.size, np.array([math.nan]), trained.reshape(1, -1))
         return state.theta
 
+    def _typical_losses(self, state: State) -> Array:
+        sample = Judge(self.engine, self.tasks[:: 1 + len(self.tasks) // _SAMPLED], self.rule)
+        losses = [sample.run(theta, state.ranks)[0] for theta in state.theta]
+        # The mean of a batch lies between the median of single tasks and their mean.
+        return np.quantile(losses, 0.5 if self.batch_size == 1 else 0.75, axis=1, method="higher")
+
     def _record(
-        self, phase: str, step: int, losses: Array, trained: Any = None, heat: Any = None, rate: float = math.nan
+        self,
+        phase: str,
+        step: int,
+        losses: Array,
+        trained: Array | None = None,
+        heat: Array | None = None,
+        rate: float = math.nan,
     ) -> None:
         for run, loss in enumerate(losses):
             steps = np.empty(0) if trained is None else trained[run]

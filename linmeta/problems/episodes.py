@@ -26,6 +26,8 @@ class Episodes:
         The subspace or domain that each task came from. No estimator reads it, or ``coef``.
     tasks_support, tasks_query : array-like, optional
         The task labels, if the data comes as rows.
+    columns : pandas.Index, optional
+        The features' names, where X has none of its own. `split` keeps those of a table here.
     """
 
     X_support: Any
@@ -36,10 +38,11 @@ class Episodes:
     group: Any = None
     tasks_support: Any = None
     tasks_query: Any = None
+    columns: pd.Index | None = None
 
     @property
     def _in_rows(self) -> bool:
-        return getattr(self.X_support, "ndim", 3) == 2
+        return len(getattr(self.X_support, "shape", ())) == 2
 
     def __len__(self) -> int:
         if not self._in_rows:
@@ -58,13 +61,20 @@ class Episodes:
         taken: dict[str, Any] = {
             name: [part[i] for i in positions] if isinstance(part, list | tuple) else part.take(positions, 0)
             for name, part in parts.items()
-            if part is not None
+            if part is not None and name != "columns"
         }
         return replace(self, **taken)
 
     @classmethod
     def split(
-        cls, X: Any, y: Any, tasks: Any = None, *, support: float = 0.5, stratify: bool = False, seed: Any = None
+        cls,
+        X: Any,
+        y: Any,
+        tasks: Any = None,
+        *,
+        support: float = 0.5,
+        stratify: bool = False,
+        seed: int | np.random.Generator | None = None,
     ) -> "Episodes":
         """Split each task's rows at random. The result holds lists, in the order of the sorted task labels.
 
@@ -96,7 +106,15 @@ class Episodes:
             for mask in (chosen, ~chosen)
             for array in (rows, values)
         ]
-        return cls(parts[0], parts[1], parts[2], parts[3], tasks_support=data.labels, tasks_query=data.labels)
+        return cls(
+            parts[0],
+            parts[1],
+            parts[2],
+            parts[3],
+            tasks_support=data.labels,
+            tasks_query=data.labels,
+            columns=data.columns,
+        )
 
 
 def labelled_tasks(X: Any, y: Any, tasks: Any = None) -> tuple[Tasks, Array]:

@@ -156,6 +156,8 @@ def task_sets(
 def episodes(draw: st.DrawFn, max_tasks: int = 20, max_d: int = 6) -> Episodes:
     """Support and query sets of linear tasks from a union of up to three lines or planes.
 
+    There are at least three tasks: meta-training holds one out, and TSA-MAML makes two clusters of the rest.
+
     Parameters
     ----------
     max_tasks, max_d : int
@@ -163,4 +165,4 @@ def episodes(draw: st.DrawFn, max_tasks: int = 20, max_d: int = 6) -> Episodes:
     ranks = tuple(draw(st.lists(st.integers(1, 2), min_size=1, max_size=3)))
     rows: dict[str, Any] = {name: draw(st.integers(1, 8)) for name in ("n_support", "n_query")}
     union = SubspaceUnion(d=draw(st.integers(max(ranks) + 1, max(max_d, 3))), ranks=ranks, **rows)
-    return union.sample(draw(st.integers(1, max_tasks)), seed=draw(SEEDS))
+    return union.sample(draw(st.integers(3, max_tasks)), seed=draw(SEEDS))

@@ -95,6 +95,7 @@ def meta_loss(model, components, task, rule, temperature, n_classes=0):
     def own(w):
         return loss_and_gradient(model, w, *support, support, n_classes)
 
+    rule = rule._replace(step=min(rule.step, rule.step_per_row * len(support[1])))
     if rule.free:
         start = min((S[0] for S in components), key=lambda w: own(w)[0].real)
         ends = [descend(own, np.eye(len(start)), start, rule)]

@@ -32,6 +32,7 @@ MODELS = {
         lambda w, X: np.sin(X * w), lambda w, X: (np.cos(X * w) * X)[..., None] * np.eye(3), 3, loss="softmax"
     ),
 }
+CAPS = st.sampled_from([np.inf, 0.003])  # per row: the second binds for some of the tasks' sizes
 BUILT_IN = [name for name in MODELS if "custom" not in name]
 
 
@@ -53,7 +54,7 @@ def draw(name, ranks, seed):
         )
     episodes = lm.Episodes(*([task[side][part] for task in tasks] for side in (0, 1) for part in (0, 1)))
     parts = read_episodes(model, episodes)
-    data = Encoder.fit(model, *parts, False, None).encode(*parts)
+    data = Encoder.fit(model, *parts, False).encode(*parts)
     ranks = np.minimum(ranks, data.architecture.size)
     used = (np.arange(ranks.max()) < ranks[:, None])[..., None]
     theta, direction = 0.4 * used * rng.normal(size=(2, len(ranks), ranks.max(), data.architecture.size))
@@ -68,8 +69,8 @@ def engine_for(data, device):
 @settings(max_examples=20)
 @given(
     ranks=st.lists(st.integers(1, 4), min_size=1, max_size=3),
-    rule=st.builds(Rule, st.just(0.02), st.integers(1, 4), st.just(False), st.booleans())
-    | st.builds(Rule, st.sampled_from([0.3, np.inf]), st.integers(1, 3), st.just(True), st.booleans()),
+    rule=st.builds(Rule, st.just(0.02), st.integers(1, 4), st.just(False), st.booleans(), CAPS)
+    | st.builds(Rule, st.sampled_from([0.3, np.inf]), st.integers(1, 3), st.just(True), st.booleans(), CAPS),
     temperature=st.sampled_from([0.05, 0.5, 5.0]),
     seed=st.integers(0, 2**32),
 )
@@ -114,7 +115,7 @@ def test_training_is_adam_on_the_literal_loss(device):
 @pytest.mark.parametrize("free", [False, True])
 def test_a_gpu_agrees_with_the_compiled_loops_and_waits_once_a_call(name, free, gpu):
     data, _, _, ranks, theta, direction = draw(name, [1, 1] if free else [2, 1], 2)
-    rule, order = Rule(0.5, 2, not free, free), np.random.default_rng(0).integers(3, size=(2, 2, 2))
+    rule, order = Rule(0.5, 2, not free, free, 0.06), np.random.default_rng(0).integers(3, size=(2, 2, 2))
     results = []
     for device in ("cpu", "cuda"):
         state, engine = State.start(np.stack([theta, direction]), ranks), engine_for(data, device)

@@ -1,5 +1,6 @@
 """What MUSML and its baselines ask of a back end, and the constants that both back ends share."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -19,6 +20,8 @@ TINY_NORM = 1e-24  # keeps the cosine of a zero vector defined
 ADAM_DECAY, ADAM_SQUARE_DECAY, ADAM_EPSILON = 0.9, 0.999, 1e-8
 MEMORY, EVALUATIONS, SETTLED = 6, 40, 1e-11  # of the quasi-Newton refinement
 
+Counter = Callable[[int], object]
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -35,12 +38,16 @@ class Architecture:
 
 
 class Rule(NamedTuple):
-    """The inner descent. With ``free`` it is over all parameters, and a component is its start."""
+    """The inner descent. With ``free`` it is over all parameters, and a component is its start.
+
+    On n support rows the step is the smaller of ``step`` and ``n * step_per_row``. Backtracking may shorten it.
+    """
 
     step: float
     steps: int
     backtrack: bool
     free: bool
+    step_per_row: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -82,17 +89,20 @@ class Adapted(NamedTuple):
 class Engine(Protocol):
     """One model on one set of rows. Arguments and results are NumPy arrays; ``tasks`` are positions."""
 
-    def train(self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array) -> Array:
+    def train(
+        self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
+    ) -> Array:
         """Take an Adam step on the tasks ``order[run, step]`` for every run and step, and return the losses.
 
         ``temperatures`` is (runs, steps). A step that is not finite is skipped, and its loss is NaN.
+        ``count`` is told of the steps as they are done.
         """
 
     def adapt(self, theta: Array, ranks: Array, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
         """Descend in one run's components and keep the best.
 
         Unless ``ridge`` is None, first go on to minimise the summed support loss plus ``ridge`` times the
-        squared move off the component's span.
+        squared move off `unpenalised` directions.
         """
 
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
@@ -104,6 +114,11 @@ def in_use(theta: Array, ranks: Array) -> Array:
     return np.arange(theta.shape[-2]) < ranks[:, None]
 
 
-def spans(theta: Array, ranks: Array) -> Array:
-    """Components with the same spans and orthonormal rows."""
+def unpenalised(theta: Array, ranks: Array, rule: Rule) -> Array:
+    """Orthonormal rows, or zeros, along which the ridge lets a task move at no cost: each subspace's span.
+
+    A start has no span. A cap per row shrinks the coordinates in a subspace, which free moves would undo.
+    """
+    if rule.free or rule.step_per_row < math.inf:
+        return np.zeros_like(theta)
     return np.ascontiguousarray(np.linalg.qr(theta.mT)[0].mT * in_use(theta, ranks)[..., None])

@@ -14,11 +14,12 @@ from linmeta.backends.adaptation.base import (
     NEGLIGIBLE,
     Adapted,
     Architecture,
+    Counter,
     Rows,
     Rule,
     State,
     in_use,
-    spans,
+    unpenalised,
 )
 from linmeta.backends.adaptation.batched.bodies import objective
 from linmeta.backends.adaptation.batched.descent import Descent, Objective
@@ -56,9 +57,15 @@ class BatchedEngine:
         best = xp.argmin(xp.where(xp.isnan(values), xp.inf, values), axis=-1, keepdims=True)
         return best == xp.arange(values.shape[-1])
 
-    def _descend(self, support: Objective, theta: Any, v: Any, rule: Rule, record: bool) -> tuple[Descent, Any]:
+    def _descend(
+        self, support: Objective, placed: Any, theta: Any, v: Any, rule: Rule, record: bool
+    ) -> tuple[Descent, Any]:
         """The descent in every subspace, or from the start with the lowest loss, which a mask then gives."""
         xp = self.xp
+        if rule.step_per_row < np.inf:
+            cuts = xp.take(self._cuts, xp.reshape(placed, (-1,)), axis=0)
+            caps = rule.step_per_row * xp.asarray(cuts[:, 1] - cuts[:, 0], dtype=xp.float64)
+            rule = rule._replace(step=xp.reshape(xp.where(caps < rule.step, caps, rule.step), (*placed.shape, 1, 1)))
         if not rule.free:
             return Descent(xp, support, theta, v, rule, record), None
         chosen = xp.asarray(self._lowest(support(theta[..., 0, :]).value), dtype=xp.float64)[..., None, :]
@@ -69,7 +76,8 @@ class BatchedEngine:
     ) -> tuple[Any, Any]:
         """Each run's mean of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
         xp = self.xp
-        descent, chosen = self._descend(self._objective(tasks, placed, False), theta[:, None, ...], v, rule, True)
+        support = self._objective(tasks, placed, False)
+        descent, chosen = self._descend(support, placed, theta[:, None, ...], v, rule, True)
         query = self._objective(tasks, placed, True)(descent.w)
         p = xp.exp((xp.min(descent.value, axis=-1, keepdims=True) - descent.value) / temperature)
         counts = p > NEGLIGIBLE
@@ -82,7 +90,9 @@ class BatchedEngine:
         return xp.mean(total[..., 0], axis=1), xp.mean(back, axis=1)
 
     @np.errstate(all="ignore")  # trial steps may overflow, and the results are tested for that
-    def train(self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array) -> Array:
+    def train(
+        self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
+    ) -> Array:
         xp, put = self.xp, self.device.put
         theta, placed, heat = put(state.theta), put(order), put(temperatures)
         v, updates = put(_start(state.theta, state.ranks)), put(state.updates[:, None, None, None])
@@ -99,6 +109,8 @@ class BatchedEngine:
             square = xp.where(finite, ADAM_SQUARE_DECAY * square + (1 - ADAM_SQUARE_DECAY) * g * g, square)
             size = xp.sqrt(square / (1 - ADAM_SQUARE_DECAY**updates)) + ADAM_EPSILON
             theta = xp.where(finite, theta - rate * mean / ((1 - ADAM_DECAY**updates) * size), theta)
+            if count is not None:
+                count(1)
         results = theta, xp.stack([g, mean, square], axis=1), updates[:, 0, 0, 0], xp.stack(losses, axis=1)
         state.theta[:], state.moments[:], state.updates[:], history = self.device.get_all(*results)
         return history
@@ -115,11 +127,12 @@ class BatchedEngine:
     def adapt(self, theta: Array, ranks: Array, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
         xp, put, parts = self.xp, self.device.put, []
         bases, v = put(theta), put(_start(theta, ranks))
-        Q = put(np.zeros_like(theta[:1]) if rule.free or ridge is None else spans(theta, ranks))
+        Q = None if ridge is None else put(unpenalised(theta[:1] if rule.free else theta, ranks, rule))
         for block in self._blocks(tasks, len(theta)):
             own = tasks[block]
-            support = self._objective(own, put(own), False)
-            descent, chosen = self._descend(support, bases, v, rule, False)
+            placed = put(own)
+            support = self._objective(own, placed, False)
+            descent, chosen = self._descend(support, placed, bases, v, rule, False)
             w, value = descent.w, descent.value
             if ridge is not None:
                 weight = put(ridge / (self.rows.cuts[own, 1] - self.rows.cuts[own, 0]))[:, None, None]

@@ -55,7 +55,8 @@ def _lift(S: Pointer, m: int, d: int, v: Pointer, out: Pointer) -> None:
 @inlined
 def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, stride: int) -> float:
     """Take the steps v <- v - step S grad L(S'v) from v = 1/m, and return the last support loss."""
-    here, step = slot(trace, d, m), rule.step
+    here = slot(trace, d, m)
+    step = min(rule.step, rule.step_per_row * task.split)
     w = trace if rule.free else shift(trace, rule.steps * stride)  # in a subspace, only the last w is kept
     fill(here.v, 1.0 / m, m)
     _lift(S, m, d, here.v, w)

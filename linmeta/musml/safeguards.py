@@ -1,0 +1,85 @@
+"""The cap on the inner step, and the recovery from blow-ups. Neither knows which learner is trained."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from linmeta.arrays import Array
+from linmeta.errors import DivergenceError
+from linmeta.musml.settings import Annealing
+from linmeta.musml.training import CHECKS, BlowUp, Trainer
+from linmeta.musml.validation import AS_GOOD, clearly_lower
+
+# On standardised data, five steps of c per row shrink like a prior of variance 10 c, in units of the noise.
+# New tasks may take two or four times the steps, which fills the gaps.
+CAPS = (0.03, 0.003, 0.0003)
+_RESTARTS = 4
+_WORTH_LIFTING = 0.85  # the share of the loss that is left without the cap
+
+
+def choose_cap(trainer: Trainer, start: Array, ranks: Array, n_steps: int, temperature: Annealing) -> float:
+    """Train briefly under each cap, from one start and on the same tasks, and choose on the validation tasks.
+
+    Going without a cap must be clearly better, since new tasks may have fewer rows than these.
+    """
+    seed = trainer.rng.integers(2**63)
+    idle = replace(trainer.judge, rule=trainer.judge.rule._replace(steps=0)).mean_loss(start, ranks)
+    heat = replace(temperature, start=temperature.floor)(np.zeros(1), np.array([idle])).item()
+
+    def pilot(cap: float) -> Array:
+        own = replace(trainer, rng=np.random.default_rng(seed), history=[])
+        own.cap_steps(cap)
+        theta = own.sketch(start[None], ranks, [own.tasks], 1 + n_steps // CHECKS, heat)[0]
+        return np.minimum(own.tuner.run(theta, ranks)[0], 1e100)  # so that sums stay finite
+
+    uncapped = pilot(math.inf)
+    capped: dict[float, Array] = {}
+    for cap in CAPS:
+        capped[cap] = pilot(cap)
+        lowest = min(losses.mean() for losses in (uncapped, *capped.values()))
+        if 2 * lowest < capped[cap].mean() <= idle:
+            break  # it adapts too little, since it has not blown up, and tighter caps adapt still less
+    lowest = min(losses.mean() for losses in capped.values())
+    cap = min(cap for cap, losses in capped.items() if losses.mean() <= AS_GOOD * lowest)
+    best = min(capped.values(), key=np.mean)
+    needless = AS_GOOD * uncapped.mean() < lowest and clearly_lower(uncapped, best)
+    return math.inf if needless or 2 * uncapped.mean() < lowest else cap
+
+
+def _lift_needless_cap(trainer: Trainer, theta: Array, ranks: Array) -> None:
+    """Drop the loosest cap once it holds the tasks back. Nearly exact fits show that only late in training."""
+    if trainer.rule.step_per_row != CAPS[0]:
+        return
+    uncapped = replace(trainer.tuner, rule=trainer.tuner.rule._replace(step_per_row=math.inf)).run(theta, ranks)[0]
+    if clearly_lower(uncapped, _WORTH_LIFTING * trainer.tuner.run(theta, ranks)[0]):
+        trainer.cap_steps(math.inf)
+
+
+def with_recovery(
+    trainer: Trainer, learn: Callable[[], Array], choose: Callable[[], float] | None
+) -> tuple[Array, int]:
+    """Choose the cap, if there is a way to, and learn. Start again after a blow-up, and count how often.
+
+    A blow-up at once is the rate's doing. A later one is a drift: the meta-gradient holds backtracked steps
+    fixed, and so misses that they shorten as the parameters grow. Under a cap that binds it misses nothing.
+    """
+    too_fast = True
+    for restarts in range(_RESTARTS + 1):
+        if choose is not None:
+            tighter = max((cap for cap in CAPS if cap < trainer.rule.step_per_row), default=CAPS[-1])
+            trainer.cap_steps(choose() if too_fast else tighter)
+            trainer.review = partial(_lift_needless_cap, trainer) if too_fast else None
+        try:
+            return learn(), restarts
+        except BlowUp as blow_up:
+            too_fast = blow_up.at_once
+            trainer.learning_rate /= 8 if too_fast else 2
+        finally:
+            trainer.review = None
+    raise DivergenceError(
+        f"Meta-training diverged: its loss blew up {_RESTARTS + 1} times, each at a lower learning rate. "
+        "Lower learning_rate, or the base learner's step_size."
+    )
