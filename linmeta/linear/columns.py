@@ -21,6 +21,7 @@ class Columns(NamedTuple):
     precisions: Array  # inverse mean squares about the centre: 1 for the intercept, and 0 for a column that repeats it
     grouped: bool  # whether some column varies more between tasks than independent rows would
     task_level: int  # how many columns are all but constant within tasks
+    pivoted: bool = False  # whether the centre was fitted, in place of the means
 
 
 def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend, Coordinates, Array]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.backends.dense import DenseTasks
-from linmeta.linear.likelihood import Likelihood, Point
+from linmeta.linear.columns import Columns
+from linmeta.linear.directions import variances_by_column
+from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns
 from linmeta.linear.rank_search import finish, plainly_real, roughly, search_rank
 
 _TESTED_ROWS, _TESTED_SHARE = 5000, 1 / 16  # variation that so many rows cannot show adds next to nothing to a fit
@@ -28,7 +30,8 @@ def diagonal_may_help(point: Point, automatic: bool) -> bool:
     crowded = point.rank >= features or (doubtful and 2 * point.rank > features)
     if automatic and crowded and features >= _FEW_FEATURES:
         return True
-    return point.rank < size and _scores_stand_out(point, _FAINT_SCORE if doubtful else _CLEAR_SCORE)
+    faint = doubtful or (sample.columns.grouped and not automatic)  # a lower rank with D must not beat this one
+    return point.rank < size and _scores_stand_out(point, _FAINT_SCORE if faint else _CLEAR_SCORE)
 
 
 def _scores_stand_out(point: Point, together: float) -> bool:
@@ -53,16 +56,35 @@ def _stands_out(scores: Array, standard_errors: float) -> bool:
 
 
 def diagonal_price(point: Point) -> float:
-    """What D must gain to be kept. Each further variance that is in use costs 1, as in Akaike's criterion."""
+    """What D must gain to be kept. Each further parameter that is in use costs 1, as in Akaike's criterion."""
     if point.diagonal is None:
         return 0.0
     in_use = np.count_nonzero(point.scales**2 > 1e-4 * point.variance)
-    return _SHARED_PRICE + (in_use if len(point.scales) > 2 else 0)
+    pivot = point.sample.coordinates.size if point.sample.columns.pivoted else 0
+    return _SHARED_PRICE + (in_use if len(point.scales) > 2 else 0) + pivot
 
 
 def diagonal_fits(point: Point, automatic: bool) -> list[Point]:
+    """Fits with D, from one without. Slopes vary about the features' means, or about the point where they cross."""
+    sample = point.sample
+    fits = _fits_on(sample, point, automatic)
+    if sample.whole.intercept and automatic and point.rank >= sample.coordinates.size - 1:
+        fits += _fits_on(sample.about(_pivoted(point)), point, automatic)
+    return fits
+
+
+def _pivoted(point: Point) -> Columns:
+    """The columns, centred where the tasks' lines differ least. Only W of full rank shows that place."""
+    columns = point.sample.columns
+    W = centred_columns(-columns.centre) @ point.sample.coordinates.to_user(point.model[:, :-1])
+    spreads = np.sqrt(np.divide(1, columns.precisions, out=np.zeros(len(W)), where=columns.precisions > 0))[:-1]
+    shift = spreads * np.linalg.lstsq(W[:-1].T * spreads, -W[-1], rcond=1e-6)[0]
+    return columns._replace(centre=columns.centre + np.append(shift, 0.0), pivoted=True)
+
+
+def _fits_on(sample: Sample, point: Point, automatic: bool) -> list[Point]:
     """Two fits: with one scale for all standardised slopes and one for the intercept, and with one for each column."""
-    sample, width = point.sample, point.sample.whole.width
+    width = sample.whole.width
     search = search_rank if automatic else roughly
     rank = min(point.rank, sample.coordinates.size // 4) if automatic else point.rank
     groups = np.zeros(width, np.int64)
@@ -73,6 +95,9 @@ def diagonal_fits(point: Point, automatic: bool) -> list[Point]:
     shared = finish(search(Likelihood(sample, groups).at(model, point.variance * 2 / 3, scales)))
     if width == len(scales):
         return [shared]
-    scales = np.sqrt(shared.scales[groups] ** 2 + 0.01 * shared.variance / width)  # a scale of 0 could not leave it
-    separate = finish(search(Likelihood(sample, np.arange(width)).at(shared.model, shared.variance, scales)))
-    return [shared, separate]
+    # W has taken the columns that vary most, and would keep them, so an automatic rank grows again from 0.
+    rank = 0 if automatic else shared.rank
+    variances = shared.scales[groups] ** 2 + np.minimum(variances_by_column(shared, rank), sample.unexplained)
+    scales = np.sqrt(variances + 0.01 * shared.variance / width)  # a scale of 0 could not leave it
+    model = np.delete(shared.model, slice(rank, shared.rank), axis=1)
+    return [shared, finish(search(Likelihood(sample, np.arange(width)).at(model, shared.variance, scales)))]

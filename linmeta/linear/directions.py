@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.arrays import Array
 from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
-from linmeta.linear.likelihood import Likelihood, Point, Sample
+from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns
 from linmeta.linear.moments import Moment
 
 _FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at
@@ -51,9 +51,11 @@ class Pooled:
         sample = self.sample
         if not sample.whole.intercept or sample.tasks < 2:
             return False
+        if sample.columns.grouped or not sample.spare_rows(1):  # the test cannot tell
+            return True
         chance = (sample.tasks - 1) / max(sample.rows - 1, 1)
         deviation = math.sqrt(2 * chance * (1 - chance) / (sample.rows + 1))
-        return sample.columns.grouped or self._task_squares / (sample.rows * self.variance) > chance + 2 * deviation
+        return self._task_squares / (sample.rows * self.variance) > chance + 2 * deviation
 
     def random_intercept(self) -> Point:
         """The start of the model in which only the intercepts vary."""
@@ -70,9 +72,19 @@ def widened(point: Point, most: int) -> Point:
 
 
 def narrowed(point: Point, rank: int) -> Point:
-    """Only the strongest columns, with the variance of the others as noise."""
-    variance = point.variance + np.sum(point.strengths[rank:] ** 2)
-    return point.likelihood.at(np.delete(point.model, slice(rank, point.rank), axis=1), variance, point.scales)
+    """Only the strongest columns. The variance of the others goes to D, or without one to the noise."""
+    model, groups = np.delete(point.model, slice(rank, point.rank), axis=1), point.likelihood.groups
+    if groups is None:
+        return point.likelihood.at(model, point.variance + np.sum(point.strengths[rank:] ** 2))
+    shares = np.bincount(groups, variances_by_column(point, rank)) / np.bincount(groups)
+    return point.likelihood.at(model, point.variance, np.sqrt(point.scales**2 + shares))
+
+
+def variances_by_column(point: Point, first: int) -> Array:
+    """The variance of y that W's columns from ``first`` on put on each centred feature, were those independent."""
+    columns = point.sample.columns
+    W = centred_columns(-columns.centre) @ point.sample.coordinates.to_user(point.model[:, first:-1])
+    return np.divide(np.vecdot(W, W), columns.precisions, out=np.zeros(len(W)), where=columns.precisions > 0)
 
 
 def _by_score(point: Point) -> tuple[Array, Array]:

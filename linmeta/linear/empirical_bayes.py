@@ -77,7 +77,8 @@ class EmpiricalBayes(IterativeEstimator):
     diagonal_, intercept_diagonal_ : ndarray of shape (d,) and float
         The variances in D. They belong to the features less ``centre_``.
     centre_ : ndarray of shape (d,)
-        The features' means, or 0 without an intercept.
+        The features' means, or the point where the tasks differ least if D clearly fits better there. 0 without an
+        intercept.
     unseen_coef_, unseen_intercept_ : ndarray of shape (d,) and float
         What predicts a task that was not seen: the mean, or the pooled regression where the two clearly differ.
     noise_std_, log_likelihood_ : float
@@ -155,8 +156,10 @@ class EmpiricalBayes(IterativeEstimator):
         if point.gain > self.tol:
             for point in climb(point):  # noqa: B020
                 yield Iterate(point, point.value, point.gain <= self.tol)
-        stalled = point.gain > max(1e-3, 10 * point.slack, self.tol)
-        yield Iterate(point, point.value, True, "stalled short of the maximum." if stalled else "")
+        doubt = "stalled short of the maximum." if point.gain > max(1e-3, 10 * point.slack, self.tol) else ""
+        if sample.rows <= sample.coordinates.size:
+            doubt = f"cannot determine even the mean from {sample.rows} row(s). Use fewer features, or more data."
+        yield Iterate(point, point.value, True, doubt)
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
         d, y, automatic = backend.tasks.n_features, backend.tasks.targets, self.rank == "auto"
@@ -174,7 +177,7 @@ class EmpiricalBayes(IterativeEstimator):
 
         model = to_user(np.column_stack((coordinates.to_user(point.model), unseen.shift)))
         model[d:, r] += level
-        intercepts, centre = model[d:].sum(axis=0), sample.columns.centre.copy()
+        intercepts, centre = model[d:].sum(axis=0), point.sample.columns.centre.copy()
         centre[:d] += origin
         variances = np.zeros(len(model)) if point.diagonal is None else point.diagonal
         return record | {

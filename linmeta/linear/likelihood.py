@@ -1,5 +1,6 @@
 """The marginal likelihood of the random-effects model, and its maximisation from a given start."""
 
+import copy
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -42,6 +43,15 @@ class Sample:
         other = Sample(whole, self.coordinates, self.columns, compress)
         other.passes = self.passes
         other.unexplained = self.unexplained
+        return other
+
+    def about(self, columns: Columns) -> "Sample":
+        """The same rows, with slopes that vary about another centre."""
+        if columns is self.columns:
+            return self
+        other = copy.copy(self)
+        other.columns = columns
+        vars(other).pop("dense", None)
         return other
 
     @cached_property

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from linmeta.arrays import Array
 from linmeta.linear.diagonal import diagonal_fits, diagonal_may_help, diagonal_price
 from linmeta.linear.directions import Pooled, widened
@@ -20,6 +22,7 @@ from linmeta.linear.rank_search import (
 from linmeta.linear.restarts import restarted, rows_are_scarce
 
 _FINE_GAIN = 1e-4  # a rival that may become the result is climbed this far
+_UNEVEN_NOISE = 0.01  # what a row gains if the noise variance varies by a fifth and the fit follows it
 _SCREENINGS = 3  # outliers hide each other, so the search for them is repeated
 
 
@@ -33,6 +36,8 @@ class Screened(NamedTuple):
 class ModelSearch:
     """Finds the model of a given rank, or with None the rank too. ``screened`` is set if outliers mattered."""
 
+    _without_diagonal: Point
+
     def __init__(self, sample: Sample, rank: int | None, diagonal: bool | str) -> None:
         self.sample = sample
         self.rank = rank
@@ -45,12 +50,14 @@ class ModelSearch:
         """Yields the first fit's iterates. The result may still have a little to gain."""
         point = yield from self._on_all_rows(tol)
         left_out = suspect_rows(point) | spikes(self._pooled)
+        if point is not self._without_diagonal:  # D can hide a task that W alone would show
+            left_out |= suspect_rows(self._without_diagonal)
         if not left_out.any():
             return point
         for _ in range(_SCREENINGS):
             others = ModelSearch(self.sample.on(without_rows(self.sample.whole, left_out)), self.rank, self.diagonal)
             screened = Screened(finish(others._on_all_rows(max(tol, _FINE_GAIN))), left_out.copy())
-            if not contradicted(screened.point, self.sample, left_out):
+            if not contradicted(screened.point, self._all_rows(screened.point), left_out):
                 return self._freed(screened.point, point)
             if not (suspects := suspect_rows(screened.point)).any():
                 break
@@ -67,7 +74,9 @@ class ModelSearch:
                 price -= max(saved, size - rank)
             return point.value + price
         if point is self._random_intercept:
-            price += gain_from_noise(1)
+            # Noise of uneven variance looks like slopes that vary, but predicts nothing. One row cannot tell which.
+            single_rows = np.count_nonzero(sample.whole.counts == 1)
+            price += gain_from_noise(1) - gain_from_noise(size) / 2 - _UNEVEN_NOISE * single_rows
         else:
             price += sum(gain_from_noise(size - r) * few_tasks_factor(sample, r + 1) for r in range(rank))
         price += 0 if flat_mean else size
@@ -90,6 +99,7 @@ class ModelSearch:
             point = self._better(point, restarted(pooled, point, automatic, self._cost))
         if automatic and self._random_intercept:
             point = self._better(point, self._random_intercept)
+        self._without_diagonal = point
         if self.diagonal is True:
             return min(diagonal_fits(point, automatic), key=self._cost)
         if self.diagonal == "auto" and diagonal_may_help(point, automatic):
@@ -117,10 +127,13 @@ class ModelSearch:
             best = finish(roughly(widened(best, self.rank - best.rank)))
         return best
 
+    def _all_rows(self, clean: Point) -> Sample:
+        return self.sample.about(clean.sample.columns)
+
     def _freed(self, clean: Point, unscreened: Point) -> Point:
         """The maximum on all rows, with the rank and the diagonal part that were chosen without the suspects."""
-        free = finish(roughly(clean.moved_to(clean.likelihood._replace(sample=self.sample))))
-        same_form = free.x.shape == unscreened.x.shape and free.likelihood[2:] == unscreened.likelihood[2:]
+        free = finish(roughly(clean.moved_to(clean.likelihood._replace(sample=self._all_rows(clean)))))
+        same_form = free.x.shape == unscreened.x.shape and _constraints(free) == _constraints(unscreened)
         return unscreened if same_form and unscreened.value < free.value + _FINE_GAIN else free
 
     def _within_the_span(self, screened: Screened, unscreened: Point, clean_intercept: Point | None) -> Point:
@@ -131,10 +144,16 @@ class ModelSearch:
         turned = finish(roughly(free.moved_to(clean.likelihood._replace(fixed_span=True))))
         if turned.value < clean.value + noise / 2:
             return free
-        held = finish(roughly(clean.moved_to(Likelihood(self.sample, clean.likelihood.groups, fixed_span=True))))
+        held = finish(
+            roughly(clean.moved_to(Likelihood(self._all_rows(clean), clean.likelihood.groups, fixed_span=True)))
+        )
         # A span that is hardly more than the intercept is not worth ending below the random intercept for.
         hardly_more = clean_intercept is not None and clean.value > clean_intercept.value - 4 * noise
         if hardly_more and self._random_intercept is not None and self._random_intercept.value < held.value:
             return self._random_intercept if self.rank is None else unscreened
         self.screened = screened
         return held
+
+
+def _constraints(point: Point) -> tuple[bool, bool, bool]:
+    return point.likelihood.fixed_span, point.likelihood.flat_mean, point.sample.columns.pivoted

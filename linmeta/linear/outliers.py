@@ -19,6 +19,7 @@ _NOISIER = 4.0  # a large task can be surely noisier than the rest and yet harml
 _MOST_STRANGE = 0.1  # where more than this share of the rows or tasks are strange, they are the data
 _FALSE_OWNERS = 0.005  # the share of clean samples that are fitted twice for nothing
 _MUCH_WEAKER = 0.4  # than the column before
+_FEW_ROWS = 1.25  # the inflation of the variance where the parameters take a fifth of the spare rows
 _LOOSE_PRIOR = 10.0  # stretches W, so that a large z leaves no residual
 _MOST_OWNERS = 8  # tasks that are tested at a time for owning a direction
 
@@ -108,7 +109,8 @@ def _owns_the_weakest_column(point: Point) -> Array:
     owners, t = np.zeros(len(point.task_means), bool), point.sample.tasks
     if point.rank < 2 or t * _MOST_STRANGE < 1:
         return owners
-    if point.strengths[-1] < _MUCH_WEAKER * point.strengths[-2] or not plainly_real(point):
+    weak = point.strengths[-1] < _MUCH_WEAKER * point.strengths[-2]
+    if weak or point.inflation() > _FEW_ROWS or not plainly_real(point):
         squares = point.task_means[:, -1] ** 2
         leader = squares.argmax()
         others = (squares.sum() - squares[leader]) / (t - 1)

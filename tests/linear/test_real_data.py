@@ -60,3 +60,10 @@ def test_no_worse_than_either_baseline(sets, name):
     ):
         gains = scores.drop(columns="ours").rsub(scores["ours"], axis=0)
         assert (gains.mean() > -3 * gains.sem()).all()
+
+
+@pytest.mark.parametrize("name", ["egsingle", "bdf"])
+def test_no_rank_ends_below_a_model_that_it_contains(sets, name):
+    X, y, tasks = (part[sets[name][2] <= np.quantile(sets[name][2], 0.3)] for part in sets[name])
+    values = [lm.EmpiricalBayes(rank, diagonal=False).fit(X, y, tasks=tasks).log_likelihood_ for rank in (1, 2, 3)]
+    assert np.all(np.diff([real_data.RandomIntercept().fit(X, y, tasks).result.llf, *values]) > -1e-3)
