@@ -14,6 +14,8 @@ FEWEST_TRIALS = 5
 _HEAVY_SHAPE = 0.5
 # In interquartile ranges beyond the median. A shape fitted to a few values is noise, unless one lies this far out.
 _FAR_OUT = 6
+# So many values beyond half the largest are a second mode, which a mean bears. A heavy tail rarely has them.
+_CROWD = 8
 
 
 def t_quantile(dof: float, confidence: float = CONFIDENCE) -> float:
@@ -55,6 +57,8 @@ def _has_heavy_tail(values: Array) -> bool:
     lower, median, upper = np.quantile(ordered, [0.25, 0.5, 0.75])
     count = int(min(len(values) / 5, 3 * math.sqrt(len(values))))
     if count < 2 or ordered[-1] - median <= _FAR_OUT * (upper - lower):
+        return False
+    if ordered[-_CROWD] - median > (ordered[-1] - median) / 2:
         return False
     excess = ordered[-count:] - ordered[-count - 1]
     mean = excess.mean()
