@@ -77,3 +77,12 @@ def test_convergence(ax):
     fit = lm.AltMinGD(2).fit(data.X, data.y)
     assert len(drawn.get_ydata()) == fit.n_iter_
     assert drawn.get_ydata()[-1] == pytest.approx(lm.subspace_error(fit.basis_, data.basis))
+
+
+def test_convergence_is_semilog_and_keeps_seeds_apart(ax):
+    many = lm.trace(lm.AltMinGD(), PROBLEM, trials=3)
+    joined = pd.concat([lm.trace(lm.AltMinGD(), PROBLEM.sample(seed)) for seed in range(3)])
+    for traces, own in ((many.sample(frac=1, random_state=0), ax), (joined, Figure().add_subplot())):
+        lm.plot_convergence(traces, ax=own)
+        assert (own.get_xscale(), own.get_yscale(), len(own.lines)) == ("linear", "log", 3)
+        assert all((np.diff(line.get_xdata()) == 1).all() for line in own.lines)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from linmeta.experiments import tables
-from linmeta.experiments.summaries import Summaries, Summary, check_summary
+from linmeta.experiments.summaries import Summaries, Summary, default_summary
 
 
 def paired_ratios(table: pd.DataFrame, first: Hashable, second: Hashable, metric: str = "error") -> pd.DataFrame:
@@ -60,12 +60,7 @@ def compare(
         The settings that vary, then ``ratio``, ``low``, ``high``, ``trials``, ``failures`` and ``of``.
     """
     pairs, settings = _pairs(table, first, second, metric)
-    has_zeros = (pairs[["value_first", "value_second"]] == 0).any(axis=None)
-    if of is None:
-        of = "mean" if has_zeros else "typical"
-    check_summary(of)
-    if of == "typical" and has_zeros:
-        raise ValueError(f"Column {metric!r} has exact zeros, which have no logarithm. Pass of='mean' or of='rms'.")
+    of = default_summary(of, pairs[["value_first", "value_second"]].to_numpy())
     rows = []
     for values, own in pairs.groupby(settings, dropna=False, observed=True) if settings else [((), pairs)]:
         failures = int((own["failed_first"] | own["failed_second"]).sum())

@@ -10,9 +10,10 @@ import pandas as pd
 
 from linmeta.arrays import Array
 from linmeta.experiments import tables
+from linmeta.experiments.axis import Axis
 from linmeta.experiments.failures import Scores
 from linmeta.experiments.intervals import describe_failure_rate
-from linmeta.experiments.slopes import Axis, Slope, Target
+from linmeta.experiments.slopes import Slope, Target
 from linmeta.experiments.summaries import Summary, check_summary, name_of
 from linmeta.experiments.verdicts import Check, Verdict, describe_range
 from linmeta.parameters import check_choice, check_number
@@ -72,6 +73,10 @@ class Rate(Check):
         if len(self.summaries) < 2:
             return super().measured
         return "; ".join(f"{own.measured} {of}" for of, own in self.summaries.items())
+
+    def summary(self) -> pd.DataFrame:
+        """One row for the slope of each summary."""
+        return pd.concat([own.summary() for own in self.summaries.values()], ignore_index=True)
 
 
 def check_rate(
@@ -133,7 +138,7 @@ def check_rate(
         check_summary(of)
     tables.require_columns(table, x, metric, "trial")
     rows = tables.rows_of(table, estimator)
-    axis = _axis(rows, x, metric)
+    axis = Axis.of(rows, x, metric)
     scores = Scores(rows, metric, axis.point, ceiling)
     if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
         floor = max(floor, _FLOAT32_FLOOR)
@@ -156,16 +161,19 @@ def check_rate(
     failure_rate = scores.failure_rate
     reasons.append(describe_failure_rate(failure_rate))
 
-    quantity = f"exponent in {x}" if of is None else f"exponent of the {name_of(of)} in {x}"
     allowed = describe_range(target.low, target.high)
+    summaries = {
+        own.of: Check(own.verdict, f"exponent of the {name_of(own.of)} in {x}", own.estimate, own.interval, allowed)
+        for own in slopes
+    }
     grid, curve = axis.grid, first.curve
     return Rate(
         verdict,
-        quantity,
+        f"exponent in {x}" if of is None else summaries[of].quantity,
         first.estimate,
         first.interval,
         allowed,
-        f"{x} = {grid[0]:g} to {grid[-1]:g}, {len(grid)} points, {curve.fewest} trials",
+        axis.describe(curve.fewest),
         " ".join(reasons),
         failure_rate=failure_rate,
         intercept=float(curve.logs.mean() - first.estimate * np.log(grid).mean()),
@@ -179,33 +187,8 @@ def check_rate(
         points=pd.DataFrame({x: grid, metric: np.exp(curve.logs), "trials": curve.counts}),
         of=first.of,
         logs=logs,
-        summaries={own.of: Check(own.verdict, quantity, own.estimate, own.interval, allowed) for own in slopes},
+        summaries=summaries,
     )
-
-
-def _axis(rows: pd.DataFrame, x: str, metric: str) -> Axis:
-    values = tables.numbers(rows, x)
-    trials = tables.codes(rows, "trial")
-    _refuse_pooling(rows, x, metric, values, trials)
-    grid, point = np.unique(values, return_inverse=True)
-    return Axis(x, grid, point, trials)
-
-
-def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials: Array) -> None:
-    if not (np.isfinite(grid) & (grid > 0)).all():
-        raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
-    if others := tables.other_settings(rows, x, metric):
-        raise ValueError(f"{', '.join(map(str, others))} also varies in this table. Select one value of it first.")
-    if len(pd.unique(grid + 1j * trials)) < len(grid):
-        first = rows[rows.duplicated([x, "trial"], keep=False)].groupby([x, "trial"], observed=True, dropna=False)
-        differing = [
-            name for name, most in first.nunique().max().items() if most > 1 and name not in (metric, "seconds")
-        ]
-        raise ValueError(
-            f"A trial appears twice at one value of {x!r}"
-            + (f", differing in {differing}" if differing else "")
-            + ". Select one setting, or number the trials apart."
-        )
 
 
 def _log_factor(axis: Axis) -> Array:

@@ -6,37 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmeta.arrays import Array
+from linmeta.experiments.axis import Axis
 from linmeta.experiments.failures import Scores
 from linmeta.experiments.intervals import FEWEST_TRIALS, t_quantile
 from linmeta.experiments.summaries import Summaries, Summary, fewest_trials, name_of
 from linmeta.experiments.verdicts import Interval, Verdict, judge
 
 FEWEST_POINTS = 4
-_SATURATED = 0.8  # of the ceiling
+SATURATED = 0.8  # of the ceiling
 _BEND_CONFIDENCE = 0.998  # strict, since each rate makes four such tests
 _POWER_MARGIN = 2.8  # standard errors: 1.96 for the interval, and 0.84 for a chance of 4 in 5
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The values of x, and where each row of the table lies."""
-
-    name: str
-    grid: Array
-    point: Array
-    trial: Array
-
-    @property
-    def slope_weights(self) -> Array:
-        """Least squares' slope against log x is the sum of these times the ordinates."""
-        centred = np.log(self.grid) - np.log(self.grid).mean()
-        return np.asarray(centred / (centred @ centred or math.nan))
-
-    def local_slopes(self, logs: Array) -> Array:
-        return np.asarray(np.diff(logs) / np.diff(np.log(self.grid)))
-
-    def at(self, point: int | np.integer) -> str:
-        return f"{self.name} = {self.grid[point]:g}"
 
 
 @dataclass(frozen=True)
@@ -137,7 +116,7 @@ class Slope:
         flaws = []
         if len(axis.grid) < FEWEST_POINTS:
             flaws.append(f"Too few points: {len(axis.grid)}, where {FEWEST_POINTS} are needed to see a bend.")
-        if levels.max() > _SATURATED * ceiling:
+        if levels.max() > SATURATED * ceiling:
             flaws.append(f"The error saturates near {ceiling:g} at {axis.at(levels.argmax())}.")
         on_floor = np.bincount(axis.point, self.curve.values < floor) / self.curve.counts
         if on_floor.max() == 1 or (self.of != "typical" and levels.min() < floor):

@@ -26,6 +26,16 @@ def check_summary(of: object) -> None:
         raise ValueError(f"of must be 'typical', 'mean', 'rms' or a probability between 0 and 1; got {of!r}.")
 
 
+def default_summary(of: Summary | None, values: Array) -> Summary:
+    """The summary that was asked for. Otherwise the typical value, or the mean if a zero leaves none."""
+    if of is None:
+        return "typical" if values.all() else "mean"
+    check_summary(of)
+    if of == "typical" and not values.all():
+        raise ValueError("The metric has exact zeros, which have no logarithm. Pass of='mean' or of='rms'.")
+    return of
+
+
 def name_of(of: Summary) -> str:
     return _NAMES[of] if isinstance(of, str) else f"{of:g} quantile"
 
@@ -75,6 +85,12 @@ class Summaries:
         estimate, error = self.contrast(weights)
         half = t_quantile(max(self.fewest - 1, 1), confidence) * error
         return (estimate - half, estimate + half) if half < math.inf else (-math.inf, math.inf)
+
+    def covariance(self) -> Array:
+        """Of the logarithms at all points."""
+        by_trial = np.zeros((self.trial.max() + 1, len(self.counts)))
+        np.add.at(by_trial, (self.trial, self.point), self.residuals)
+        return by_trial.T @ by_trial
 
     def half_widths(self) -> Array:
         """Of each point's own interval, in logarithms. A point with one trial gets none."""

@@ -199,7 +199,7 @@ class BasisRecovery:
         else:
             X, y = sample.X, sample.y
             if not method.is_ours:  # its own copy, which it may write to
-                X, y = (_copy(array, keep_device="device" in method.accepted) for array in (X, y))
+                X, y = (copy_of(array, keep_device="device" in method.accepted) for array in (X, y))
                 start = time.perf_counter()
             fit = method.run(X, y, method.rank(problem.r), seeds.method, data=sample, device=device)
         return Fit(fit, time.perf_counter() - start, bool(getattr(fit, "converged_", True)))
@@ -236,7 +236,8 @@ def _supplies_limit(kind: type) -> bool:
     return False
 
 
-def _copy(array: Any, keep_device: bool) -> Any:
+def copy_of(array: Any, keep_device: bool) -> Any:
+    """An array, or a list of them, that its receiver may write to."""
     if isinstance(array, list):
-        return [_copy(part, keep_device) for part in array]
+        return [copy_of(part, keep_device) for part in array]
     return array * 1 if keep_device and on_gpu(array) else np.array(to_host(array))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Literal, Self
 
+import pandas as pd
+
 Verdict = Literal["holds", "violated", "inconclusive", "vacuous"]
 Interval = tuple[float, float]
 
@@ -56,6 +58,17 @@ class Check:
         """The estimate and its interval, as text."""
         low, high = self.interval
         return f"{self.estimate:.3g}" + ("" if low == high else f" [{low:.3g}, {high:.3g}]")
+
+    @property
+    def latex(self) -> str:
+        """The formula that was checked, if there is one."""
+        return ""
+
+    def summary(self) -> pd.DataFrame:
+        """One row for each estimate: ``name``, ``estimate``, ``low`` and ``high``."""
+        return pd.DataFrame(
+            [(self.quantity, self.estimate, *self.interval)], columns=["name", "estimate", "low", "high"]
+        )
 
     def _lines(self) -> list[str]:
         return [f"{self.quantity} {self.measured}, target {self.target}", *filter(None, (self.tried, self.reason))]

@@ -1,78 +1,66 @@
 """An estimator's progress, by iteration or by time."""
 
-import warnings
-from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.arrays import Array
 from linmeta.experiments import tables
-from linmeta.experiments.trials import Method
-from linmeta.metrics import subspace_error
-from linmeta.parameters import check_choice
+from linmeta.parameters import check_choice, check_number
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
 
-
-def trace(estimators: Mapping[Any, Any], data: Any, *, seed: int = 0, warm_up: bool = True) -> pd.DataFrame:
-    """Fit iterative estimators to one sample, and record their error after each iteration.
-
-    Parameters
-    ----------
-    estimators : dict of name to estimator
-        Each needs a ``callback`` parameter and ``history_``.
-    data : LinearSample
-    seed : int
-        For any ``random_state`` left at None.
-    warm_up : bool
-        Fit twice, so that loading compiled code is not timed.
-
-    Returns
-    -------
-    DataFrame
-        ``estimator``, ``iteration``, ``seconds``, ``loss`` and ``error``. The seconds leave out the start and the
-        measuring.
-    """
-    parts = []
-    for name, estimator in estimators.items():
-        if "callback" not in Method(estimator).accepted:
-            raise ValueError(f"{name!r} has no callback, so it has no iterations to follow.")
-        errors: list[float] = []
-
-        def record(iteration: int, basis: Array, errors: list[float] = errors) -> None:
-            errors.append(subspace_error(basis, data.basis))
-
-        method = Method(estimator, {"callback": record})
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for _ in range(1 + warm_up):
-                errors.clear()
-                fit = method.run(data.X, data.y, method.rank(data.basis.shape[1]), seed)
-        steps = {"estimator": name, "iteration": np.arange(1, len(errors) + 1)}
-        parts.append(pd.DataFrame(steps | fit.history_ | {"error": errors}))
-    return pd.concat(parts, ignore_index=True)
+_MARKERS_A_CURVE = 8
 
 
 def plot_convergence(
-    traces: pd.DataFrame, x: Literal["iteration", "seconds"] = "iteration", *, ax: Axes | None = None
+    traces: pd.DataFrame,
+    x: Literal["iteration", "seconds"] = "iteration",
+    *,
+    factor: float | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """Plot the error of each estimator in a `trace`, on log axes.
+    """Plot the error of each run in a `trace` on semilog axes, where linear convergence is a straight line.
 
     Parameters
     ----------
     traces : DataFrame
     x : {"iteration", "seconds"}
+    factor : float, optional
+        Draw the line of an error that shrinks by this factor an iteration.
     ax : Axes, optional
     """
     check_choice("x", x, ("iteration", "seconds"))
     tables.require_columns(traces, "estimator", x, "error")
-    ax, looks = axes_or_new(ax), styles(traces["estimator"])
-    for name, rows in traces.groupby("estimator", sort=False):
-        marked = np.unique(np.geomspace(1, len(rows), 8).round().astype(int) - 1).tolist()
-        ax.plot(rows[x], rows["error"], label=plain(name), markevery=marked, **looks[name])
-    ax.set(xscale="log", yscale="log", xlabel=x, ylabel="subspace error")
+    if factor is not None and x != "iteration":
+        raise ValueError("A factor is drawn against the iterations, not the seconds.")
+    ax = axes_or_new(ax)
+    looks = styles(traces["estimator"])
+    for name, rows in traces.groupby("estimator", sort=False, observed=True):
+        first, *others = _runs(rows)
+        marked = np.unique(np.linspace(0, len(first) - 1, _MARKERS_A_CURVE).round().astype(int)).tolist()
+        ax.plot(first[x], first["error"], label=plain(name), markevery=marked, zorder=3, **looks[name])
+        for run in others:
+            ax.plot(run[x], run["error"], color=looks[name]["color"], linewidth=0.6, alpha=0.4)
+    measured = tables.metric_name(traces, "error") if "error_metric" in traces else "subspace error"
+    ax.set(yscale="log", xlabel=x, ylabel=plain(measured))
+    if factor is not None:
+        factor = check_number("factor", factor, 0, 1, above=True)
+        iterations = np.unique(traces[x])
+        claimed = traces["error"].max() * factor ** (iterations - iterations[0])
+        ax.set_ylim(ax.get_ylim())  # the runs set the range
+        ax.plot(iterations, claimed, color="0.45", linewidth=1, linestyle=(0, (6, 3)), label=f"factor {factor:.3g}")
     ax.grid(alpha=0.25)
     legend(ax)
     return ax
+
+
+def _runs(rows: pd.DataFrame) -> list[pd.DataFrame]:
+    """Each run's rows, in order. Traces that were joined repeat their trials' numbers, and are told apart too."""
+    rows = rows.reset_index(drop=True).assign(trial=lambda own: own.get("trial", 0))
+    if "iteration" not in rows:
+        return [run for _, run in rows.groupby("trial", sort=False)]
+    repeat = rows.groupby(["trial", "iteration"]).cumcount()
+    if repeat.any():
+        repeat = (rows["iteration"].diff() <= 0).cumsum()
+    return [run.sort_values("iteration") for _, run in rows.groupby(["trial", repeat], sort=False)]

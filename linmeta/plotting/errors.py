@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
+from matplotlib import rcParams, ticker
 from matplotlib.axes import Axes
 
 from linmeta.arrays import Array
 from linmeta.experiments import tables
 from linmeta.experiments.rates import Rate
-from linmeta.experiments.summaries import Summaries, Summary, check_summary, name_of
+from linmeta.experiments.summaries import Summaries, Summary, default_summary, name_of
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
 
 LABELS = {
@@ -62,10 +62,9 @@ def plot_error(
     if any((own.x, own.metric) != (x, metric) for own in rates):
         raise ValueError(f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}.")
     curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
-    if of is None:
-        has_zeros = any((rows["value"] == 0).any() for _, rows in curves)
-        of = rates[0].of if rates else "mean" if has_zeros else "typical"
-    check_summary(of)
+    if of is None and rates and rates[0].of != "typical":
+        of = rates[0].of
+    of = default_summary(of, tables.scores(table, metric)[0])
     looks, fitted = styles(name for name, _ in curves), {str(own.estimator or metric): own for own in rates}
     for name, rows in curves:
         grid, point = np.unique(rows["x"], return_inverse=True)
@@ -74,7 +73,8 @@ def plot_error(
         middle = np.where(seen, np.exp(summaries.logs), np.nan)
         reach = np.exp(np.minimum(summaries.half_widths(), _LONGEST_BAR))
         look, own = looks[name], fitted.get(name)
-        look |= {"fillstyle": "none", "markersize": 7}  # so that equal curves do not hide each other
+        # Hollow, so that equal curves do not hide each other.
+        look |= {"fillstyle": "none", "markersize": 1.2 * rcParams["lines.markersize"]}
         markers, line = looks[name].copy(), looks[name].copy()
         markers["linestyle"], line["marker"] = "none", ""
         label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:z.2f}"

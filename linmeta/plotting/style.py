@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.transforms import offset_copy
 
@@ -28,6 +29,8 @@ _OTHERS = [
     ("#CC6677", "+", "-."),
     ("#6699CC", "1", ":"),
 ]
+_LETTER_WIDTH = 0.33  # of a legend's letter, in font sizes, allowing the legend to be wider than its Axes
+_SAMPLE_LETTERS = 10
 
 
 def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
@@ -59,6 +62,11 @@ def plain(text: Any) -> str:
 def legend(ax: Axes) -> None:
     """A legend below the plot, where it hides nothing."""
     longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
-    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-34, units="points")
+    below = offset_copy(
+        ax.transAxes, ax.get_figure(root=True), y=-3.4 * matplotlib.rcParams["font.size"], units="points"
+    )
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-    ax.legend(fontsize="small", frameon=False, ncols=3 if longest < 12 else 2 if longest < 30 else 1, **place)
+    # A column of the legend takes its longest label and a sample of its line.
+    inches = (longest + _SAMPLE_LETTERS) * _LETTER_WIDTH * matplotlib.rcParams["font.size"] / 72
+    available = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
+    ax.legend(fontsize="small", frameon=False, ncols=min(max(int(available / inches), 1), 3), **place)

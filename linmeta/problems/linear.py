@@ -3,7 +3,7 @@
 import math
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class LinearProblem:
     feature_dof: float = math.inf
     noise_dof: float = math.inf
     dtype: Any = "float64"
+
+    limit_name: ClassVar[str] = "Cram\u00e9r\u2013Rao limit"
 
     def __post_init__(self) -> None:
         # Values are stored in one form, so that equal problems compare, hash and print as equal.

@@ -6,7 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from linmeta.arrays import Array
-from linmeta.plotting.convergence import plot_convergence, trace
+from linmeta.experiments.traces import trace
+from linmeta.plotting.convergence import plot_convergence
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
