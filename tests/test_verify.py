@@ -92,7 +92,8 @@ def test_a_real_claim_end_to_end(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert slopes[0] != slopes[1]
     assert "linmeta verify moments-floor --seed 1" in page
-    assert page.count("src=") == page.count('src="data:image/png') == 1
+    assert page.count("src=") == page.count('src="data:image/')
+    assert page.count("data:image/png") == 1
 
 
 def test_users_text_stays_text(tmp_path):
@@ -109,6 +110,20 @@ def test_users_text_stays_text(tmp_path):
     assert pd.read_csv(tmp_path / "out/tables/mine.up.csv").iloc[0].tolist() == ["'=1+1", 1, -1e-3]
     with pytest.raises(ValueError, match="names files"):
         fixed(HOLDS, VIOLATED, name="../mine")
+
+
+def test_the_report_opens_with_findings_by_source_and_typesets_formulas(tmp_path):
+    claims = [
+        replace(fixed(HOLDS, VIOLATED, "a"), source="First paper, Theorem 1", formula=r"\sigma\sqrt{\frac{dr}{mt}}"),
+        replace(fixed(HOLDS, VIOLATED, "b"), source="Second paper", formula=r"\typo{<i>}"),
+        replace(fixed(VIOLATED, VIOLATED, "c"), source="First paper, Theorem 2"),
+    ]
+    lm.verify(claims, out=tmp_path)
+    page = (tmp_path / "report.html").read_text()
+    places = [page.index(text) for text in ("First paper", '"#c"', '"#a"', "Second paper", '"#b"', "How to read")]
+    assert places == sorted(places)
+    assert page.count("data:image/svg") == page.count("is left out") == 1
+    assert "<i>" not in page
 
 
 def test_one_broken_experiment_loses_no_other(tmp_path):

@@ -6,6 +6,7 @@ import json
 import math
 import platform
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
@@ -20,6 +21,7 @@ from matplotlib.figure import Figure
 import linmeta
 from linmeta.experiments.verdicts import VERDICT_COLOURS, Check
 from linmeta.report.folder import ReportFolder
+from linmeta.report.formulas import typeset
 from linmeta.theory.claim import Outcome, Run
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "pandas")
@@ -29,7 +31,9 @@ def write_report(folder: ReportFolder, outcomes: list[Outcome], errors: dict[str
     versions = {"linmeta": linmeta.__version__, "python": platform.python_version()}
     versions |= {name: metadata.version(name) for name in _LIBRARIES}
     shared = {"seed": run.seed, "full": run.full, "device": run.device or "cpu", "versions": versions}
-    results, images = [], {}
+    results = []
+    images = {}
+    formulas = {}
     for outcome in outcomes:
         name = outcome.claim.name
         result: dict[str, Any] = _result(outcome, run) | {"tables": [], "figure": None, "omitted": []} | shared
@@ -42,13 +46,19 @@ def write_report(folder: ReportFolder, outcomes: list[Outcome], errors: dict[str
                 image = _png(outcome.evidence.draw)
                 images[name] = base64.b64encode(image).decode()
                 result["figure"] = folder.add(f"figures/{name}.png", image)
+        for latex in filter(None, [outcome.claim.formula, *(own.latex for own in outcome.evidence.checks.values())]):
+            with _sparing(result, f"The formula {latex}"):
+                formulas[latex] = typeset(latex)
         results.append(result)
     failures = [{"claim": name, "verdict": "error", "error": message} | shared for name, message in errors.items()]
     folder.add("results.json", json.dumps(results + failures, indent=1).encode())
     environment = jinja2.Environment(loader=jinja2.PackageLoader("linmeta", "report"), autoescape=True)
     date = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
+    by_work = defaultdict(list)
+    for result in results:
+        by_work[result["work"]].append(result)
     page = environment.get_template("report.html").render(
-        results=results, errors=errors, figures=images, colours=VERDICT_COLOURS, date=date, **shared
+        works=by_work, errors=errors, figures=images, formulas=formulas, colours=VERDICT_COLOURS, date=date, **shared
     )
     folder.add("report.html", page.encode())
 
@@ -79,7 +89,9 @@ def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
         "contradicts": outcome.contradicts,
         "flag": outcome.flag,
         "source": claim.source,
+        "work": claim.source.partition(",")[0],
         "statement": claim.statement,
+        "formula": claim.formula,
         "checks": [_check(name, check) for name, check in evidence.checks.items()],
         "controls": [_check(name, check) for name, check in evidence.controls.items()],
         "positive_controls": [_check(name, check) for name, check in evidence.positive_controls.items()],
@@ -92,7 +104,7 @@ def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
 
 def _check(name: str, check: Check) -> dict[str, Any]:
     own = {field.name: _plain(getattr(check, field.name)) for field in fields(check) if field.compare}
-    return {"name": str(name), "measured": check.measured} | own
+    return {"name": str(name), "measured": check.measured, "latex": check.latex} | own
 
 
 def _plain(value: Any) -> Any:

@@ -222,6 +222,8 @@ class Claim:
         Takes a `Run` and returns `Evidence`.
     faithful : bool
         Whether the experiment runs the source's own statement, under all of its assumptions.
+    formula : str
+        LaTeX.
     """
 
     name: str
@@ -230,6 +232,7 @@ class Claim:
     expected: Verdict
     experiment: Callable[[Run], Evidence]
     faithful: bool = False
+    formula: str = ""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name):
@@ -247,7 +250,7 @@ class Claim:
 
 
 def claim(
-    name: str, *, source: str, statement: str, expected: Verdict = "holds", faithful: bool = False
+    name: str, *, source: str, statement: str, expected: Verdict = "holds", faithful: bool = False, formula: str = ""
 ) -> Callable[[Callable[[Run], Evidence]], Claim]:
     """Turn a function from `Run` to `Evidence` into a `Claim`.
 
@@ -256,7 +259,8 @@ def claim(
     name : str
         Letters, digits, hyphens and full stops.
     source : str
-        Where the statement comes from.
+        Where the statement comes from, such as "MUSML, Theorem 3.3". The report groups claims by the part
+        before the first comma.
     statement : str
         Plain text.
     expected : {"holds", "violated", "vacuous"}
@@ -264,5 +268,7 @@ def claim(
     faithful : bool
         Whether the experiment runs the source's own statement, under all of its assumptions. Only then does a
         violation refute it. With settings, a problem or a baseline of your own, it is "not reproduced here".
+    formula : str
+        The bound in LaTeX, without dollar signs. The report typesets it with matplotlib's mathtext.
     """
-    return lambda experiment: Claim(name, source, statement, expected, experiment, faithful)
+    return lambda experiment: Claim(name, source, statement, expected, experiment, faithful, formula)

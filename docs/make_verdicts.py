@@ -1,0 +1,68 @@
+"""Writes verdicts.md from the results.json of a full run, which it keeps beside the page.
+
+Run ``linmeta verify --full --seed N``, and then ``python docs/make_verdicts.py report/results.json``.
+"""
+
+import json
+import re
+import shutil
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+DOCS = Path(__file__).parent
+INTRODUCTION = """\
+# The table of verdicts
+
+This page is generated from [results.json](results.json), the output of `linmeta verify --full --seed {seed}`.
+The claims were fixed before that run, and its seed had not been used before. Statements are as read from the papers'
+text, and we lack the appendix of Thekumparampil et al. A verdict covers only the range tried.
+
+| Finding | Claims | Meaning |
+|---|---|---|
+| holds | {counts[holds]} | Every check holds, and rejects its negative control |
+| refuted | {counts[refuted]} | The source's own statement fails, under all of its assumptions |
+| not reproduced here | {counts[not reproduced here]} | It fails with settings, a problem or a baseline of ours |
+| vacuous | {counts[vacuous]} | The bound says no more than is true in any case |
+| inconclusive | {counts[inconclusive]} | This run did not decide |
+
+Each negative finding has a positive control: a case on which the same check holds. The report of a run has every
+control, range and figure. [MUSML's theory](musml-theory.md) has the counterexamples and the repairs.
+"""
+
+
+def text(value):
+    """As a cell of a Markdown table shows it."""
+    return re.sub(r"([\\|*_<`\[$])", r"\\\1", str(value))
+
+
+def section(result):
+    lines = [
+        f"### `{result['claim']}`: {result['finding']}",
+        "",
+        f"{text(result['statement'])} ({text(result['source'])})",
+    ]
+    if result["flag"]:
+        lines += ["", f'**This run: {result["flag"]}.** The documented verdict is "{result["documented"]}".']
+    lines += ["", "| Check | Verdict | Measured, with its 95% interval | Target |", "|---|---|---|---|"]
+    positive = [own | {"name": f"Positive control: {own['name']}"} for own in result["positive_controls"]]
+    for check in result["checks"] + positive:
+        lines.append("| " + " | ".join(text(check[key]) for key in ("name", "verdict", "measured", "target")) + " |")
+    return "\n".join(lines)
+
+
+def page(results):
+    by_work = defaultdict(list)
+    for result in results:
+        by_work[result["work"]].append(result)
+    parts = [INTRODUCTION.format(seed=results[0]["seed"], counts=Counter(own["finding"] for own in results)).rstrip()]
+    for work, own in by_work.items():
+        rows = [f"| `{result['claim']}` | {result['finding']} |" for result in own]
+        parts += [f"## {text(work)}", "\n".join(["| Claim | Finding |", "|---|---|", *rows]), *map(section, own)]
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1:
+        shutil.copyfile(sys.argv[1], DOCS / "results.json")
+    (DOCS / "verdicts.md").write_text(page(json.loads((DOCS / "results.json").read_text())), encoding="utf-8")
