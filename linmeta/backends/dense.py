@@ -4,6 +4,7 @@ A diagonal part D gives a task's rows the covariance ``s K = s I + X D X'`` besi
 the Cholesky factor of K leaves the model of `Marginal`, so the likelihood is that of `batched`.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -65,7 +66,9 @@ class DenseTasks:
         self._counts = backend.counts[chosen].astype(np.float64)
         self._backend = NamespaceBackend(replace(backend.tasks, X=X, y=y, offsets=offsets, order=None))
 
-    def _run(self, operation: object, model: Array, variance: float, diagonal: Array | None) -> tuple[list, list]:
+    def _run(
+        self, operation: Callable[..., Results], model: Array, variance: float, diagonal: Array | None
+    ) -> tuple[list[Array], list[Array]]:
         centred = model.copy()
         centred[-1] += self.centre @ model
         return self._backend.run(Request(operation, (centred, np.asarray(variance), diagonal), (self._counts,)))

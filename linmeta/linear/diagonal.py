@@ -15,6 +15,7 @@ _TESTED_ROWS, _TESTED_SHARE = 5000, 1 / 16  # variation that so many rows cannot
 _CLEAR_SCORE = 3.0  # standard errors, for all columns together
 _FAINT_SCORE = 0.5  # the same, where doubtful columns of W may have taken the strongest part of D
 _FALSE_ALARMS = 0.005  # for the best single column
+_LITTLE_LEFT = 0.01  # of the variance
 _FEW_FEATURES = 4  # up to here, W of full rank has hardly more parameters than W and D together
 _SHARED_PRICE = 4.0  # in log likelihood: what noise gives two variances once in 200 times
 
@@ -24,6 +25,8 @@ def diagonal_may_help(point: Point, automatic: bool) -> bool:
     sample, size = point.sample, point.sample.coordinates.size
     if sample.tasks < 2 or point.variance < 2 * sample.lost_in_rounding:
         return False
+    if point.variance < _LITTLE_LEFT * sample.unexplained and point.inflation() > 2:
+        return False  # half of the spare rows are spent, and D could only fit the rest exactly
     # W can take up a diagonal part with many columns, and leave nothing for the scores to see.
     features = size - sample.whole.intercept
     doubtful = automatic and point.rank > 1 and not plainly_real(point)

@@ -211,7 +211,7 @@ class EmpiricalBayes(IterativeEstimator):
         if diagonal is None:
             posterior = backend.marginal(model, variance, covariances=True)
             V[:-1, :r] = backend.to_host(posterior.means)
-            own = {"_covariances": np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))}
+            own: Fitted = {"_covariances": np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))}
         else:
             tasks = DenseTasks(backend, fitted["_centre"])
             posterior, scores = tasks.marginal(model, variance, diagonal)

@@ -19,6 +19,7 @@ from linmeta.linear.whitening import Coordinates
 _NO_SCALES = np.empty(0)
 _LARGEST_METRIC = 1000  # features; beyond, its d^3 work outweighs the passes that it saves
 _MOST_OVERFITTING = 30  # it would be infinite where the spare rows equal the parameters
+_LUCKY_ROWS = 4  # with so few rows over the parameters, one of the many local maxima fits them by luck
 _METRIC_STEPS = 25  # steps after which the metric is measured again
 
 
@@ -85,6 +86,8 @@ class Sample:
         data can be fitted exactly, and the floor is half the variance that the surplus would absorb.
         """
         surplus = self.parameters(rank, flat_mean) - self.spare_rows(rank)
+        if not flat_mean and rank < self.coordinates.size:
+            surplus += _LUCKY_ROWS
         return max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
 
 
@@ -181,8 +184,8 @@ class Point:
         observed = np.bincount(groups, np.vecdot(scores.crosses.T, scores.crosses.T) * precisions) / self.variance
         expected = np.bincount(groups, information.sum(axis=0))
         curvature = np.bincount(groups, np.vecdot(information.T, information.T))
-        curvature += (np.bincount(groups) > 1) * expected**2 / self.sample.rows  # for the pairs of its columns
-        return observed, expected, curvature
+        pairs = (np.bincount(groups) > 1) * expected**2 / self.sample.rows  # for the pairs of a scale's columns
+        return observed, expected, curvature + pairs
 
     def _find_curvature(self) -> None:
         sums, r, t = self.sums, self.rank, self.sample.tasks

@@ -30,12 +30,12 @@ def rows_are_scarce(point: Point, automatic: bool) -> bool:
     """Whether the fit may be a poor local maximum. An automatic rank may have stopped short for the same reason."""
     sample, rank = point.sample, point.rank
     if _explains_nearly_all(point):
-        return _rows_below(_BARELY_DETERMINED, sample, rank)
+        return _rows_below(_BARELY_DETERMINED, sample, rank + automatic)
     return sample.spare_rows(rank) > 0 and _rows_below(_SCARCE, sample, rank + automatic)
 
 
 def restarted(pooled: Pooled, best: Point, automatic: bool, cost: Callable[[Point], float]) -> Point:
-    """The best of further fits. They stop when the best has been found twice, or three times if it explains little."""
+    """The best of further fits. They stop when the best has been found twice, or four times if it is in doubt."""
     sample, found = best.sample, 1
     for start in _starts(pooled, best.rank):
         flat = finish(roughly(start))
@@ -51,7 +51,8 @@ def restarted(pooled: Pooled, best: Point, automatic: bool, cost: Callable[[Poin
             best, found = rival, 1
         elif lead > -_SAME_MAXIMUM:
             found += 1
-        if found >= (2 if _explains_nearly_all(best) else 3):
+        convincing = _explains_nearly_all(best) and not _rows_below(_BARELY_DETERMINED, sample, best.rank)
+        if found >= (2 if convincing else 4):
             break
     return best
 

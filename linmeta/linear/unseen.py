@@ -72,4 +72,4 @@ def _towards_pooled(point: Point) -> tuple[Array, float]:
         shift = coordinates.to_user(coordinates.pull(cross)) / rows
     else:
         shift = np.linalg.lstsq(whole.row_moment(), cross)[0]
-    return shift, float(max(1 - shift @ cross / missed, point.variance * rows / missed))
+    return shift, max(1 - float(shift @ cross) / missed, point.variance * rows / missed)
