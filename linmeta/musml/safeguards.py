@@ -16,23 +16,26 @@ from linmeta.musml.validation import AS_GOOD, clearly_lower
 # On standardised data, five steps of c per row shrink like a prior of variance 10 c, in units of the noise.
 # New tasks may take two or four times the steps, which fills the gaps.
 CAPS = (0.03, 0.003, 0.0003)
+_PILOT_STEPS = 2000  # in far fewer nothing is learnt yet, and the tightest cap wins by doing least
+_ATTEMPTS = 5  # without a cap. One in three may end with two components on one cluster.
 _RESTARTS = 4
-_WORTH_LIFTING = 0.85  # the share of the loss that is left without the cap
+_WORTH_LIFTING = 0.9  # going without a cap is worth its risk if it leaves at most this share of the loss
 
 
 def choose_cap(trainer: Trainer, start: Array, ranks: Array, n_steps: int, temperature: Annealing) -> float:
     """Train briefly under each cap, from one start and on the same tasks, and choose on the validation tasks.
 
-    Going without a cap must be clearly better, since new tasks may have fewer rows than these.
+    Going without a cap must be clearly or much better, since new tasks may have fewer rows than these.
     """
-    seed = trainer.rng.integers(2**63)
+    seed = trainer.rng.integers(2**63 - _ATTEMPTS)
     idle = replace(trainer.judge, rule=trainer.judge.rule._replace(steps=0)).mean_loss(start, ranks)
     heat = replace(temperature, start=temperature.floor)(np.zeros(1), np.array([idle])).item()
+    length = 1 + max(n_steps // CHECKS, min(n_steps // 4, _PILOT_STEPS))
 
-    def pilot(cap: float) -> Array:
-        own = replace(trainer, rng=np.random.default_rng(seed), history=[])
+    def pilot(cap: float, attempt: int = 0) -> Array:
+        own = replace(trainer, rng=np.random.default_rng(seed + attempt), history=[])
         own.cap_steps(cap)
-        theta = own.sketch(start[None], ranks, [own.tasks], 1 + n_steps // CHECKS, heat)[0]
+        theta = own.sketch(start[None], ranks, [own.tasks], length, heat)[0]
         return np.minimum(own.tuner.run(theta, ranks)[0], 1e100)  # so that sums stay finite
 
     uncapped = pilot(math.inf)
@@ -45,8 +48,12 @@ def choose_cap(trainer: Trainer, start: Array, ranks: Array, n_steps: int, tempe
     lowest = min(losses.mean() for losses in capped.values())
     cap = min(cap for cap, losses in capped.items() if losses.mean() <= AS_GOOD * lowest)
     best = min(capped.values(), key=np.mean)
+    for attempt in range(1, _ATTEMPTS):
+        if uncapped.mean() < _WORTH_LIFTING * lowest or uncapped.mean() > idle:
+            break  # it has won, or it overfits or blows up, which is no bad luck
+        uncapped = min(uncapped, pilot(math.inf, attempt), key=np.mean)
     needless = AS_GOOD * uncapped.mean() < lowest and clearly_lower(uncapped, best)
-    return math.inf if needless or 2 * uncapped.mean() < lowest else cap
+    return math.inf if needless or uncapped.mean() < _WORTH_LIFTING * lowest else cap
 
 
 def _lift_needless_cap(trainer: Trainer, theta: Array, ranks: Array) -> None:

@@ -67,9 +67,10 @@ def test_adapting_to_a_new_subject_beats_pooling(learner, data_folder):
     assert np.mean([gain_over_pooling(learner, X, y, tasks, folds == k, shots=3, seed=k) for k in range(3)]) > 0.1
 
 
-def test_the_cap_follows_the_noise():
+@pytest.mark.parametrize("seed", range(4))
+def test_the_cap_follows_the_noise(seed):
     fits = [
-        lm.MUSML(models.Linear(), n_steps=6000, random_state=0).fit(replace(UNION, sigma=sigma).sample(1000, seed=0))
+        lm.MUSML(models.Linear(), n_steps=6000, random_state=seed).fit(replace(UNION, sigma=sigma).sample(1000, seed=0))
         for sigma in (0.01, 3.0)
     ]
     assert fits[0].step_per_row_ is None and fits[1].step_per_row_ <= 0.03
