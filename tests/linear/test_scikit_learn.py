@@ -23,7 +23,7 @@ import linmeta as lm
 from linmeta.backends import choose
 from linmeta.tasks import as_tasks
 
-ALL = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.MoM, lm.MoM2, lm.VarPro]
+ALL = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.MoM, lm.MoM2, lm.VarPro, lm.EmpiricalBayes]
 DATA = lm.LinearProblem(5, 2, 30, 24, 0.1).sample(0)
 ROWS, Y = DATA.X.reshape(-1, 5), DATA.y.ravel()
 LABELS = np.array([f"school {task:02}" for task in range(30)]).repeat(24)
