@@ -1,14 +1,9 @@
-"""Keeping and checking arguments."""
+"""Checking arguments."""
 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
-
-
-def keep_arguments(estimator: Any, arguments: dict[str, Any]) -> None:
-    """Store a constructor's ``locals()`` untouched, as scikit-learn asks."""
-    vars(estimator).update({name: value for name, value in arguments.items() if name != "self"})
 
 
 def check_count(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
