@@ -157,7 +157,7 @@ def test_the_interval_of_a_mean_covers_and_is_closed(law):
 
 def test_a_second_mode_is_no_heavy_tail():
     rng = np.random.default_rng(0)
-    values = np.where(rng.random(400) < 0.1, rng.random(400), rng.normal(0.5, 1e-4, 400))
+    values = np.where(rng.random(400) < 0.25, rng.random(400), rng.normal(0.5, 1e-4, 400))
     assert lm.check_mean(values, 0.45, 0.55).verdict == "holds"
 
 
