@@ -141,14 +141,14 @@ class ModelSearch:
         clean = screened.point
         noise = gain_from_noise(self.sample.coordinates.size - clean.rank)
         free = self._freed(clean, unscreened)
-        turned = finish(roughly(free.moved_to(clean.likelihood._replace(fixed_span=True))))
+        turned = clean.likelihood.at(free.model, clean.variance, free.scales)
         if turned.value < clean.value + noise / 2:
             return free
         held = finish(
             roughly(clean.moved_to(Likelihood(self._all_rows(clean), clean.likelihood.groups, fixed_span=True)))
         )
         # A span that is hardly more than the intercept is not worth ending below the random intercept for.
-        hardly_more = clean_intercept is not None and clean.value > clean_intercept.value - 4 * noise
+        hardly_more = clean_intercept is not None and clean.value > clean_intercept.value - noise
         if hardly_more and self._random_intercept is not None and self._random_intercept.value < held.value:
             return self._random_intercept if self.rank is None else unscreened
         self.screened = screened

@@ -7,9 +7,9 @@ from scipy import special
 
 from linmeta.arrays import Array, read_only
 from linmeta.backends.base import Backend, check_copy
-from linmeta.linear.directions import Pooled
+from linmeta.linear.directions import Pooled, narrowed
 from linmeta.linear.likelihood import Point, Sample
-from linmeta.linear.rank_search import plainly_real
+from linmeta.linear.rank_search import finish, plainly_real, roughly
 
 _GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
 _SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails
@@ -26,6 +26,14 @@ _MOST_OWNERS = 8  # tasks that are tested at a time for owning a direction
 
 def suspect_rows(point: Point) -> Array:
     """A mask, in task order, of rows far from their fit, and of the tasks that are so or that own a direction."""
+    suspects = _suspects_at(point)
+    gaps = np.flatnonzero(point.strengths[1:] < _MUCH_WEAKER * point.strengths[:-1])
+    if len(gaps) and point.inflation() > _FEW_ROWS:  # weak columns can share out one task's misfit among them
+        suspects |= _suspects_at(finish(roughly(narrowed(point, int(gaps[0]) + 1))))
+    return suspects
+
+
+def _suspects_at(point: Point) -> Array:
     sample, sizes = point.sample, point.sample.whole.sizes
     squares = (sample.whole.tasks.targets - point.fitted) ** 2
     gross, variance = _gross(squares, _GROSS, point.freedom, point.variance, point.least_variance)
@@ -99,7 +107,7 @@ def _owns_a_direction(point: Point) -> Array:
     directions = z[extreme] @ np.linalg.inv((rest + noise) / (t - count))
     distances = np.vecdot(directions, z[extreme])  # chi-squared with r degrees of freedom, for Gaussian z
     only_noise = np.vecdot(directions @ rest, directions) < 3 * np.vecdot(directions @ noise, directions)
-    outweighs_the_rest = distances > 5 * t
+    outweighs_the_rest = distances > t
     owners[extreme] = (distances > special.chdtri(r, _FALSE_OWNERS / t)) & (only_noise | outweighs_the_rest)
     return owners
 

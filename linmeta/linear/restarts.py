@@ -13,7 +13,8 @@ _SCARCE = 3.0  # spare rows for each parameter, below which local maxima are com
 _BARELY_DETERMINED = 1.5  # the same, below which the mean's slopes can spoil W, and any fit looks good
 _AMPLE = 15.0  # rows for each parameter that make up for having none to spare
 _NEARLY_ALL = 0.02  # a local maximum leaves more of the variance than this, unless it is barely determined
-_MOST_STARTS = 12
+_NOISY = 0.3  # where scarce rows are this noisy, no maximum is near the truth
+_MOST_STARTS, _STARTS_ON_NOISE = 12, 2
 _SAME_MAXIMUM = 0.5  # in log likelihood
 
 
@@ -22,8 +23,13 @@ def _rows_below(ratio: float, sample: Sample, rank: int) -> bool:
     return sample.spare_rows(rank) < ratio * parameters and sample.rows < _AMPLE * parameters
 
 
+def _left(point: Point) -> float:
+    """The share of the pooled regression's residual variance that a fit leaves."""
+    return point.variance * point.inflation() / point.sample.unexplained
+
+
 def _explains_nearly_all(point: Point) -> bool:
-    return point.variance * point.inflation() < _NEARLY_ALL * point.sample.unexplained
+    return _left(point) < _NEARLY_ALL
 
 
 def rows_are_scarce(point: Point, automatic: bool) -> bool:
@@ -37,7 +43,7 @@ def rows_are_scarce(point: Point, automatic: bool) -> bool:
 def restarted(pooled: Pooled, best: Point, automatic: bool, cost: Callable[[Point], float]) -> Point:
     """The best of further fits. They stop when the best has been found twice, or four times if it is in doubt."""
     sample, found = best.sample, 1
-    for start in _starts(pooled, best.rank):
+    for attempt, start in enumerate(_starts(pooled, best.rank), start=1):
         flat = finish(roughly(start))
         while not automatic and flat.rank > best.rank:
             flat = finish(roughly(narrowed(flat, flat.rank - 1)))
@@ -47,12 +53,14 @@ def restarted(pooled: Pooled, best: Point, automatic: bool, cost: Callable[[Poin
         if _rows_below(_BARELY_DETERMINED, sample, flat.rank) and flat.variance < sample.unexplained / 5:
             rival = min(rival, flat, key=cost)
         lead = cost(best) - cost(rival)
-        if lead > _SAME_MAXIMUM:
+        # The best of many starts gains more from noise than one does, so a further column must explain much.
+        if lead > _SAME_MAXIMUM and (rival.rank <= best.rank or _left(rival) < _left(best) / 2):
             best, found = rival, 1
-        elif lead > -_SAME_MAXIMUM:
+        elif abs(lead) <= _SAME_MAXIMUM:
             found += 1
         convincing = _explains_nearly_all(best) and not _rows_below(_BARELY_DETERMINED, sample, best.rank)
-        if found >= (2 if convincing else 4):
+        noisy = attempt >= _STARTS_ON_NOISE and _left(best) > _NOISY
+        if noisy or found >= (2 if convincing else 4):
             break
     return best
 
