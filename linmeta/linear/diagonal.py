@@ -14,7 +14,7 @@ from linmeta.linear.rank_search import finish, plainly_real, roughly, search_ran
 _TESTED_ROWS, _TESTED_SHARE = 5000, 1 / 16  # variation that so many rows cannot show adds next to nothing to a fit
 _CLEAR_SCORE = 3.0  # standard errors, for all columns together
 _WEAKENED_SCORE = 2.5  # the same, where doubtful columns of W may have taken the strongest part of D
-_FAINT_SCORE = 0.5  # the same, on grouped features at a given rank, which a lower rank with D must not beat
+_FAINT_SCORE = 0.5  # the same, where a miss costs more than a fit with D
 _FALSE_ALARMS = 0.005  # for the best single column
 _LITTLE_LEFT = 0.01  # of the variance
 _FEW_FEATURES = 4  # up to here, W of full rank has hardly more parameters than W and D together
@@ -34,7 +34,11 @@ def diagonal_may_help(point: Point, automatic: bool) -> bool:
     crowded = point.rank >= features or (doubtful and 2 * point.rank > features)
     if automatic and crowded and features >= _FEW_FEATURES:
         return True
-    score = _WEAKENED_SCORE if doubtful else _FAINT_SCORE if sample.columns.grouped and not automatic else _CLEAR_SCORE
+    score = _WEAKENED_SCORE if doubtful else _CLEAR_SCORE
+    if doubtful and 4 * point.rank >= features:  # W may have taken most of D
+        score = _FAINT_SCORE
+    if sample.columns.grouped and not automatic:  # a lower rank with D must not beat this one
+        score = _FAINT_SCORE
     return point.rank < size and _scores_stand_out(point, score)
 
 
