@@ -43,6 +43,10 @@ _MODULES = {
     "linmeta.experiments.verdicts": "Check",
     "linmeta.experiments.rates": "check_rate Rate",
     "linmeta.experiments.bounds": "check_bound check_mean check_share Bound",
+    "linmeta.stats.laws": "check_law compare_laws fit_law PowerLaw",
+    "linmeta.stats.law": "Law",
+    "linmeta.experiments.check": "check Finding",
+    "linmeta.plotting.laws": "plot_law",
     "linmeta.theory.claim": "claim Claim Evidence Outcome Run",
 }
 _SUBPACKAGES = ("models", "testing")
