@@ -83,7 +83,10 @@ def test_constants_and_crossover_are_recovered_at_any_scale():
     assert in_d.crossover("m").unit == sympy.Symbol("d")
     assert in_d.crossover("m", d=7).estimate == pytest.approx(7 * (in_d.constants["b"] / in_d.constants["a"]) ** 2)
     ranked = lm.compare_laws(table, {"one": LAW, "two": synthetic.TWO_TERMS}, constants=["a", "b"])
-    assert ranked[["name", "verdict", "worse"]].to_numpy().tolist() == [["two", "holds", False], ["one", "violated", True]]
+    assert ranked[["name", "verdict", "worse"]].to_numpy().tolist() == [
+        ["two", "holds", False],
+        ["one", "violated", True],
+    ]
 
 
 def test_exponents_are_those_of_least_squares():

@@ -121,7 +121,8 @@ def check(
     -------
     Finding
     """
-    deadline = (started := time.monotonic()) + check_number("seconds", seconds, above=True)
+    started = time.monotonic()
+    deadline = started + check_number("seconds", seconds, above=True)
     seed = check_count("seed", seed, 0)
     rule = Rule(side, of, logs, tolerance, slack, floor, ceiling, toward or {})
     model = Model(parse(formula), constants, free_terms=side != "both")
@@ -192,10 +193,7 @@ def _require_positive(model: Model, known: Mapping[str, Array], candidates: Cand
         return
     undefined = ~np.isfinite(model.logs(known, model.guess, len(candidates)))
     if undefined.any():
-        raise ValueError(
-            f"The formula {model.formula} must be positive and finite, and at {candidates.setting(int(undefined.argmax()))} "
-            "it is not. Leave such settings out with where=."
-        )
+        raise model.undefined_at(str(candidates.setting(int(undefined.argmax()))))
 
 
 @dataclass(frozen=True)
@@ -295,17 +293,20 @@ def _finding(search: Search, table: pd.DataFrame, problems: Sequence[Any], start
     if failed.any():
         messages = table.loc[failed, "message"]
         reasons.append(f"Of all {len(table)} trials {failed.sum()} failed. {messages.iloc[0]}".strip())
-    reasons.append(f"At any one setting, {describe_failure_rate(fields['failure_rate']).lower()}")
     draws = pd.Series(failed).groupby(table["trial"]).any()
     overall = unexcluded_failure_rate(int(draws.sum()), len(draws))
-    reasons.append(f"Over all settings together, that is {overall:.1%}.")
+    reasons.append(
+        f"These trials cannot exclude failures in {overall:.1%} of all runs, or {fields['failure_rate']:.0%} at one "
+        "of the repeated settings."
+    )
 
     tried = np.union1d(search.points[~ratio.set_aside], search.scanned)
     ranges = describe_ranges(search.candidates[tried].settings)
+    fields["tried"] = ", ".join([*ranges, f"{len(tried)} settings", f"{len(table)} trials"])
+    fields["verdict"] = verdict
+    fields["reason"] = " ".join(reasons)
     return Finding(
-        **fields
-        | {"verdict": verdict, "reason": " ".join(reasons)}
-        | {"tried": ", ".join([*ranges, f"{len(tried)} settings", f"{len(table)} trials"])},
+        **fields,
         table=table,
         counterexample=problems[search.points[ratio.worst_point]] if verdict == "violated" else None,
         control=control,

@@ -284,7 +284,7 @@ class Search:
             # Few trials can agree by chance, so no point is taken to scatter less than most do.
             variances = np.maximum(variances, np.median(variances * counts) / counts)
             for departure in np.flatnonzero(ratio.open):
-                shares = ratio.departures.row(departure) ** 2 * variances
+                shares = ratio.departures.row(int(departure)) ** 2 * variances
                 order = np.argsort(-shares / (counts * self.costs[self.points]))
                 before = np.cumsum(shares[order]) - shares[order]
                 doubled[order[before < _VARIANCE_HALVED * shares.sum()]] = True

@@ -69,6 +69,12 @@ class Model:
         with np.errstate(all="ignore"):
             return np.broadcast_to(np.log(evaluate(self.expression, {**variables, **constants})), count)
 
+    def undefined_at(self, setting: str) -> ValueError:
+        return ValueError(
+            f"The formula {self.formula} must be positive and finite, and at {setting} it is not. "
+            "Leave such settings out with where=."
+        )
+
     def fit(self, variables: Variables, point: Array, levels: Array, used: Array, start: Array | None = None) -> Fit:
         """Fit to ``levels``, the logarithms of the errors at each point, on the points that are ``used``.
 

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -14,8 +14,8 @@ from sympy.logic.boolalg import Boolean
 
 from linmeta.arrays import Array
 
-Formula = str | sympy.Expr
-Conditions = str | Boolean | Iterable[str | Boolean] | None
+Formula: TypeAlias = str | sympy.Expr
+Conditions: TypeAlias = str | Boolean | Iterable[str | Boolean] | None
 Variables = Mapping[str, Array]
 
 _LONGEST = 1000  # characters
@@ -25,12 +25,12 @@ _LAMBDA = "lambda__"  # Python reserves the word
 
 _FUNCTIONS: dict[str, Callable[..., sympy.Basic]] = {
     "sqrt": lambda x: sympy.sqrt(x),
-    "exp": lambda x: sympy.exp(x),
-    "log": lambda x, base=sympy.E: sympy.log(x, base),
-    "ln": lambda x: sympy.log(x),
+    "exp": sympy.exp,
+    "log": sympy.log,
+    "ln": sympy.log,
     "log2": lambda x: sympy.log(x, 2),
     "log10": lambda x: sympy.log(x, 10),
-    "abs": lambda x: sympy.Abs(x),
+    "abs": sympy.Abs,
     "min": lambda x, *others: sympy.Min(x, *others),
     "max": lambda x, *others: sympy.Max(x, *others),
 }

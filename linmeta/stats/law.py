@@ -85,7 +85,7 @@ class Law(Check):
         return Crossover(variable, estimate, (estimate * _factor(-half), estimate * _factor(half)), unit)
 
     def _lines(self) -> list[str]:
-        claim = f"{self.metric} {_WORDS[self.side]} {self.formula}, up to a constant"
+        claim = f"the claim that {self.metric} {_WORDS[self.side]} {self.formula}, up to a constant"
         fitted = [
             f"{row.name} = {row.estimate:.3g} [{row.low:.3g}, {row.high:.3g}]" for row in self.summary().itertuples()
         ]

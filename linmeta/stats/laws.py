@@ -217,4 +217,5 @@ def fit_law(
     exponents = {name: law.constants[power] for name, power in powers.items()}
     intervals = {name: law.intervals[power] for name, power in powers.items()} | {"scale": law.intervals["scale"]}
     formula = product.subs({sympy.Symbol(powers[name]): sympy.Float(value, 3) for name, value in exponents.items()})
-    return PowerLaw(**vars(law) | {"constants": exponents, "intervals": intervals, "formula": formula})
+    fields: dict[str, Any] = {"constants": exponents, "intervals": intervals, "formula": formula}
+    return PowerLaw(**vars(law) | fields)

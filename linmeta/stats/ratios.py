@@ -160,10 +160,7 @@ class Ratio:
     def _require_positive(self, logs: Array) -> None:
         undefined = ~np.isfinite(logs)
         if undefined.any():
-            raise ValueError(
-                f"The formula {self.model.formula} must be positive and finite, and at "
-                f"{self.data.at(undefined.argmax())} it is not. Leave such settings out with where=."
-            )
+            raise self.model.undefined_at(self.data.at(undefined.argmax()))
 
     def _summaries(self, values: Array) -> Summaries:
         return Summaries(values / self._within, self.data.point, self.data.trial, self.of)
@@ -183,7 +180,9 @@ class Ratio:
         self.trend = self._to_trend @ self.log_ratios
         expected = self.fit.logs + self.design @ self.trend
         too_high, too_low = self.out_of_range(expected)
-        self.set_aside = ((self.saturated | self.mostly_failed) & too_high) | (self.on_floor & too_low)
+        # Where an upper bound passes the ceiling, no result could have broken it, so a failure hides nothing.
+        at_ceiling = self.saturated | (self.mostly_failed & (self.rule.side == "upper"))
+        self.set_aside = (at_ceiling & too_high) | (self.on_floor & too_low)
 
         # A bound's constant is set where the bound is tight, so a point is not charged for rising where it is loose.
         self._reference = self.design
