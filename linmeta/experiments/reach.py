@@ -140,7 +140,8 @@ def is_patch(value: Any) -> bool:
 
 def library_patches(classes: Iterable[type]) -> list[Binding]:
     """The user's code that was put into linmeta, or into the library classes that these derive from."""
-    modules = [module for name, module in sorted(sys.modules.copy().items()) if name.partition(".")[0] == "linmeta"]
+    names = sorted(name for name in list(sys.modules) if name.startswith("linmeta."))
+    modules = [sys.modules[name] for name in ("linmeta", *names)]
     ours = [
         value
         for module in modules
@@ -152,14 +153,21 @@ def library_patches(classes: Iterable[type]) -> list[Binding]:
         Binding(owner, name, value)
         for owner in dict.fromkeys([*modules, *ours, *ancestors])
         for name, value in list(vars(owner).items())
-        if is_patch(value) and not _is_generated(value)
+        if id(value) not in _originals and not _is_original(value)
     ]
 
 
-def _is_generated(value: Any) -> bool:
-    """A named tuple's constructor belongs to no module, and so looks like the user's."""
-    function = getattr(value, "__func__", value)
-    return getattr(function, "__globals__", {}).get("__name__", "").startswith("namedtuple_")
+_originals: dict[int, Any] = {}  # so that each is examined once; holding it keeps its id from being used again
+
+
+def _is_original(value: Any) -> bool:
+    # A named tuple's constructor belongs to no module, and so looks like the user's.
+    function = value.__func__ if isinstance(value, staticmethod) else None
+    is_generated = getattr(function, "__globals__", {}).get("__name__", "").startswith("namedtuple_")
+    if is_patch(value) and not is_generated:
+        return False
+    _originals[id(value)] = value
+    return True
 
 
 def _follow_import(reach: Reach, namespace: dict[str, Any], statement: _Import, uses: Iterable[_Use]) -> None:

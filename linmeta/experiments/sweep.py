@@ -28,6 +28,7 @@ from linmeta.progress import progress_bar
 
 _MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64
+_SMALL_TABLE = 10_000  # rows, which take less memory than the imports
 _BYTES_A_ROW = 1000  # a result, its work and its row of the table
 _NUMERICAL_LIBRARIES = "numpy", "scipy", "numba", "sklearn"  # what linmeta's own results rest on
 
@@ -99,7 +100,8 @@ def sweep(
     cells = cells_of(methods, problem, vary, trials)
     if clash := set(experiment.columns) & (RESERVED | cells[0].columns.keys()):
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
-    check_memory(_BYTES_A_ROW * len(cells) * trials, f"A table of {len(cells) * trials:,} rows")
+    if (size := len(cells) * trials) > _SMALL_TABLE:
+        check_memory(_BYTES_A_ROW * size, f"A table of {size:,} rows")
     runner = Runner(experiment, [(cell.problem, cell.method) for cell in cells], seed, device)
     room = experiment.room(runner.cells, device)
     notes = [experiment.notes(cell.problem) for cell in cells]

@@ -85,8 +85,13 @@ def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
         size = 1
         while batch := _take(waiting, min(size, len(waiting) // (2 * count) + 1)):
             start = time.perf_counter()
+            held: list[Finished] = []  # waking the caller's thread for each row costs as much as a small fit
             for rows in worker.run(orders, batch):
-                finished.put(rows)
+                held += rows
+                if time.perf_counter() - start >= _BATCH_SECONDS:
+                    finished.put(held)
+                    held = []
+            finished.put(held)
             size = 2 * size if time.perf_counter() - start < _BATCH_SECONDS else max(size // 2, 1)
 
     with ExitStack() as stack:
