@@ -11,9 +11,9 @@ from timing import SETTLE, best_time, read
 
 import linmeta as lm
 from linmeta.backends.choose import measured, open_backend
+from linmeta.core.threads import serial_blas
 from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import choose_coordinates
-from linmeta.threads import serial_blas
 
 SHAPES = [(20, 2, 1000, 10), (100, 5, 200, 25), (100, 5, 6400, 25), (1000, 10, 1000, 50), (100, 5, 20, 6400)]
 

@@ -12,8 +12,8 @@ import pytest
 from musml_peers import INNER_STEPS, RATE, STEP, TEMPERATURE, jax_trainer, torch_trainer
 
 from linmeta import models
-from linmeta.backends.adaptation.base import Rows, Rule, State
-from linmeta.backends.adaptation.choose import make_engine
+from linmeta.backends.choose_engine import make_engine
+from linmeta.backends.meta import Rows, Rule, State
 
 # The model, K, m, the support set's size, and meta-steps in a round.
 CASES = {"ExpSine": (models.ExpSine(), 2, 1, 5, 10_000), "MLP 1-40-40-1": (models.MLP(), 3, 2, 10, 100)}

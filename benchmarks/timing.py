@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from linmeta.threads import default_threads, share_out
+from linmeta.core.threads import default_threads, share_out
 
 SETTLE = 0.1  # seconds for the last library's threads to stop spinning
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linmeta.arrays import Array, to_host
+from linmeta.core.arrays import Array, to_host
 
 _ORTHONORMAL = 2e-15  # a factorisation would come no closer than this
 

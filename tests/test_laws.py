@@ -11,9 +11,9 @@ import sympy
 from matplotlib.figure import Figure
 
 import linmeta as lm
-from linmeta.experiments.summaries import Summaries
 from linmeta.stats.departures import Contrasts
 from linmeta.stats.formulas import evaluate, parse
+from linmeta.stats.summaries import Summaries
 
 LAW = synthetic.ONE_TERM
 

@@ -5,8 +5,8 @@ import sys
 import psutil
 import pytest
 
-from linmeta import memory
-from linmeta.progress import progress_bar
+from linmeta.core import memory
+from linmeta.core.progress import progress_bar
 
 MB = 10**6
 VERSION_2 = "memory.max", "memory.current", "inactive_file"

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
-from linmeta.backends.compiled import CompiledBackend
+from linmeta.backends.array.linear.backend import NamespaceBackend
+from linmeta.backends.array.linear.lockstep import Lockstep, LockstepBackend
+from linmeta.backends.cpu.linear.backend import CompiledBackend
 from linmeta.backends.devices import Device, find_device
-from linmeta.backends.lockstep import Lockstep, LockstepBackend
-from linmeta.backends.namespace import NamespaceBackend
-from linmeta.parameters import check_count
-from linmeta.tasks import Tasks, as_tasks
-from linmeta.threads import default_threads
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count
+from linmeta.core.threads import default_threads
+from linmeta.data import Tasks, as_tasks
 
 # Magnitudes within these, and their inverses, have fourth powers that neither overflow nor vanish.
 _FLOAT32_RANGE, _FLOAT64_RANGE = 1e9, 1e60

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array, on_gpu, to_host
-from linmeta.errors import DeviceError
+from linmeta.core.arrays import Array, on_gpu, to_host
+from linmeta.core.errors import DeviceError
 
 
 @dataclass(frozen=True)

@@ -13,21 +13,21 @@ import numpy as np
 import pandas as pd
 from sympy.logic.boolalg import Boolean
 
-from linmeta.arrays import Array
-from linmeta.experiments import tables
-from linmeta.experiments.intervals import describe_failure_rate, unexcluded_failure_rate
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count, check_number
 from linmeta.experiments.ranges import Candidates, Ranges, candidates_in
-from linmeta.experiments.rates import Side
 from linmeta.experiments.search import Batch, OutOfBudget, Search
-from linmeta.experiments.summaries import Summary
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
-from linmeta.parameters import check_count, check_number
+from linmeta.stats import tables
 from linmeta.stats.constants import Model
 from linmeta.stats.controls import plant_departures
 from linmeta.stats.formulas import Conditions, Formula, are_met, names_in, parse, parse_conditions
+from linmeta.stats.intervals import describe_failure_rate, unexcluded_failure_rate
 from linmeta.stats.law import Law, describe, describe_ranges
 from linmeta.stats.laws import FLOAT32_FLOOR
+from linmeta.stats.rates import Side
 from linmeta.stats.ratios import Rule
+from linmeta.stats.summaries import Summary
 
 _KEPT = 512  # candidates that meet the conditions; a problem is built for each
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import qmc
 
-from linmeta.arrays import Array
-from linmeta.parameters import check_number
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_number
 
 Ranges = Mapping[str, tuple[float, float] | Sequence[Any]]
 

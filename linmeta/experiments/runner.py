@@ -15,11 +15,11 @@ import numpy as np
 import sklearn
 from sklearn.exceptions import ConvergenceWarning
 
+from linmeta.backends.array.linear.lockstep import Lockstep
 from linmeta.backends.devices import Device
-from linmeta.backends.lockstep import Lockstep
-from linmeta.errors import DeviceError
+from linmeta.core.errors import DeviceError
+from linmeta.core.threads import serial_blas
 from linmeta.experiments.generators import keep_global_generators, seed_global_generators
-from linmeta.threads import serial_blas
 
 Result = dict[str, Any]
 

@@ -13,14 +13,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.experiments.ranges import Candidates
-from linmeta.experiments.summaries import fewest_trials
-from linmeta.experiments.verdicts import Verdict
 from linmeta.stats.constants import Model
 from linmeta.stats.formulas import Variables
 from linmeta.stats.observations import Observations
 from linmeta.stats.ratios import RISK, Ratio, Rule, judge_ratios, verdict_of
+from linmeta.stats.summaries import fewest_trials
+from linmeta.stats.verdicts import Verdict
 
 MOST_TRIALS = 50_000
 _AFFORDABLE = 0.85  # anchors come from this cheapest share of the settings; the scan covers the rest

@@ -13,6 +13,9 @@ import pandas as pd
 from sklearn.base import clone
 
 from linmeta.backends.devices import find_device
+from linmeta.core.memory import check_memory
+from linmeta.core.parameters import check_count, check_number
+from linmeta.core.progress import progress_bar
 from linmeta.experiments.fingerprint import Fingerprint, fingerprint
 from linmeta.experiments.grid import RESERVED, Cell, Grid, cells_of, named_methods
 from linmeta.experiments.origins import linmeta_release, notice_reloads, stated_version
@@ -21,10 +24,7 @@ from linmeta.experiments.runner import Result, Runner, Work
 from linmeta.experiments.store import Store
 from linmeta.experiments.trials import BasisRecovery
 from linmeta.experiments.workers import compute
-from linmeta.memory import check_memory
 from linmeta.metrics import subspace_error
-from linmeta.parameters import check_count, check_number
-from linmeta.progress import progress_bar
 
 _MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64

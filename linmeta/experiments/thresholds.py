@@ -9,10 +9,10 @@ from typing import Any
 
 import pandas as pd
 
-from linmeta.experiments.intervals import share_interval
+from linmeta.core.parameters import check_count, check_number
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
-from linmeta.experiments.verdicts import Check, Interval, describe_range, judge
-from linmeta.parameters import check_count, check_number
+from linmeta.stats.intervals import share_interval
+from linmeta.stats.verdicts import Check, Interval, describe_range, judge
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.arrays import Array
 from linmeta.backends.devices import Device
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count
 from linmeta.experiments.grid import named_methods
 from linmeta.experiments.runner import Fit, Runner, Seeds, Work
 from linmeta.experiments.trials import BasisRecovery, Method, basis_of, copy_of
 from linmeta.metrics import subspace_error
-from linmeta.parameters import check_count
 
 _MOST_TRIALS = 100_000
 _MOST_ITERATIONS = 10_000  # of a generator, which may never end

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from linmeta.arrays import Array, on_gpu, to_host
 from linmeta.backends.devices import Device, find_device
+from linmeta.core.arrays import Array, on_gpu, to_host
+from linmeta.core.memory import check_memory
 from linmeta.experiments.reach import SCALARS
 from linmeta.experiments.runner import Fit, Seeds
 from linmeta.linear.base import SubspaceEstimator
-from linmeta.memory import check_memory
 from linmeta.metrics import subspace_error
 from linmeta.problems.linear import SMALLER_SAMPLES
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 
 
 def orthonormalize(U: Array) -> Array:

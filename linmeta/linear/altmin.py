@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Pass
+from linmeta.backends.linear import Pass
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective

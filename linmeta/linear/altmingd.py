@@ -5,17 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend, Pass
 from linmeta.backends.devices import Device
+from linmeta.backends.linear import Backend, Pass
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.data import TaskColumn
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
 from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 from linmeta.linear.soundness import determines_subspace
 from linmeta.linear.steps import StepSize, diverged
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number
-from linmeta.tasks import TaskColumn
 
 _RETURNS_IN_A_CYCLE = 10
 

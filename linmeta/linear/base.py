@@ -15,17 +15,17 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Regress
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from linmeta.arrays import Array, Data, Labels, column_names, namespace, on_gpu, to_host
-from linmeta.backends.base import Backend
 from linmeta.backends.choose import measured, open_backend
 from linmeta.backends.devices import Device, explain_memory_errors
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array, Data, Labels, column_names, namespace, on_gpu, to_host
+from linmeta.core.parameters import check_choice, check_count
+from linmeta.core.threads import serial_blas
+from linmeta.data import TaskColumn, Tasks, split_task_column
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.sizes import affordable_whitening, check_fit_size, check_floats
 from linmeta.linear.soundness import undetermined, worse_than_the_mean
 from linmeta.linear.whitening import Coordinates, choose_coordinates
-from linmeta.parameters import check_choice, check_count
-from linmeta.tasks import TaskColumn, Tasks, split_task_column
-from linmeta.threads import serial_blas
 
 Fitted = dict[str, Any]
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Pass
 from linmeta.backends.devices import Device
+from linmeta.backends.linear import Pass
+from linmeta.core.arrays import Array
+from linmeta.data import TaskColumn
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
 from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
 from linmeta.linear.objective import Objective
 from linmeta.linear.steps import StepSize
-from linmeta.tasks import TaskColumn
 
 
 class BMGD(LeastSquaresEstimator):

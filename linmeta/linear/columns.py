@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
 from linmeta.linear.whitening import Coordinates
 
 _CONSTANT = 1e-10  # a variance below this share of the mean square is rounding

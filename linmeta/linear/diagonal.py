@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.dense import DenseTasks
+from linmeta.backends.array.linear.dense import DenseTasks
+from linmeta.core.arrays import Array
 from linmeta.linear.columns import Columns
 from linmeta.linear.directions import variances_by_column
 from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
 from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns
 from linmeta.linear.moments import Moment

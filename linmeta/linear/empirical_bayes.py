@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from linmeta.arrays import Array, Data, Labels
-from linmeta.backends.base import Backend
-from linmeta.backends.dense import DenseTasks
+from linmeta.backends.array.linear.dense import DenseTasks
 from linmeta.backends.devices import Device, explain_memory_errors
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array, Data, Labels
+from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.base import Fitted
 from linmeta.linear.columns import describe_columns, near_the_origin
@@ -18,8 +20,6 @@ from linmeta.linear.likelihood import Point, Sample, centred_columns, climb
 from linmeta.linear.model_search import ModelSearch
 from linmeta.linear.unseen import Unseen, describe_unseen
 from linmeta.linear.whitening import Coordinates
-from linmeta.parameters import check_choice, check_count, check_number
-from linmeta.tasks import TaskColumn
 
 _SQUARED_DIGITS = 1e4  # compression squares X, so it serves while the noise is this many roundings of y^2
 

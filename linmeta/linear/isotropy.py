@@ -7,11 +7,11 @@ import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from linmeta.arrays import Array, namespace, on_gpu, to_host
-from linmeta.backends.compiled import gram
+from linmeta.backends.cpu.linear.backend import gram
+from linmeta.core.arrays import Array, namespace, on_gpu, to_host
+from linmeta.core.threads import share_out
+from linmeta.data import Tasks
 from linmeta.linear.algebra import orthonormalize, top_eigenpairs, top_of_spectrum
-from linmeta.tasks import Tasks
-from linmeta.threads import share_out
 
 _FALSE_ALARMS = 1e-6
 _ROWS_A_FEATURE = 4  # sampling then leaves no eigenvalue under 1/4, so a weak direction stands clear of the rest

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.arrays import Array, to_host
-from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array, to_host
+from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.base import Fitted, SubspaceEstimator
 from linmeta.linear.moments import Moment, usual_noise_ratio
 from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
-from linmeta.parameters import check_choice, check_count, check_number
-from linmeta.tasks import TaskColumn
 
 Callback = Callable[[int, Array], object]
 

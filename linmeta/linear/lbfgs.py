@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 
 _PAIRS = 8
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
-from linmeta.backends.dense import DenseTasks, Information, Scores
+from linmeta.backends.array.linear.dense import DenseTasks, Information, Scores
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
 from linmeta.linear.columns import Columns
 from linmeta.linear.lbfgs import Memory

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.linear.diagonal import diagonal_fits, diagonal_may_help, diagonal_price
 from linmeta.linear.directions import Pooled, widened
 from linmeta.linear.likelihood import Likelihood, Point, Sample

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
 from linmeta.backends.devices import Device
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
+from linmeta.data import TaskColumn
 from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
 from linmeta.linear.base import Fitted, SubspaceEstimator
 from linmeta.linear.sizes import check_floats
 from linmeta.linear.whitening import Coordinates
-from linmeta.tasks import TaskColumn
 
 # A task that gets less than twice its best weight still lowers the error, so weights this close are good enough.
 _CLOSE_WEIGHTS = 1.5

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend, Pass
+from linmeta.backends.linear import Backend, Pass
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import column_norms, long_dot, spectrum
 from linmeta.linear.whitening import Coordinates
 

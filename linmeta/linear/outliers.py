@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from linmeta.arrays import Array, read_only
-from linmeta.backends.base import Backend, check_copy
+from linmeta.backends.linear import Backend, check_copy
+from linmeta.core.arrays import Array, read_only
 from linmeta.linear.directions import Pooled, narrowed
 from linmeta.linear.likelihood import Point, Sample
 from linmeta.linear.rank_search import finish, plainly_real, roughly

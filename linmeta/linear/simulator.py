@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from linmeta.arrays import Array, to_host
-from linmeta.backends.base import WELL_CONDITIONED
-from linmeta.backends.jit import helper, kernel
-from linmeta.backends.pointers import keep_alive, pointer, shift, short_loops
-from linmeta.backends.small_linalg import factor
-from linmeta.backends.variates import borrowed_state, chi_square, normal
+from linmeta.backends.codegen.jit import helper, kernel
+from linmeta.backends.codegen.pointers import keep_alive, pointer, shift, short_loops
+from linmeta.backends.cpu.linear.small_linalg import factor
+from linmeta.backends.cpu.variates import borrowed_state, chi_square, normal
+from linmeta.backends.linear import WELL_CONDITIONED
+from linmeta.core.arrays import Array, to_host
+from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.core.threads import default_threads, serial_blas, share_out
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize, spectrum
 from linmeta.metrics import span
-from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.problems.draws import stream
 from linmeta.problems.linear import LinearProblem
-from linmeta.threads import default_threads, serial_blas, share_out
 
 _CHUNK, _STREAMS = 4096, 16
 _LOWEST, _HIGHEST = WELL_CONDITIONED

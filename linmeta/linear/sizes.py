@@ -1,9 +1,9 @@
 """The memory that a fit needs beside X, so that one too large is refused before it starts."""
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
+from linmeta.core.memory import check_memory
 from linmeta.linear.isotropy import looks_isotropic
-from linmeta.memory import check_memory
 
 _WORTH_ASKING = 2**27  # bytes; below, asking the system would take longer than the work
 _FLOAT64 = 8

@@ -5,9 +5,9 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
+from linmeta.data import Tasks
 from linmeta.linear.whitening import Coordinates
-from linmeta.tasks import Tasks
 
 _DEPENDENT = 1e-11  # a row depends on others if they leave less than this share of the largest squared length
 _TRUSTED_AFTER = 3  # tasks of full rank, after which the others are taken to be so too

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.errors import DivergenceError
-from linmeta.parameters import check_number
+from linmeta.core.arrays import Array
+from linmeta.core.errors import DivergenceError
+from linmeta.core.parameters import check_number
 
 
 def diverged(step: float, natural: float, when: str) -> DivergenceError:

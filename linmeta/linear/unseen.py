@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
 from linmeta.linear.likelihood import Point
 

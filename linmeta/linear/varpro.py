@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.linear.algebra import column_norms, orthonormalize, spectrum
 from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
 from linmeta.linear.lbfgs import Memory

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.base import Backend
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
+from linmeta.core.threads import serial_blas
 from linmeta.linear.isotropy import looks_isotropic, overall_scale
-from linmeta.threads import serial_blas
 
 _SAMPLED_ROWS = 2000  # enough for the order of magnitude of a column's spread
 _TEXT_ROUNDING = 1e-10  # of the spreads: what is left of dependent columns that were once written as text

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import Architecture
+from linmeta.backends.meta import Architecture
+from linmeta.core.arrays import Array
 
 Targets = Literal["values", "classes", "each task's classes"]
 SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; large ones often stick

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import LOGISTIC, SOFTMAX, SQUARED, Architecture
+from linmeta.backends.meta import LOGISTIC, SOFTMAX, SQUARED, Architecture
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice, check_count
 from linmeta.models.base import Model, Targets, check_two_classes
-from linmeta.parameters import check_choice, check_count
 
 _HEADS = {"squared": SQUARED, "logistic": LOGISTIC, "softmax": SOFTMAX}
 _POINTS, _TOLERANCE = 5, 1e-5

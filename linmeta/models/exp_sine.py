@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import SQUARED, Architecture
+from linmeta.backends.meta import SQUARED, Architecture
+from linmeta.core.arrays import Array
 from linmeta.models.base import Model
 
 

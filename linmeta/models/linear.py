@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import LOGISTIC, SOFTMAX, SQUARED, Architecture
+from linmeta.backends.meta import LOGISTIC, SOFTMAX, SQUARED, Architecture
+from linmeta.core.arrays import Array
 from linmeta.models.base import Model, Targets, Units, check_two_classes
 from linmeta.models.whitening import linear_units
 

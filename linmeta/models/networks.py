@@ -11,10 +11,10 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import COSINE, SOFTMAX, SQUARED, Architecture
+from linmeta.backends.meta import COSINE, SOFTMAX, SQUARED, Architecture
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.models.base import Model, Targets, Units, location_and_scale
-from linmeta.parameters import check_choice, check_count, check_number
 
 
 @dataclass(frozen=True)

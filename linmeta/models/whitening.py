@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.models.base import Units, location_and_scale, row_blocks
 
 _MOST_FEATURES = 1000  # beyond this the d x d factorisations take seconds each

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from linmeta.experiments import tables
-from linmeta.parameters import check_choice, check_number
+from linmeta.core.parameters import check_choice, check_number
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
+from linmeta.stats import tables
 
 _MARKERS_A_CURVE = 8
 

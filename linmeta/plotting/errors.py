@@ -8,11 +8,11 @@ import pandas as pd
 from matplotlib import rcParams, ticker
 from matplotlib.axes import Axes
 
-from linmeta.arrays import Array
-from linmeta.experiments import tables
-from linmeta.experiments.rates import Rate
-from linmeta.experiments.summaries import Summaries, Summary, default_summary, name_of
+from linmeta.core.arrays import Array
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
+from linmeta.stats import tables
+from linmeta.stats.rates import Rate
+from linmeta.stats.summaries import Summaries, Summary, default_summary, name_of
 
 LABELS = {
     "t": "tasks $t$",

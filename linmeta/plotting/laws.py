@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib import colormaps, ticker
 from matplotlib.axes import Axes
 
-from linmeta.experiments.summaries import name_of
 from linmeta.plotting.style import axes_or_new, legend, plain
 from linmeta.stats.law import Law
+from linmeta.stats.summaries import name_of
 
 _MOST_GROUPS = 6
 _MARKERS = "os^Dv<"

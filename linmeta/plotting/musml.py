@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from linmeta.arrays import Array, to_host
+from linmeta.core.arrays import Array, to_host
 from linmeta.plotting.style import axes_or_new, plain
 
 _COLOURS, _MARKERS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#332288", "#D55E00"), "o^sDvP"

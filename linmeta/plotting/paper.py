@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from linmeta.parameters import check_choice, check_number
+from linmeta.core.parameters import check_choice, check_number
 
 _STYLE: dict[Any, Any] = {
     "font.family": "STIXGeneral",  # a Times that comes with matplotlib, as the conferences' templates have

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.parameters import check_count
-from linmeta.problems.episodes import Episodes
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count
+from linmeta.data.episodes import Episodes
 
 _SHUFFLE = np.random.default_rng(0).permutation(64)
 # Each takes images of shape (..., 8, 8), with values in [0, 1].

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array, aligned
+from linmeta.backends.cpu.variates import borrowed_state, fill_normals
 from linmeta.backends.devices import Device
-from linmeta.backends.variates import borrowed_state, fill_normals
-from linmeta.threads import default_threads, share_out
+from linmeta.core.arrays import Array, aligned
+from linmeta.core.threads import default_threads, share_out
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
 _GPU_STREAM = 2**26

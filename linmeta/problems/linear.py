@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from linmeta.arrays import Array, as_floats, namespace, read_only
 from linmeta.backends.choose import backend_on
 from linmeta.backends.devices import Device, explain_memory_errors, find_device
-from linmeta.memory import check_memory
+from linmeta.core.arrays import Array, as_floats, namespace, read_only
+from linmeta.core.memory import check_memory
+from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.data import Tasks
 from linmeta.metrics import span
-from linmeta.parameters import check_choice, check_count, check_number
 from linmeta.problems.draws import draw, fill_normal, stream
-from linmeta.tasks import Tasks
 
 _BASIS, _SIZES, _VECTORS, _FEATURES, _NOISE, _ROTATION = range(1, 7)
 _CLUSTER_SPREAD = 0.2

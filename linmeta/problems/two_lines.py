@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from linmeta.arrays import Array
-from linmeta.parameters import check_count, check_number
-from linmeta.problems.episodes import Episodes
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count, check_number
+from linmeta.data.episodes import Episodes
 
 _RANGES = np.array([[1.0, 5.0], [0.0, 2.0]])
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.parameters import check_count, check_number
-from linmeta.problems.episodes import Episodes
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count, check_number
+from linmeta.data.episodes import Episodes
 
 
 @dataclass(frozen=True)

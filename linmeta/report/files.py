@@ -19,9 +19,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import linmeta
-from linmeta.experiments.verdicts import VERDICT_COLOURS, Check
 from linmeta.report.folder import ReportFolder
 from linmeta.report.formulas import typeset
+from linmeta.stats.verdicts import VERDICT_COLOURS, Check
 from linmeta.theory.claim import Outcome, Run
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "pandas")

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from linmeta.experiments import tables
-from linmeta.experiments.summaries import Summaries, Summary, default_summary, name_of
-from linmeta.experiments.verdicts import Check
-from linmeta.parameters import check_count
+from linmeta.core.parameters import check_count
 from linmeta.report.verify import Report
+from linmeta.stats import tables
+from linmeta.stats.summaries import Summaries, Summary, default_summary, name_of
+from linmeta.stats.verdicts import Check
 
 _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",

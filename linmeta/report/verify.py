@@ -10,8 +10,8 @@ from typing import Literal
 import pandas as pd
 
 from linmeta.backends.devices import find_device
-from linmeta.parameters import check_count
-from linmeta.progress import progress_bar
+from linmeta.core.parameters import check_count
+from linmeta.core.progress import progress_bar
 from linmeta.report.files import write_report
 from linmeta.report.folder import ReportFolder
 from linmeta.theory import catalogue

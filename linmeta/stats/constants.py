@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from scipy import optimize
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.stats.formulas import Variables, evaluate, names_in
 
 _FACTORS_TRIED = 10.0 ** np.array(sorted(range(-9, 10), key=abs))  # ties go to the value nearest 1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.stats.ratios import Ratio, judge_ratios
 
 _EXPONENTS = (0.1, 0.15, 0.2, 0.3, 0.5, 1.0, 2.0)

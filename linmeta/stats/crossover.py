@@ -8,9 +8,9 @@ import numpy as np
 import sympy
 from scipy import optimize
 
-from linmeta.arrays import Array
-from linmeta.experiments.verdicts import Interval
+from linmeta.core.arrays import Array
 from linmeta.stats.formulas import evaluate, names_in
+from linmeta.stats.verdicts import Interval
 
 _SEARCHED = np.linspace(-50, 50, 1001)  # logarithms of the variable
 _STEP = 1e-20  # complex, so it has no cancellation

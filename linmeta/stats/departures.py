@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from linmeta.arrays import Array
-from linmeta.experiments.summaries import Summaries
+from linmeta.core.arrays import Array
+from linmeta.stats.summaries import Summaries
 
 
 @dataclass(frozen=True)

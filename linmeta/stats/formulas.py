@@ -12,7 +12,7 @@ import numpy as np
 import sympy
 from sympy.logic.boolalg import Boolean
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 
 Formula: TypeAlias = str | sympy.Expr
 Conditions: TypeAlias = str | Boolean | Iterable[str | Boolean] | None

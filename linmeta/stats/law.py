@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import sympy
 
-from linmeta.arrays import Array
-from linmeta.experiments.intervals import describe_failure_rate
-from linmeta.experiments.summaries import Summary, fewest_trials, name_of
-from linmeta.experiments.verdicts import Check, Interval
+from linmeta.core.arrays import Array
 from linmeta.stats.constants import solver
 from linmeta.stats.crossover import Crossover, locate
 from linmeta.stats.departures import Contrasts
+from linmeta.stats.intervals import describe_failure_rate
 from linmeta.stats.ratios import Ratio, verdict_of
+from linmeta.stats.summaries import Summary, fewest_trials, name_of
+from linmeta.stats.verdicts import Check, Interval
 
 _LARGEST_LOG = 700  # whose exponential is finite
 _WORDS = {"both": "follows", "upper": "stays under", "lower": "stays above"}

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 import sympy
 
-from linmeta.experiments import tables
-from linmeta.experiments.intervals import t_quantile
-from linmeta.experiments.rates import Side
-from linmeta.experiments.summaries import Summary
+from linmeta.stats import tables
 from linmeta.stats.constants import Model
 from linmeta.stats.formulas import Conditions, Formula, are_met, names_in, parse, parse_conditions
+from linmeta.stats.intervals import t_quantile
 from linmeta.stats.law import Law, describe
 from linmeta.stats.observations import observe
+from linmeta.stats.rates import Side
 from linmeta.stats.ratios import Rule, judge_ratios
+from linmeta.stats.summaries import Summary
 
 FLOAT32_FLOOR = 1e-6
 

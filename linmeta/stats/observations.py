@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.experiments import tables
+from linmeta.core.arrays import Array
+from linmeta.stats import tables
 
 # A range reaches both limits if this share of it, in logarithms, lies on each side of 1.
 _BOTH_LIMITS = 0.25

@@ -19,17 +19,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.experiments.failures import Scores
-from linmeta.experiments.rates import Side
-from linmeta.experiments.slopes import FEWEST_POINTS
-from linmeta.experiments.summaries import Summaries, Summary, check_summary, fewest_trials, name_of
-from linmeta.experiments.verdicts import CONFIDENCE, Verdict
-from linmeta.parameters import check_choice, check_number
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice, check_number
 from linmeta.stats.constants import Fit, Model, solver
 from linmeta.stats.departures import Contrasts, Spans
+from linmeta.stats.failures import Scores
 from linmeta.stats.formulas import Variables
 from linmeta.stats.observations import Direction, Observations, directions_of
+from linmeta.stats.rates import Side
+from linmeta.stats.slopes import FEWEST_POINTS
+from linmeta.stats.summaries import Summaries, Summary, check_summary, fewest_trials, name_of
+from linmeta.stats.verdicts import CONFIDENCE, Verdict
 
 RISK = 1 - CONFIDENCE
 DRIFT = 1.25

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.experiments.trials import Method, basis_of
 from linmeta.metrics import span, subspace_error
 from linmeta.testing.strategies import TaskSet

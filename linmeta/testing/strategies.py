@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from linmeta.arrays import Array
-from linmeta.parameters import check_choice
-from linmeta.problems.episodes import Episodes
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice
+from linmeta.data.episodes import Episodes
 from linmeta.problems.linear import LinearProblem, LinearSample
 from linmeta.problems.unions import SubspaceUnion
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
-from linmeta.experiments.verdicts import Check, Verdict, badge
+from linmeta.stats.verdicts import Check, Verdict, badge
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

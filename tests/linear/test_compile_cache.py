@@ -7,7 +7,7 @@ from pathlib import Path
 import numba
 import pytest
 
-from linmeta.backends.jit import c_function, kernel
+from linmeta.backends.codegen.jit import c_function, kernel
 
 
 def half(x):

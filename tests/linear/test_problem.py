@@ -4,8 +4,8 @@ import pytest
 from scipy import stats
 
 import linmeta as lm
-from linmeta.backends import variates
-from linmeta.backends.pointers import pointer
+from linmeta.backends.codegen.pointers import pointer
+from linmeta.backends.cpu import variates
 from linmeta.problems.draws import fill_normal, stream
 
 

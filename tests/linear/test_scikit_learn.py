@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import linmeta as lm
 from linmeta.backends import choose
-from linmeta.tasks import as_tasks
+from linmeta.data import as_tasks
 
 ALL = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.MoM, lm.MoM2, lm.VarPro, lm.EmpiricalBayes]
 DATA = lm.LinearProblem(5, 2, 30, 24, 0.1).sample(0)

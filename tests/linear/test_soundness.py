@@ -5,7 +5,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 import linmeta as lm
-from linmeta import memory
+from linmeta.core import memory
 
 LEAST_SQUARES = [lm.AltMinGD, lm.AltMin, lm.BMGD, lm.VarPro]
 pytestmark = pytest.mark.filterwarnings("ignore:.*did not converge")

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from linmeta.tasks import as_tasks, split_task_column
+from linmeta.data import as_tasks, split_task_column
 
 TABLES = pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
 DAYS = [datetime.date(2020, 1, day) for day in (3, 1, 2)]

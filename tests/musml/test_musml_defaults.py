@@ -21,10 +21,10 @@ from sklearn.pipeline import make_pipeline
 
 import linmeta as lm
 from linmeta import models
-from linmeta.backends.adaptation.base import Rows
-from linmeta.backends.adaptation.compiled import engine
-from linmeta.musml import estimator, subspaces
-from linmeta.musml.splits import split_again
+from linmeta.backends.cpu.meta import engine
+from linmeta.backends.meta import Rows
+from linmeta.meta import estimator, subspaces
+from linmeta.meta.splits import split_again
 from linmeta.testing import episodes
 
 LEARNERS = [lm.MUSML, lm.MAML, lm.TSAMAML]

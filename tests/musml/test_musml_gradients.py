@@ -8,10 +8,10 @@ from musml_reference import descend, loss_and_gradient, meta_loss
 
 import linmeta as lm
 from linmeta import models
-from linmeta.backends.adaptation.base import Rule, State
-from linmeta.backends.adaptation.choose import make_engine
+from linmeta.backends.choose_engine import make_engine
 from linmeta.backends.devices import find_device
-from linmeta.musml.encoding import Encoder, read_episodes
+from linmeta.backends.meta import Rule, State
+from linmeta.meta.encoding import Encoder, read_episodes
 
 WAVE = {"output": lambda w, X: np.sin(X @ w), "gradient": lambda w, X: np.cos(X @ w)[:, None] * X, "n_parameters": 3}
 MODELS = {

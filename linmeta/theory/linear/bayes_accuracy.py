@@ -6,11 +6,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from linmeta.experiments.bounds import check_bound, check_mean
-from linmeta.experiments.compare import paired_ratios
 from linmeta.linear.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error, plot_trials
+from linmeta.stats.bounds import check_bound, check_mean
+from linmeta.stats.compare import paired_ratios
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

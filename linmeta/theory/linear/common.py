@@ -10,16 +10,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.compare import paired_ratios
-from linmeta.experiments.verdicts import Check
+from linmeta.core.arrays import Array
 from linmeta.linear.altmin import AltMin
 from linmeta.linear.altmingd import AltMinGD, AltMinGDS
 from linmeta.linear.bmgd import BMGD
 from linmeta.linear.moments import MoM, MoM2
 from linmeta.linear.varpro import VarPro
 from linmeta.problems.linear import LinearProblem
+from linmeta.stats.bounds import check_mean
+from linmeta.stats.compare import paired_ratios
+from linmeta.stats.verdicts import Check
 
 PAPER = "Thekumparampil et al. 2021"
 # The paper gives no settings for its figures. These are ours.

@@ -5,12 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_bound, check_mean
-from linmeta.experiments.rates import check_rate
+from linmeta.core.arrays import Array
 from linmeta.linear.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import subspace_error
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.bounds import check_bound, check_mean
+from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -12,8 +12,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from linmeta.experiments.rates import Rate, Side, check_rate
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.rates import Rate, Side, check_rate
 from linmeta.theory.claim import Run
 from linmeta.theory.linear.common import SMALL, condition_metrics, panels
 

@@ -6,13 +6,13 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.verdicts import Check
+from linmeta.core.arrays import Array
 from linmeta.linear.altmingd import AltMinGD, AltMinGDS
 from linmeta.linear.bmgd import BMGD
 from linmeta.plotting.errors import plot_trials
 from linmeta.plotting.success import plot_shares
+from linmeta.stats.bounds import check_mean
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 from linmeta.experiments.traces import trace
 from linmeta.plotting.convergence import plot_convergence
 from linmeta.theory.claim import Evidence, Run, claim

@@ -7,9 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
-from linmeta.experiments.verdicts import Check
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

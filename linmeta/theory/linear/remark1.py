@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from matplotlib.figure import Figure
 
-from linmeta.experiments.bounds import check_mean, check_share
-from linmeta.experiments.compare import paired_ratios
-from linmeta.experiments.verdicts import Check
 from linmeta.linear.altmingd import AltMinGD
 from linmeta.plotting.success import plot_success
+from linmeta.stats.bounds import check_mean, check_share
+from linmeta.stats.compare import paired_ratios
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.rates import Rate, check_rate
+from linmeta.core.arrays import Array
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.bounds import check_mean
+from linmeta.stats.rates import Rate, check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

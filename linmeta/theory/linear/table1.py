@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from linmeta.experiments.rates import check_rate
 from linmeta.plotting.errors import plot_error
 from linmeta.problems.linear import LinearProblem
+from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from linmeta.arrays import Array
-from linmeta.experiments.rates import check_rate
+from linmeta.core.arrays import Array
 from linmeta.metrics import subspace_error
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

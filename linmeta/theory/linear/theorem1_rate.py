@@ -1,8 +1,8 @@
 """Theorem 1: the error's exponents in t, m, sigma, d and r."""
 
-from linmeta.experiments.rates import check_rate
 from linmeta.linear.altmingd import AltMinGD
 from linmeta.linear.simulator import SimulatedAltMinGD
+from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import exponents
 from linmeta.theory.linear.common import PAPER, SMALL, conditions, estimators, uses_root_t_tasks

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_share
-from linmeta.experiments.verdicts import Check
+from linmeta.core.arrays import Array
 from linmeta.linear.altmingd import AltMinGD
 from linmeta.linear.simulator import THEOREM_RADIUS, SimulatedAltMinGD
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.bounds import check_share
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_bound, check_share
-from linmeta.experiments.rates import check_rate
+from linmeta.core.arrays import Array
 from linmeta.experiments.thresholds import Threshold, check_growth, sample_complexity
-from linmeta.experiments.verdicts import Check
 from linmeta.linear.simulator import SimulatedAltMinGD
 from linmeta.plotting.errors import plot_error
 from linmeta.plotting.success import plot_thresholds
+from linmeta.stats.bounds import check_bound, check_share
+from linmeta.stats.rates import check_rate
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common, exponents
 

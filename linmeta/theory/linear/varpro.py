@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from linmeta.arrays import Array
-from linmeta.experiments.bounds import check_mean
+from linmeta.core.arrays import Array
 from linmeta.plotting.errors import plot_error
+from linmeta.stats.bounds import check_mean
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from linmeta.experiments.bounds import Bound, check_bound
+from linmeta.stats.bounds import Bound, check_bound
 from linmeta.theory.claim import Evidence, Run
 from linmeta.theory.musml.instances import BLIND, BLIND_AND_LONG, FAMILY, MEMORISER, STEEP, Instance
 from linmeta.theory.musml.measure import Measured, measure

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.arrays import Array
+from linmeta.core.arrays import Array
 
 # Each possible sample's loss, and the map from weights on the samples to the weighted loss's gradient.
 Losses = tuple[Array, Callable[[Array], Array]]

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from linmeta.arrays import Array
-from linmeta.backends.adaptation.base import Rule
-from linmeta.backends.adaptation.batched.bodies import Local
-from linmeta.backends.adaptation.batched.descent import Descent
+from linmeta.backends.array.meta.bodies import Local
+from linmeta.backends.array.meta.descent import Descent
+from linmeta.backends.meta import Rule
+from linmeta.core.arrays import Array
 from linmeta.theory.musml.instances import Instance
 
 

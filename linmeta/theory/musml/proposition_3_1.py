@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from linmeta.experiments.bounds import check_mean
 from linmeta.problems.unions import SubspaceUnion
+from linmeta.stats.bounds import check_mean
 from linmeta.theory.claim import Evidence, Run, claim
 
 

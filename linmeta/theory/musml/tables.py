@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.verdicts import Check
+from linmeta.meta.maml import MAML, TSAMAML
+from linmeta.meta.subspaces import MUSML
 from linmeta.models import ExpSine
-from linmeta.musml.maml import MAML, TSAMAML
-from linmeta.musml.subspaces import MUSML
 from linmeta.problems.two_lines import TwoLines
+from linmeta.stats.bounds import check_mean
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.musml.training import CONDITIONS, by_case, draw_cases, trials
 

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.errors import DivergenceError
+from linmeta.core.errors import DivergenceError
 from linmeta.theory.claim import Run
 
 # Single tasks of this size cannot fill a GPU, so these experiments use the compiled loop on any device.

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from linmeta.experiments.bounds import check_mean
-from linmeta.experiments.verdicts import Check
+from linmeta.meta.settings import BaseLearner
+from linmeta.meta.subspaces import MUSML
 from linmeta.models import Linear
-from linmeta.musml.settings import BaseLearner
-from linmeta.musml.subspaces import MUSML
 from linmeta.problems.unions import SubspaceUnion
+from linmeta.stats.bounds import check_mean
+from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.musml.training import CONDITIONS, by_case, trials
 

@@ -1,0 +1,1 @@
+"""The same operations as array expressions, on NumPy or CuPy."""

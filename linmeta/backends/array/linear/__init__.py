@@ -1,0 +1,1 @@
+"""The passes of the linear estimators, on padded batches of tasks."""

@@ -1,0 +1,167 @@
+"""The task-level operations as array expressions, on a batch of tasks padded to one length.
+
+Each returns its sums over the tasks, then its results for each task. Every argument may have further leading
+axes, which is how several trials go through at once.
+"""
+
+from typing import Any, NamedTuple
+
+from linmeta.backends.linear import SINGULAR, WELL_CONDITIONED
+
+Results = tuple[tuple[Any, ...], tuple[Any, ...]]
+
+
+class Batch(NamedTuple):
+    xp: Any
+    X: Any  # (..., b, m, d); padding repeats a row, so products with it need masking
+    y: Any  # (..., b, m), 0 for padding
+    present: Any  # (..., b, m): 1 for a task's own rows, 0 for padding
+
+    def swap(self, matrices: Any) -> Any:
+        return self.xp.moveaxis(matrices, -1, -2)
+
+    def as_float(self, array: Any) -> Any:
+        return self.xp.asarray(array, dtype=self.xp.float64)
+
+    def times(self, first: Any, second: Any) -> Any:
+        """A product in X's precision, returned in float64."""
+        return self.as_float(self.xp.asarray(first, dtype=self.X.dtype) @ self.xp.asarray(second, dtype=self.X.dtype))
+
+    def rows(self, array: Any) -> Any:
+        """(..., b, m, k) as (..., b * m, k)."""
+        return self.xp.reshape(array, (*array.shape[:-3], -1, array.shape[-1]))
+
+    def project(self, U: Any) -> Any:
+        """``X_i U``."""
+        flat = self.times(self.rows(self.X), U)
+        return self.xp.reshape(flat, (*self.y.shape, U.shape[-1])) * self.present[..., None]
+
+    def back(self, values: Any) -> Any:
+        """``X_i' values_i``."""
+        return self.times(values[..., None, :], self.X)[..., 0, :]
+
+    def back_all(self, values: Any) -> Any:
+        """The sum of ``X_i' values_i``, for matrices of values."""
+        return self.times(self.swap(self.rows(self.X)), self.rows(values))
+
+    def total(self, values: Any) -> Any:
+        return self.xp.sum(values, axis=(-2, -1))
+
+
+def _apply(matrices: Any, vectors: Any) -> Any:
+    return (matrices @ vectors[..., None])[..., 0]
+
+
+def _min_norm(b: Batch, Z: Any) -> tuple[Any, Any]:
+    """Minimum-norm solutions, and the Gram eigenvalues. By eigh, since GPU solvers accept singular input."""
+    values, vectors = b.xp.linalg.eigh(b.swap(Z) @ Z)
+    regular = b.as_float(values > SINGULAR * values[..., -1:])
+    along = _apply(b.swap(vectors), _apply(b.swap(Z), b.y)) * regular / (values * regular + (1 - regular))
+    return _apply(vectors, along), values
+
+
+def _pass_sums(b: Batch, errors: Any, used: Any, v: Any) -> tuple[Any, Any, Any]:
+    counts = b.xp.sum(used, axis=-1, keepdims=True)
+    return b.total(errors * errors) / 2, b.swap(b.back(errors)) @ v, b.swap(v * counts) @ v
+
+
+def cross(b: Batch) -> Results:
+    return (b.xp.sum(b.back(b.y), axis=-2),), ()
+
+
+def _crosses(b: Batch, transform: Any) -> Any:
+    return b.back(b.y) if transform is None else b.back(b.y) @ transform
+
+
+def cross_squares(b: Batch, transform: Any, weights: Any) -> Results:
+    crosses = _crosses(b, transform)
+    return (b.xp.sum(crosses, axis=-2), b.xp.sum(crosses * crosses * weights[..., None], axis=-2)), ()
+
+
+def task_moment(b: Batch, transform: Any, weights: Any) -> Results:
+    crosses = _crosses(b, transform)
+    return (b.swap(crosses * weights[..., None]) @ crosses,), ()
+
+
+def moment_product(b: Batch, P: Any, task_weights: Any, row_weights: Any) -> Results:
+    Z = b.project(P)
+    along = (b.y * task_weights[..., None])[..., None, :] @ Z
+    return (b.back_all(row_weights[..., None] * Z + b.y[..., None] * along),), ()
+
+
+def solve(b: Batch, U: Any) -> Results:
+    return (), (_min_norm(b, b.project(U))[0],)
+
+
+def least_squares(b: Batch, U: Any, *, split: bool, select: bool) -> Results:
+    xp, Z, fitted, used = b.xp, b.project(U), b.present, b.present
+    if split:
+        ranks = xp.arange(1, Z.shape[-2] + 1, dtype=xp.float64)
+        fitted = b.as_float(2 * ranks <= xp.sum(used, axis=-1, keepdims=True))
+        used = used - fitted
+    v, values = _min_norm(b, Z * fitted[..., None] if split else Z)
+    kept: tuple[Any, ...] = ()
+    if select:
+        count, (lowest, highest) = xp.sum(fitted, axis=-1), WELL_CONDITIONED
+        keep = b.as_float((values[..., 0] > lowest * count) & (values[..., -1] < highest * count))
+        v, used, kept = v * keep[..., None], used * keep[..., None], (keep,)
+    return _pass_sums(b, (b.y - _apply(Z, v)) * used, used, v), (v, *kept)
+
+
+def joint_descent(b: Batch, U: Any, v: Any) -> Results:
+    Z = b.project(U)
+    errors = b.y - _apply(Z, v)
+    return _pass_sums(b, errors, b.present, v), (_apply(b.swap(Z), errors),)
+
+
+def normal_product(b: Batch, P: Any, v: Any) -> Results:
+    return (b.swap(b.back(_outputs(b, P, v))) @ v,), ()
+
+
+def _outputs(b: Batch, U: Any, v: Any) -> Any:
+    return b.times(b.X, (v @ b.swap(U))[..., None])[..., 0] * b.present
+
+
+class Posterior(NamedTuple):
+    """Each task's posterior in the random-effects model, in the notation of `Marginal`."""
+
+    Z: Any
+    z: Any
+    P: Any
+    errors: Any
+    learned: Any  # the diagonal of I - P, without the cancellation
+    free: Any  # f
+
+
+def posterior(b: Batch, model: Any, variance: Any, counts: Any) -> Posterior:
+    xp, projected, r = b.xp, b.project(model), model.shape[-1] - 1
+    Z, centred, noise = projected[..., :r], b.y - projected[..., r], variance[..., None, None, None]
+    gram = b.swap(Z) @ Z
+    inverse = xp.linalg.inv(gram + noise * xp.eye(r, dtype=xp.float64))
+    z = _apply(inverse, _apply(b.swap(Z), centred))
+    learned = xp.sum(gram * inverse, axis=-1)
+    free = counts - xp.sum(learned, axis=-1)
+    return Posterior(Z, z, noise * inverse, centred - _apply(Z, z), learned, (free + xp.abs(free)) / 2)
+
+
+def marginal_sums(b: Batch, tasks: Posterior) -> tuple[Any, ...]:
+    """The sums of `Marginal`, in its order."""
+    xp, (Z, z, P, errors, learned, free) = b.xp, tasks
+    free, identity = free[..., None], xp.eye(z.shape[-1], dtype=xp.float64)
+    u = xp.concatenate([z, xp.ones_like(free)], axis=-1)
+    weights = errors[..., None] * u[..., None, :] - xp.concatenate([Z @ P, xp.zeros_like(b.y)[..., None]], axis=-1)
+    return (
+        b.back_all(weights),
+        b.swap(u) @ u,
+        b.swap(u * free) @ u,
+        xp.sum(learned[..., None] * identity - P * (1 - identity), axis=-3),
+        xp.sum(P * free[..., None], axis=-3),
+        b.total(errors * errors),
+        b.total(free),
+        -xp.sum(xp.linalg.slogdet(P)[1], axis=-1),
+    )
+
+
+def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Results:
+    tasks = posterior(b, model, variance, b.xp.sum(b.present, axis=-1))
+    return marginal_sums(b, tasks), (tasks.z, tasks.P) if covariances else (tasks.z,)

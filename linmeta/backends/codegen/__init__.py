@@ -1,0 +1,1 @@
+"""Compilation, vector code and pointers: the only place that emits LLVM."""

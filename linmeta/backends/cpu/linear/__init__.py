@@ -1,0 +1,1 @@
+"""The passes over tasks that the linear estimators need."""

@@ -1,0 +1,50 @@
+"""Operations of the MUSML paper's two-parameter regression model."""
+
+import math
+
+from linmeta.backends.cpu.meta.vectors import Pointer, shift
+
+
+def tape_size(n: int) -> int:
+    return n + 5
+
+
+def loss(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    """f = exp(w0 x0) + w1 x1, with squared loss. The tape holds f, the loss's gradient and its Hessian."""
+    n, rows, rate, height = stop - start, shift(X, 2 * start), w[0], w[1]
+    share = 2.0 / n
+    for i in range(n):
+        tape[i] = math.exp(rate * rows[2 * i])
+    total = g0 = g1 = h00 = h01 = h11 = 0.0
+    for i in range(n):
+        x0, x1, growth = rows[2 * i], rows[2 * i + 1], tape[i]
+        tape[i] = f = growth + height * x1
+        residual, slope = f - y[start + i], x0 * growth
+        total, g0, g1 = total + residual * residual, g0 + residual * slope, g1 + residual * x1
+        h00, h01, h11 = h00 + slope * (slope + residual * x0), h01 + slope * x1, h11 + x1 * x1
+    tape[n], tape[n + 1] = share * g0, share * g1
+    tape[n + 2], tape[n + 3], tape[n + 4] = share * h00, share * h01, share * h11
+    return 0.5 * share * total
+
+
+def gradient(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    out[0], out[1] = tape[stop - start], tape[stop - start + 1]
+    return 0.0
+
+
+def hessian_product(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    h = shift(tape, stop - start + 2)
+    out[0], out[1] = h[0] * u[0] + h[1] * u[1], h[1] * u[0] + h[2] * u[1]
+    return 0.0
+
+
+OPERATIONS = (loss, gradient, hessian_product)

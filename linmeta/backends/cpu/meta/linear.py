@@ -1,0 +1,48 @@
+"""Operations of linear and logistic regression."""
+
+from linmeta.backends.cpu.meta.heads import pointwise
+from linmeta.backends.cpu.meta.operations import HEAD, SIZE
+from linmeta.backends.cpu.meta.vectors import Pointer, add, dot, fill, shift
+
+
+def tape_size(n: int) -> int:
+    return 3 * n
+
+
+def loss(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    """f = x'w. The tape holds f and the loss's two derivatives."""
+    d, n, total = spec[SIZE], stop - start, 0.0
+    for i in range(n):
+        tape[i] = dot(shift(X, (start + i) * d), w, d)
+        value, slope, curvature = pointwise(spec[HEAD], tape[i], y[start + i])
+        total, tape[n + i], tape[2 * n + i] = total + value, slope / n, curvature / n
+    return total / n
+
+
+def gradient(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    d, n = spec[SIZE], stop - start
+    fill(out, 0.0, d)
+    for i in range(n):
+        add(out, tape[n + i], shift(X, (start + i) * d), d)
+    return 0.0
+
+
+def hessian_product(
+    spec: Pointer, sharpness: float, X: Pointer, y: Pointer, split: int, start: int, stop: int,
+    w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
+) -> float:  # fmt: skip
+    d, n = spec[SIZE], stop - start
+    fill(out, 0.0, d)
+    for i in range(n):
+        x = shift(X, (start + i) * d)
+        add(out, tape[2 * n + i] * dot(x, u, d), x, d)
+    return 0.0
+
+
+OPERATIONS = (loss, gradient, hessian_product)

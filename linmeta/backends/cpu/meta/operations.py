@@ -1,0 +1,87 @@
+"""The calling convention between the loops and a model's operations: loss, gradient and Hessian product.
+
+All three take ``(spec, sharpness, X, y, split, start, stop, w, u, tape, out, scratch)``. X and y point at a
+task's first row, its support set ends at ``split``, and the loss is the mean over the rows ``start:stop``.
+The loss records what the other two need on the tape, the scores first. ``spec`` is laid out as below.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from linmeta.backends.codegen.jit import c_function, inlined
+from linmeta.backends.cpu.meta import exp_sine
+from linmeta.backends.cpu.meta.vectors import Pointer, intrinsic
+
+SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
+
+_FLOATS, _COUNT = types.CPointer(types.float64), types.int64
+_SIGNATURE = types.float64(
+    types.CPointer(_COUNT), types.float64, _FLOATS, _FLOATS, _COUNT, _COUNT, _COUNT, *[_FLOATS] * 5
+)
+
+
+@cache
+def compile_operation(function: Callable[..., float]) -> Any:
+    """Compile an operation, cached on disk if any cache folder is writable."""
+    return c_function(function, _SIGNATURE)
+
+
+class Task(NamedTuple):
+    """A model bound to some rows of one task."""
+
+    addresses: tuple[int, int, int]
+    direct: bool | None  # unless None, inline `exp_sine`, whose operations cost less than a call
+    spec: Pointer
+    sharpness: float
+    X: Pointer
+    y: Pointer
+    split: int
+    start: int
+    stop: int
+    scratch: Pointer
+
+
+@intrinsic
+def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.float64(address, arguments), emit
+
+
+def _operation(position: int) -> Any:
+    direct_call = inlined(exp_sine.OPERATIONS[position])
+
+    @inlined
+    def operate(direct: bool | None, t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
+        arguments = (t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch)
+        if direct is None:  # numba drops the other branch before it compiles
+            return _call(t.addresses[position], arguments)
+        return direct_call(*arguments)
+
+    return operate
+
+
+_loss, _gradient, _hessian_product = map(_operation, range(3))
+
+
+@inlined
+def loss(task: Task, w: Pointer, tape: Pointer) -> float:
+    return _loss(task.direct, task, w, w, tape, tape)
+
+
+@inlined
+def gradient(task: Task, w: Pointer, tape: Pointer, out: Pointer) -> None:
+    _gradient(task.direct, task, w, w, tape, out)
+
+
+@inlined
+def hessian_product(task: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> None:
+    _hessian_product(task.direct, task, w, u, tape, out)

@@ -1,0 +1,73 @@
+"""L-BFGS with backtracking on a task's support loss, in a subspace and off it."""
+
+import math
+
+from linmeta.backends.codegen.jit import helper
+from linmeta.backends.cpu.meta.operations import Task, gradient, loss
+from linmeta.backends.cpu.meta.vectors import Pointer, add, assign, dot, fill, shift
+from linmeta.backends.meta import EVALUATIONS, MEMORY, SETTLED
+
+
+def work_size(m: int, d: int) -> int:
+    return (2 * MEMORY + 6) * (m + d) + 2 * MEMORY
+
+
+@helper
+def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tape: Pointer, work: Pointer) -> float:
+    """Minimise L(w + Q'v + z) + ridge |z|^2 / n, move w there, and return the minimum.
+
+    The unknowns are x = (v, z / spread), so that a heavy ridge leaves the problem well conditioned.
+    """
+    spread = 1 / math.sqrt(1 + ridge / task.split)
+    penalty, off = 1 - spread * spread, d if spread > 0 else 0
+    n, row = m + off, m + d
+    x, g, direction, point = work, shift(work, row), shift(work, 2 * row), shift(work, 3 * row)
+    slopes, trial, moves = shift(work, 4 * row), shift(work, 5 * row), shift(work, 6 * row)
+    changes, inverses = shift(moves, MEMORY * row), shift(moves, 2 * MEMORY * row)
+    fill(work, 0.0, 3 * row)
+    value, slope, step, scale, stored = math.inf, 0.0, 1.0, 0.0, 0
+    for _ in range(EVALUATIONS):
+        for i in range(n):
+            trial[i] = x[i] + step * direction[i]
+        assign(point, 1.0, w, d)
+        for j in range(m):
+            add(point, step * direction[j], shift(Q, j * d), d)
+        add(point, step * spread, shift(direction, m), off)
+        reached = loss(task, point, tape) + penalty * dot(shift(trial, m), shift(trial, m), off)
+        if not reached < value + 1e-4 * step * slope:
+            step /= 4
+            continue
+        gradient(task, point, tape, slopes)
+        assign(w, 1.0, point, d)
+        move, change = shift(moves, stored % MEMORY * row), shift(changes, stored % MEMORY * row)
+        curvature, size, length = 0.0, 0.0, 0.0
+        for i in range(n):
+            new = dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
+            move[i], change[i], x[i], g[i] = step * direction[i], new - g[i], trial[i], new
+            curvature, size, length = (curvature + move[i] * change[i], size + change[i] ** 2, length + new * new)
+        if curvature > 0:
+            scale, inverses[stored % MEMORY], stored = curvature / size, 1 / curvature, stored + 1
+        else:  # start afresh, with a step that has the loss's own scale
+            scale, stored = reached / length if length > 0 else 0.0, 0
+        _two_loops(g, moves, changes, inverses, stored, scale, n, row, direction)
+        value, slope, step = reached, dot(g, direction, n), 1.0
+        if not -slope > SETTLED * value:
+            break
+    return value
+
+
+@helper
+def _two_loops(
+    g: Pointer, moves: Pointer, changes: Pointer, inverses: Pointer, stored: int, scale: float, n: int,
+    row: int, out: Pointer,
+) -> None:  # fmt: skip
+    weights, oldest = shift(inverses, MEMORY), max(stored - MEMORY, 0)
+    assign(out, -1.0, g, n)
+    for pair in range(stored - 1, oldest - 1, -1):
+        i = pair % MEMORY
+        weights[i] = inverses[i] * dot(out, shift(moves, i * row), n)
+        add(out, -weights[i], shift(changes, i * row), n)
+    assign(out, scale, out, n)
+    for pair in range(oldest, stored):
+        i = pair % MEMORY
+        add(out, weights[i] - inverses[i] * dot(out, shift(changes, i * row), n), shift(moves, i * row), n)

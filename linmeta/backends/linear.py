@@ -1,0 +1,170 @@
+"""What the linear estimators ask of a back end."""
+
+import copy
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from linmeta.core.arrays import Array, namespace, on_gpu, read_only, to_host
+from linmeta.core.memory import check_memory
+from linmeta.data import Tasks
+
+# A task's Gram matrix counts as singular along eigenvalues below this share of its largest.
+SINGULAR = 1e-12
+# Algorithm 2 keeps a task if the eigenvalues of its normalised Gram matrix lie in this range.
+WELL_CONDITIONED = (0.5, 2.0)
+
+_WORTH_CHECKING = 2**23  # entries; asking the system for its free memory takes longer than a smaller copy
+
+
+def check_copy(entries: int) -> None:
+    """Refuse a float64 copy of X that would not fit in memory."""
+    if entries > _WORTH_CHECKING:
+        check_memory(8 * entries, "A float64 copy of X")
+
+
+class Pass(NamedTuple):
+    """The result of one pass over the chosen tasks at a basis U, with residuals e_i = y_i - X_i U v_i."""
+
+    V: Any  # (t, r), on the back end's device; 0 for tasks that were not kept
+    loss: float  # sum of ||e_i||^2 / 2
+    descent: Array  # (d, r): sum of X_i' e_i v_i', minus the gradient in U
+    curvature: Array  # (r, r): sum of m_i v_i v_i'
+    kept: Array | None = None  # (t,) booleans, with selection
+
+
+class Marginal(NamedTuple):
+    """The result of one pass at the model w_i = mean + W z_i, with noise variance s.
+
+    Task i's posterior is N(z_i, P_i), where P_i = s (Z_i' Z_i + s I)^-1 and Z_i = X_i W. Its residual at the
+    posterior mean is e_i, with f_i = m_i - r + trace(P_i) degrees of freedom. Write u_i for (z_i, 1).
+    """
+
+    means: Any  # (t, r): z_i, on the back end's device
+    covariances: Any  # (t, r, r): P_i, on the device, if asked for
+    descent: Array  # (d, r + 1): minus s times the gradient in [W mean]
+    second: Array  # (r + 1, r + 1): sum of u_i u_i'
+    weighted: Array  # (r + 1, r + 1): sum of f_i u_i u_i'
+    reliability: Array  # (r, r): sum of I - P_i
+    doubt: Array  # (r, r): sum of f_i P_i
+    squares: float  # sum of ||e_i||^2
+    freedom: float  # sum of f_i
+    log_gain: float  # minus the sum of log det P_i
+
+
+class Backend(ABC):
+    """Operations on a chosen list of tasks.
+
+    Arguments and results with a side of length d or r are float64 NumPy arrays. Those with one row a task stay
+    on the back end's device. Products with X are taken in X's precision, and all else in float64.
+
+    With ``intercept``, the moments, `marginal` and `predict` see a last feature that is 1, and d counts it.
+    """
+
+    n_threads = 1  # for work on the host
+
+    def __init__(self, tasks: Tasks, intercept: bool = False) -> None:
+        self.tasks, self.intercept = tasks, intercept
+        self.width = tasks.n_features + intercept
+        self.all_counts = tasks.sizes  # the m_i, which compression keeps though it drops rows
+        self._choose(np.arange(len(tasks)))
+
+    def subset(self, positions: Array) -> Self:
+        """The same back end on some of its tasks, sharing the data."""
+        other = copy.copy(self)
+        other._choose(self.chosen[positions])
+        return other
+
+    def with_targets(self, y: Array) -> Self:
+        """The same back end with another y, in task order."""
+        other = copy.copy(self)
+        other.tasks = replace(self.tasks, y=read_only(y))
+        other._choose(self.chosen)
+        return other
+
+    def in_float64(self, origin: Array | None = None) -> "Backend":
+        """A back end on a float64 copy of X, less an origin. It is this one if nothing would change."""
+        X, xp = self.tasks.X, namespace(self.tasks.X)
+        if origin is None and self.tasks.dtype == np.float64:
+            return self
+        if not on_gpu(X):
+            check_copy(X.size)
+        X = xp.asarray(X, dtype=xp.float64) if origin is None else X - xp.asarray(origin)
+        return self.on(replace(self.tasks, X=X if on_gpu(X) else read_only(X)))
+
+    def column_means(self) -> Array:
+        """The mean of each column of X."""
+        rows, d = self.tasks.X.shape
+        return self.with_targets(np.ones(rows)).cross()[:d] / rows
+
+    def compressed(self) -> "Backend":
+        """A back end with the same losses and gradients on fewer rows, if that pays. Rows cannot be split."""
+        return self
+
+    def _choose(self, chosen: Array) -> None:
+        self.chosen, self.counts = chosen, self.all_counts[chosen]
+        self.starts, self.sizes = self.tasks.offsets[chosen], self.tasks.sizes[chosen]
+
+    def to_device(self, array: Array) -> Any:
+        return array
+
+    def to_host(self, array: Any) -> Array:
+        return to_host(array)
+
+    @abstractmethod
+    def on(self, tasks: Tasks) -> "Backend":
+        """A back end like this one on other data."""
+
+    @abstractmethod
+    def column_squares(self) -> Array:
+        """The sum of squares of each column of X, over all tasks."""
+
+    @abstractmethod
+    def cross(self) -> Array:
+        """The sum of ``X_i' y_i``."""
+
+    @abstractmethod
+    def cross_squares(self, weights: Array, transform: Array | None = None) -> tuple[Array, Array]:
+        """The sums of ``b`` and of ``weight * b**2``, where ``b = transform' X_i' y_i``."""
+
+    @abstractmethod
+    def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
+        """The sum over all rows of ``weight * x x'``, with ``x`` replaced by ``transform' x`` in float64."""
+
+    @abstractmethod
+    def task_moment(self, weights: Array, transform: Array | None = None) -> Array:
+        """The sum of ``weight * b b'``, where ``b = transform' X_i' y_i``."""
+
+    @abstractmethod
+    def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
+        """``(row_moment + task_moment) @ P``, without forming either. The weights may be negative."""
+
+    @abstractmethod
+    def solve(self, U: Array) -> Any:
+        """Each task's minimum-norm least-squares ``v_i`` on the features ``X_i U``."""
+
+    @abstractmethod
+    def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
+        """`solve`, fused with the gradient in U.
+
+        With ``split``, ``v_i`` comes from the first ``m_i // 2`` rows and all sums run over the rest. With
+        ``select``, they run over the tasks that Algorithm 2 keeps.
+        """
+
+    @abstractmethod
+    def joint_descent(self, U: Array, V: Any) -> Pass:
+        """The pass at given ``v_i``. Its ``V`` holds minus the gradient in V."""
+
+    @abstractmethod
+    def normal_product(self, P: Array, V: Any) -> Array:
+        """The sum of ``X_i' X_i P v_i v_i'``: the Hessian in U, at fixed V, applied to P."""
+
+    @abstractmethod
+    def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
+        """The pass of the random-effects model ``model = [W mean]``."""
+
+    @abstractmethod
+    def predict(self, U: Array, V: Array, positions: Array) -> Array:
+        """``X_i @ U @ V[positions[i]]`` for all tasks, joined in task order, on the host."""

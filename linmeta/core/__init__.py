@@ -1,0 +1,1 @@
+"""Arrays, arguments, threads, memory and errors: what every layer uses."""

@@ -1,0 +1,211 @@
+"""MUSML: multiple subspaces for meta-learning."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from linmeta.backends.meta import Architecture
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count, check_number
+from linmeta.data import TaskColumn
+from linmeta.meta.encoding import Encoded, placed
+from linmeta.meta.estimator import Fresh, MetaLearner, Seed
+from linmeta.meta.origin import origin_shift
+from linmeta.meta.reseeding import reseed
+from linmeta.meta.settings import Annealing, BaseLearner
+from linmeta.meta.training import Trainer
+from linmeta.meta.validation import Tuned
+from linmeta.models import Model
+
+_ANNEALING = Annealing(1.0, 0.1, relative=True)
+
+
+class MUSML(MetaLearner):
+    r"""Algorithm 1 of Jiang, Kwok and Zhang, "Subspace Learning for Effective Meta-Learning" (ICML 2022).
+
+    A task's parameters are sought as :math:`S_k v_k` in each of K subspaces, by descent on its support loss
+    :math:`o_k`. Adam then lowers :math:`\sum_k \mathrm{softmax}(-o / \gamma)_k \, q_k` in the bases, where
+    :math:`q_k` is the query loss. The gradient is exact, through the inner steps and the softmax. A new task
+    takes the subspace with the lowest support loss.
+
+    The defaults add safeguards to the paper's settings, each under its own option. `MUSML.paper` has none.
+
+    Parameters
+    ----------
+    model : linmeta.models.Model
+    n_subspaces : int, optional
+        K. By default 2, or the length of ``rank``. `choose_subspaces` picks it on validation tasks.
+    rank : int or sequence of int
+        The subspaces' dimension m, or one for each.
+    base_learner : BaseLearner or {"default", "paper", "paper-classification"}
+    temperature : Annealing or float, optional
+        :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
+    reseed : bool
+        After training, fit candidate subspaces to groups of similar tasks. If some would serve better than
+        the present ones, put them in and train on, for as long as that lowers the validation loss and
+        leaves no fewer subspaces in use.
+    n_steps, batch_size : int
+        The most meta-steps, and the tasks in each.
+    learning_rate : float
+        Adam's first rate.
+    halvings : int
+        How often the rate is halved, at even intervals.
+    patience : int or None
+        The validation loss is checked 15 times. Training stops after this many checks without a gain of 0.1%.
+        The last checkpoint within two standard errors of the best, and within twice its loss, is kept.
+    recover : bool, optional
+        If training blows up, start again with a lower rate or a tighter cap, up to four times, and then raise
+        `DivergenceError`. By default it is on if the base learner backtracks, and so off in the papers' settings.
+    n_init : int
+        Independent runs, trained together. The best on the validation tasks is kept.
+    validation_fraction : float
+        The share of tasks held out when ``fit`` gets no validation tasks.
+    standardize : bool
+        Rescale the features and targets, where the model allows, so that the fit does not depend on their
+        units. Linear models whiten the features.
+    task_column : str or int, optional
+        The column of X that holds each row's task, in place of ``tasks=``.
+    progress : bool
+        Count the steps of a long fit, in a terminal or a notebook.
+    device : {None, "cpu", "cuda", "numpy"}
+        "cpu" is the compiled back end. The other two batch runs, tasks and subspaces on CuPy or NumPy.
+    random_state : int or numpy.random.Generator, optional
+
+    Attributes
+    ----------
+    bases_ : list of ndarray of shape (parameters, rank)
+        The :math:`S_k`. They are not orthonormal: their scale sets the inner steps.
+    origin_ : ndarray of shape (parameters,)
+        Where the subspaces meet: zero, but for a standardised `Linear` model that can express a constant. There
+        it is a constant function: the mean of y, or another that is clearly better on the validation tasks.
+    assignments_ : ndarray of shape (tasks,)
+        The subspace of each training task, or after `adapt` of each new one.
+    coef_ : ndarray of shape (tasks, parameters)
+        Only after `adapt`, or a fit to a table with a ``task_column``.
+    tasks_ : pandas.Index or None
+        Those tasks' labels.
+    history_ : DataFrame
+        A row for each check: phase, run, step, train_loss, validation_loss, temperature, learning_rate,
+        skipped.
+    validation_losses_ : ndarray
+        Each validation task's query loss.
+    test_steps_, ridge_, step_per_row_
+        The base learner's settings for new tasks, as given or as chosen.
+    n_skipped_, n_restarts_, n_reseeded_ : int
+        Meta-steps that were not finite, recoveries from a blow-up, and the times that reseeding changed the subspaces.
+    """
+
+    _free = False
+    _component = "subspace"
+
+    def __init__(
+        self,
+        model: Model,
+        n_subspaces: int | None = None,
+        rank: int | Sequence[int] = 1,
+        *,
+        base_learner: str | BaseLearner = "default",
+        temperature: Annealing | float | None = None,
+        reseed: bool = True,
+        n_steps: int = 30_000,
+        batch_size: int = 1,
+        learning_rate: float = 1e-3,
+        halvings: int = 5,
+        patience: int | None = 10,
+        recover: bool | None = None,
+        n_init: int = 1,
+        validation_fraction: float = 0.125,
+        standardize: bool = True,
+        task_column: TaskColumn = None,
+        progress: bool = True,
+        device: str | None = None,
+        random_state: Seed = None,
+    ) -> None:
+        super().__init__(
+            model,
+            base_learner=base_learner,
+            n_steps=n_steps,
+            batch_size=batch_size,
+            learning_rate=learning_rate,
+            halvings=halvings,
+            patience=patience,
+            recover=recover,
+            n_init=n_init,
+            validation_fraction=validation_fraction,
+            standardize=standardize,
+            task_column=task_column,
+            progress=progress,
+            device=device,
+            random_state=random_state,
+        )
+        self.n_subspaces = n_subspaces
+        self.rank = rank
+        self.temperature = temperature
+        self.reseed = reseed
+
+    @classmethod
+    def paper(cls, model: Model, n_subspaces: int | None = None, rank: int | Sequence[int] = 1, **options: Any) -> Self:
+        """MUSML with the settings of the paper's appendix A.1.1, or of A.2 for a classifier."""
+        settings: dict[str, Any] = {"base_learner": "paper", "temperature": Annealing(0.5)}
+        if model.targets != "values":
+            settings = {"base_learner": "paper-classification", "temperature": Annealing(0.8)}
+            settings |= {"n_steps": 100_000, "halvings": 19}
+        settings |= {"reseed": False, "standardize": False, "patience": 5}
+        return cls(model, n_subspaces, rank, **settings | options)
+
+    @property
+    def bases_(self) -> list[Array]:
+        self._require_fit()
+        directions = self._encoder.model.in_user_units(self._theta, self._encoder.units)
+        return placed([S[:rank].T.copy() for S, rank in zip(directions, self._ranks, strict=True)], self._from_gpu)
+
+    @property
+    def origin_(self) -> Array:
+        self._require_fit()
+        return placed(self._reported(np.zeros(self._theta.shape[-1])), self._from_gpu)
+
+    def _component_ranks(self, architecture: Architecture) -> Array:
+        if self.n_subspaces is not None:
+            check_count("n_subspaces", self.n_subspaces)
+        given: Any = self.rank
+        ranks = list(given) if np.ndim(given) == 1 else [given] * (self.n_subspaces or 2)
+        if not ranks or self.n_subspaces not in (None, len(ranks)):
+            raise ValueError(f"rank gives {len(ranks)} dimensions, but n_subspaces is {self.n_subspaces}.")
+        for rank in ranks:
+            check_count("rank", rank)
+            if rank > architecture.size:
+                raise ValueError(f"rank {rank} is above the {architecture.size} parameters of {self.model!r}.")
+        return np.array(ranks, dtype=np.int64)
+
+    def _annealing(self) -> Annealing:
+        temperature = _ANNEALING if self.temperature is None else self.temperature
+        if isinstance(temperature, Annealing):
+            return temperature
+        check_number("temperature", temperature, above=True)
+        return Annealing(temperature, temperature)
+
+    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
+        starts = np.stack([fresh(ranks) for _ in range(self.n_init)])
+        return trainer.train("train", starts, ranks, self.n_steps, self._annealing())[0]
+
+    def _origin_shift(self, data: Encoded) -> float:
+        return (
+            0.0 if data.units.constant is None else origin_shift(data.rows, self._theta, self._ranks, self.assignments_)
+        )
+
+    def _finish(
+        self, trainer: Trainer, theta: Array, ranks: Array, fresh: Fresh, learner: BaseLearner
+    ) -> tuple[Array, Tuned]:
+        tuned = trainer.tuner.tune(theta, ranks, learner)
+        self.n_reseeded_ = 0
+        if not (self.reseed and len(ranks) > 1 and np.isfinite(tuned.losses).all()):
+            return theta, tuned
+        reseeded, rounds = reseed(trainer, theta, ranks, self.n_steps, self._annealing(), fresh)
+        if rounds:
+            # Reseeding compares plain descents. More steps or a ridge may reverse their order.
+            retuned = trainer.tuner.tune(reseeded, ranks, learner)
+            if retuned.losses.mean() < tuned.losses.mean():
+                self.n_reseeded_ = rounds
+                return reseeded, retuned
+        return theta, tuned

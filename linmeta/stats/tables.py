@@ -1,0 +1,94 @@
+"""Reading a table of trials: which rows, which settings, and what a failed trial counts as."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from linmeta.core.arrays import Array
+
+# Settings stand before the column ``trial``. In a table made by hand, these names count wherever they stand.
+USUAL_SETTINGS = ("d", "r", "t", "m", "sigma", "kappa")
+FINISHED = ("ok", "unconverged")
+_NOT_SETTINGS = {"estimator", "trial", "seed", "error", "seconds", "status", "message", "error_metric", "error_limit"}
+
+
+def require_columns(table: pd.DataFrame, *names: str) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise ValueError(f"The table must be a DataFrame; got {type(table).__name__}.")
+    if missing := [name for name in names if name not in table]:
+        raise ValueError(f"The table has no column {missing[0]!r}. It has {table.columns.tolist()}.")
+    if table.empty:
+        raise ValueError("The table has no rows.")
+
+
+def rows_of(table: pd.DataFrame, estimator: Any) -> pd.DataFrame:
+    """One estimator's rows. It need not be named if it is the only one."""
+    if estimator is None and "estimator" not in table:
+        return table
+    require_columns(table, "estimator")
+    names = table["estimator"].unique().tolist()
+    if estimator is None and len(names) == 1:
+        return table
+    if estimator not in names:
+        raise ValueError(f"Name one of the table's estimators, {names}; got estimator={estimator!r}.")
+    return table[table["estimator"] == estimator]
+
+
+def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
+    """The settings that take more than one value."""
+    names = table.columns.tolist()
+    before = names[: names.index("trial") if "trial" in names else 0]
+    settings = (set(before) | set(USUAL_SETTINGS)) - {*_NOT_SETTINGS, metric}
+    return [name for name in names if name in settings and len(table[name].unique()) > 1]
+
+
+def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
+    """The settings that vary besides ``x``. A derived ``x``, such as m t, may move with one field."""
+    varying = varying_settings(table, metric)
+    others = [name for name in varying if name != x]
+    in_step = len(others) == 1 and table.groupby(x, observed=True)[others[0]].nunique(dropna=False).max() == 1
+    return [] if in_step and x not in USUAL_SETTINGS and x not in varying else others
+
+
+def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:
+    """The metric, with failed trials at the worst value: 1, or the largest seen. Also which trials failed."""
+    values = numbers(table, metric)
+    failed = ~np.isfinite(values)
+    if "status" in table:
+        failed |= ~table["status"].isin(FINISHED).to_numpy()
+    if (values[~failed] < 0).any():
+        raise ValueError(f"Column {metric!r} has negative values, which have no logarithm.")
+    return np.where(failed, values[~failed].max(initial=1.0), values), failed
+
+
+def numbers(table: pd.DataFrame, column: str) -> Array:
+    values = table[column]
+    if values.dtype.kind in "mMc":  # NumPy would cast these without a word
+        raise ValueError(f"Column {column!r} must hold numbers: it has {values.dtype}.")
+    try:
+        return np.asarray(values.to_numpy(np.float64, na_value=np.nan))
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Column {column!r} must hold numbers: {error}") from error
+
+
+def codes(table: pd.DataFrame, column: str) -> Array:
+    """A column's labels, of any type, numbered from 0."""
+    return np.asarray(pd.factorize(table[column].array, use_na_sentinel=False)[0])
+
+
+def limits(table: pd.DataFrame, x: str, metric: str) -> tuple[Array, Array] | None:
+    """The values of ``x`` and the problem's limit for the metric at each, if the table has exactly one."""
+    if f"{metric}_limit" not in table:
+        return None
+    grid, firsts, point = np.unique(numbers(table, x), return_index=True, return_inverse=True)
+    values = numbers(table, f"{metric}_limit")
+    is_usable = (np.isfinite(values) & (values > 0)).all() and (values == values[firsts][point]).all()
+    return (grid, values[firsts]) if is_usable else None
+
+
+def metric_name(table: pd.DataFrame, metric: str) -> str:
+    """What a column measures: the name of the function that filled it, if the table records one."""
+    recorded = table[f"{metric}_metric"].unique() if f"{metric}_metric" in table else []
+    is_named = len(recorded) == 1 and isinstance(recorded[0], str) and recorded[0].isidentifier()
+    return recorded[0].replace("_", " ").strip() if is_named else metric
