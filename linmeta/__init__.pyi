@@ -16,8 +16,8 @@ from .experiments.traces import trace as trace
 from .linear.altmin import AltMin as AltMin
 from .linear.altmingd import AltMinGD as AltMinGD
 from .linear.altmingd import AltMinGDS as AltMinGDS
+from .linear.bayes.empirical_bayes import EmpiricalBayes as EmpiricalBayes
 from .linear.bmgd import BMGD as BMGD
-from .linear.empirical_bayes import EmpiricalBayes as EmpiricalBayes
 from .linear.moments import MoM as MoM
 from .linear.moments import MoM2 as MoM2
 from .linear.simulator import SimulatedAltMinGD as SimulatedAltMinGD

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from linmeta.linear.empirical_bayes import EmpiricalBayes
+from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error, plot_trials
 from linmeta.stats.bounds import check_bound, check_mean

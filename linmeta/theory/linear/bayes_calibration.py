@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linmeta.core.arrays import Array, to_host
-from linmeta.linear.empirical_bayes import EmpiricalBayes
+from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.plotting.errors import plot_error, plot_trials
 from linmeta.stats.bounds import check_mean, check_share
 from linmeta.theory.claim import Evidence, Run, claim

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from linmeta.core.arrays import Array
-from linmeta.linear.empirical_bayes import EmpiricalBayes
+from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import subspace_error
 from linmeta.plotting.errors import plot_error
 from linmeta.stats.bounds import check_bound, check_mean

@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from linmeta.linear.empirical_bayes import EmpiricalBayes
+from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.plotting.errors import plot_error
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common

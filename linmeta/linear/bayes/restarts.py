@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from linmeta.linear.directions import Pooled, largest_rank, narrowed
-from linmeta.linear.likelihood import Likelihood, Point, Sample
-from linmeta.linear.rank_search import finish, roughly, search_rank
+from linmeta.linear.bayes.directions import Pooled, largest_rank, narrowed
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.rank_search import finish, roughly, search_rank
 
 _SCARCE = 3.0  # spare rows for each parameter, below which local maxima are common
 _BARELY_DETERMINED = 1.5  # the same, below which the mean's slopes can spoil W, and any fit looks good

@@ -14,11 +14,11 @@ from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.base import Fitted
-from linmeta.linear.columns import describe_columns, near_the_origin
+from linmeta.linear.bayes.columns import describe_columns, near_the_origin
+from linmeta.linear.bayes.likelihood import Point, Sample, centred_columns, climb
+from linmeta.linear.bayes.model_search import ModelSearch
+from linmeta.linear.bayes.unseen import Unseen, describe_unseen
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
-from linmeta.linear.likelihood import Point, Sample, centred_columns, climb
-from linmeta.linear.model_search import ModelSearch
-from linmeta.linear.unseen import Unseen, describe_unseen
 from linmeta.linear.whitening import Coordinates
 
 _SQUARED_DIGITS = 1e4  # compression squares X, so it serves while the noise is this many roundings of y^2

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from linmeta.core.arrays import Array
-from linmeta.linear.diagonal import diagonal_fits, diagonal_may_help, diagonal_price
-from linmeta.linear.directions import Pooled, widened
-from linmeta.linear.likelihood import Likelihood, Point, Sample
-from linmeta.linear.outliers import contradicted, spikes, suspect_rows, without_rows
-from linmeta.linear.rank_search import (
+from linmeta.linear.bayes.diagonal import diagonal_fits, diagonal_may_help, diagonal_price
+from linmeta.linear.bayes.directions import Pooled, widened
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.outliers import contradicted, spikes, suspect_rows, without_rows
+from linmeta.linear.bayes.rank_search import (
     Search,
     few_tasks_factor,
     finish,
@@ -19,7 +19,7 @@ from linmeta.linear.rank_search import (
     roughly,
     search_rank,
 )
-from linmeta.linear.restarts import restarted, rows_are_scarce
+from linmeta.linear.bayes.restarts import restarted, rows_are_scarce
 
 _FINE_GAIN = 1e-4  # a rival that may become the result is climbed this far
 _UNEVEN_NOISE = 0.01  # what a row gains if the noise variance varies by a fifth and the fit follows it

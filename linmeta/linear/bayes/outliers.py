@@ -7,9 +7,9 @@ from scipy import special
 
 from linmeta.backends.linear import Backend, check_copy
 from linmeta.core.arrays import Array, read_only
-from linmeta.linear.directions import Pooled, narrowed
-from linmeta.linear.likelihood import Point, Sample
-from linmeta.linear.rank_search import finish, plainly_real, roughly
+from linmeta.linear.bayes.directions import Pooled, narrowed
+from linmeta.linear.bayes.likelihood import Point, Sample
+from linmeta.linear.bayes.rank_search import finish, plainly_real, roughly
 
 _GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
 _SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails

@@ -6,10 +6,10 @@ import numpy as np
 
 from linmeta.backends.array.linear.dense import DenseTasks
 from linmeta.core.arrays import Array
-from linmeta.linear.columns import Columns
-from linmeta.linear.directions import variances_by_column
-from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns
-from linmeta.linear.rank_search import finish, plainly_real, roughly, search_rank
+from linmeta.linear.bayes.columns import Columns
+from linmeta.linear.bayes.directions import variances_by_column
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample, centred_columns
+from linmeta.linear.bayes.rank_search import finish, plainly_real, roughly, search_rank
 
 _TESTED_ROWS, _TESTED_SHARE = 5000, 1 / 16  # variation that so many rows cannot show adds next to nothing to a fit
 _CLEAR_SCORE = 3.0  # standard errors, for all columns together

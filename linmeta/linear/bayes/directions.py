@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
-from linmeta.linear.likelihood import Likelihood, Point, Sample, centred_columns
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample, centred_columns
 from linmeta.linear.moments import Moment
 
 _FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at

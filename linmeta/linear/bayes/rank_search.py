@@ -4,8 +4,8 @@ import math
 from collections.abc import Generator
 from itertools import islice
 
-from linmeta.linear.directions import largest_rank, narrowed, widened
-from linmeta.linear.likelihood import Point, Sample, climb
+from linmeta.linear.bayes.directions import largest_rank, narrowed, widened
+from linmeta.linear.bayes.likelihood import Point, Sample, climb
 
 Search = Generator[Point, None, Point]
 

@@ -12,7 +12,7 @@ from linmeta.backends.array.linear.dense import DenseTasks, Information, Scores
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
-from linmeta.linear.columns import Columns
+from linmeta.linear.bayes.columns import Columns
 from linmeta.linear.lbfgs import Memory
 from linmeta.linear.whitening import Coordinates
 

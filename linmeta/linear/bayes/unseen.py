@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
-from linmeta.linear.likelihood import Point
+from linmeta.linear.bayes.likelihood import Point
 
 _NEGLIGIBLE = 1e-4  # a share of the squared error that is not worth leaving the mean for
 _LEAST_FREEDOM = 2.0  # below it, Student's law has no variance

@@ -1,0 +1,1 @@
+"""EmpiricalBayes: its likelihood, the search for the best model, and its predictions."""
