@@ -98,6 +98,8 @@ def test_exponents_are_those_of_least_squares():
     error = synthetic.SCATTER * np.sqrt(np.linalg.inv(design.T @ design)[2, 2])
     assert np.ptp(fit.intervals["t"]) == pytest.approx(4 * error, rel=0.4)
     assert fit.summary()["name"].tolist() == ["d", "m", "t", "scale"]
+    once = lm.fit_law(table[table["trial"] == 0], ["d", "m", "t"])
+    assert np.ptp(once.intervals["t"]) == pytest.approx(4 * error * synthetic.TRIALS**0.5, rel=0.4)
     with pytest.raises(ValueError, match="apart from the others"):
         lm.fit_law(table[table["d"] == table["m"]], ["d", "m", "t"])
 
@@ -143,6 +145,11 @@ def test_measured_quantities_count_trial_by_trial_in_any_column_order():
         law = lm.check_law(own, "sqrt(d/(m*t*lambda_r))").require()
         assert law.scale == pytest.approx(0.1, rel=0.02)
         assert len(law.points) == 64
+    unmeasured = table.assign(lambda_r=table["lambda_r"].mask(table.index == 0))
+    with pytest.raises(ValueError, match="positive and finite"):
+        lm.check_law(unmeasured, "sqrt(d/(m*t*lambda_r))")
+    failed = unmeasured.assign(error=table["error"].mask(table.index == 0))
+    assert lm.check_law(failed, "sqrt(d/(m*t*lambda_r))").scale == pytest.approx(0.1, rel=0.02)
 
 
 def test_failures_and_zeros_never_help():

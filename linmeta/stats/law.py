@@ -13,7 +13,7 @@ from linmeta.core.arrays import Array
 from linmeta.stats.constants import solver
 from linmeta.stats.crossover import Crossover, locate
 from linmeta.stats.departures import Contrasts
-from linmeta.stats.intervals import describe_failure_rate
+from linmeta.stats.intervals import describe_failure_rate, t_quantile
 from linmeta.stats.ratios import Ratio, verdict_of
 from linmeta.stats.summaries import Summary, fewest_trials, name_of
 from linmeta.stats.verdicts import Check, Interval
@@ -164,6 +164,10 @@ def _headline(ratio: Ratio) -> dict[str, Any]:
 
 def _half_widths(ratio: Ratio, weights: Array) -> Array:
     """Of linear functions of the points' logarithms, with failed trials anywhere among the finished ones."""
+    if ratio.curve.counts[ratio.in_trend].min() == 1:  # only the scatter about the law is known
+        dof = ratio.in_trend.sum() - ratio.fit.jacobian.shape[1]
+        scatter = np.linalg.norm(ratio.log_ratios[ratio.in_trend]) / math.sqrt(dof)
+        return np.asarray(t_quantile(dof) * scatter * np.linalg.norm(weights, axis=1))
     spans = ratio.among_finished(Contrasts(np.eye(len(weights)), weights))
     # The estimate has the failed trials at one end, so all that they may hide can lie on one side.
     return np.asarray(spans.ends(ratio.risk)[1] - spans.estimate + spans.unknown)
@@ -172,7 +176,7 @@ def _half_widths(ratio: Ratio, weights: Array) -> Array:
 def _constants(ratio: Ratio) -> dict[str, Any]:
     model, fit = ratio.model, ratio.fit
     weights = solver(fit.jacobian, ratio.in_trend)
-    is_determined = np.isclose(np.diag(weights @ fit.jacobian), 1) & (ratio.curve.counts[ratio.in_trend].min() > 1)
+    is_determined = np.isclose(np.diag(weights @ fit.jacobian), 1)
     halves = np.where(is_determined, _half_widths(ratio, weights), np.inf)
     lows = np.maximum(fit.values - halves[: len(fit.values)], np.where(model.is_exponent, -np.inf, 0))
     intervals = {name: (float(lows[at]), float(fit.values[at] + halves[at])) for at, name in enumerate(model.named)}
@@ -275,7 +279,7 @@ def _disagreement(ratios: list[Ratio]) -> list[str]:
 def _notes(ratio: Ratio) -> list[str]:
     if ratio.flaws:
         return []
-    notes = [f"{name} does not vary on its own here, so its exponent is untested." for name in ratio.in_step]
+    notes = [f"{name} moves with the other settings, so its exponent is not tested alone." for name in ratio.in_step]
     if ratio.set_aside.any():
         notes.append(
             f"{ratio.set_aside.sum()} settings are set aside: law and error both near the ceiling or the floor."

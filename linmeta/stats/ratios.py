@@ -148,7 +148,7 @@ class Ratio:
             self._within = np.ones(len(data.point))
             self._require_positive(self.fit.logs)
             return
-        variables = {name: _filled(values, data.point) for name, values in data.variables.items()}
+        variables = {name: _filled(values, data.point, self.scores.failed) for name, values in data.variables.items()}
         rough = self.model.fit(variables, data.point, self.levels, self.in_trend)
         self._require_positive(rough.logs)
         logs = self.model.logs(variables, rough.values, len(data.point)) + rough.log_scale
@@ -326,7 +326,8 @@ def verdict_of(ratios: list[Ratio]) -> Verdict:
     return "violated" if "violated" in verdicts else "holds" if verdicts == {"holds"} else "inconclusive"
 
 
-def _filled(values: Array, point: Array) -> Array:
+def _filled(values: Array, point: Array, failed: Array) -> Array:
     """A failed trial measured nothing. It gets the median of its point, or of all points."""
     measured = pd.Series(values)
-    return np.asarray(measured.fillna(measured.groupby(point).transform("median")).fillna(measured.median()))
+    medians = measured.groupby(point).transform("median").fillna(measured.median())
+    return np.where(failed & np.isnan(values), medians, values)
