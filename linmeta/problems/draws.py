@@ -1,17 +1,18 @@
 """Large arrays of random numbers: compiled and threaded on the CPU, or drawn on the GPU."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from linmeta.backends.cpu.variates import borrowed_state, fill_normals
 from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array, aligned
+from linmeta.core.parameters import check_count
 from linmeta.core.threads import default_threads, share_out
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
-_GPU_STREAM = 2**26
+_GPU_STREAM = 2**26  # numbers drawn at once on a GPU, which bounds its temporary arrays
+_WORTH_COMPILED = 2000  # numbers; fewer do not repay the call of a kernel
 
 
 def stream(*key: int) -> np.random.Generator:
@@ -21,14 +22,14 @@ def stream(*key: int) -> np.random.Generator:
 
 def fill_normal(rng: np.random.Generator, out: Array) -> None:
     """Standard normal draws, compiled if they are many and the generator is a `stream`."""
-    if len(out) < 2000 or not isinstance(rng.bit_generator, np.random.SFC64):
+    if len(out) < _WORTH_COMPILED or not isinstance(rng.bit_generator, np.random.SFC64):
         out[:] = rng.standard_normal(len(out))
     else:
         with borrowed_state(rng) as state:
             fill_normals(state, out)
 
 
-def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None) -> Any:
+def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, device: Device | None = None) -> Array:
     """Independent entries of variance 1: normal, or Student's t if ``dof`` is finite."""
     size = math.prod(shape)
     if device is not None and device.name == "cuda":
@@ -42,14 +43,31 @@ def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, d
                 part = part * xp.asarray(xp.sqrt((dof - 2) / rng.chisquare(dof, (count,))), dtype=out.dtype)
             out[start : start + count] = part
         return xp.reshape(out, shape)
-    out, count = aligned(size, dtype, np.empty), math.ceil(size / _STREAM)
+    out = aligned(size, dtype, np.empty)
+    count = math.ceil(size / _STREAM)
 
     def work(first: int, last: int) -> None:
         for index in range(first, last):
-            rng, part = stream(*key, index), out[index * _STREAM : (index + 1) * _STREAM]
+            rng = stream(*key, index)
+            part = out[index * _STREAM : (index + 1) * _STREAM]
             fill_normal(rng, part)
             if dof < math.inf:
                 part *= np.sqrt((dof - 2) / rng.chisquare(dof, len(part)))
 
     share_out(work, count, max(1, min(default_threads(), count)))
     return out.reshape(shape)
+
+
+def random_roots(rng: np.random.Generator, count: int, d: int, condition: float) -> Array:
+    """Symmetric square roots of covariances with random axes, and eigenvalues that fall geometrically and average 1."""
+    values = np.geomspace(1, 1 / condition, d)
+    values /= values.mean()
+    axes = np.linalg.qr(rng.standard_normal((count, d, d)))[0]
+    return axes * np.sqrt(values) @ axes.transpose(0, 2, 1)
+
+
+def whole_number(name: str, value: object, low: int = 1) -> int:
+    """A count, which often comes as a float: from 1e6, or with rounding error from a geometric grid."""
+    number = float(value) if isinstance(value, float | np.floating) else math.nan
+    is_nearly_whole = math.isfinite(number) and abs(number - round(number)) < 1e-6
+    return check_count(name, round(number) if is_nearly_whole else value, low)

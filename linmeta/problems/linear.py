@@ -3,9 +3,10 @@
 import math
 from dataclasses import MISSING, dataclass, fields
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from linmeta.backends.choose import backend_on
 from linmeta.backends.devices import Device, explain_memory_errors, find_device
@@ -14,10 +15,20 @@ from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import Tasks
 from linmeta.metrics import span
-from linmeta.problems.draws import draw, fill_normal, stream
+from linmeta.problems.draws import draw, fill_normal, random_roots, stream, whole_number
 
+VectorLaw = Literal["gaussian", "unit", "clustered", "heavy"]
+Seed = int | np.random.Generator | None
+
+# Each part of a sample has a random stream of its own, so that changing one field leaves the other draws alone.
 _BASIS, _SIZES, _VECTORS, _FEATURES, _NOISE, _ROTATION = range(1, 7)
-_CLUSTER_SPREAD = 0.2
+_CLUSTER_SPREAD = 0.2  # of v about its centre, relative to v's own standard deviation
+_HEAVY_DOF = 3  # the fewest whole degrees of freedom that leave v a variance
+_BYTES_A_ROW = 24  # beside X: the signal, the noise and their sum
+_WORTH_CHECKING = 2**28  # bytes; a smaller sample is drawn without asking how much memory is free
+_MIXED_AT_ONCE = 2**21  # entries of X, which bounds the copy that a product makes
+_FEWEST_MIXED_ROWS = 256  # keeps that product efficient when d is large
+_LONGEST_SHOWN = 60  # characters of a field in a repr
 SMALLER_SAMPLES = "Lower t, m or d, use dtype='float32', or use SimulatedAltMinGD, which draws no X."
 
 
@@ -54,60 +65,77 @@ class LinearProblem:
     d: int
     r: int
     t: int
-    m: Any
+    m: int | Any  # or a sequence of ints; a plain union would make arithmetic on m need a cast
     sigma: float = 0.0
     kappa: float = 1.0
-    task_vectors: Literal["gaussian", "unit", "clustered", "heavy"] = "gaussian"
+    task_vectors: VectorLaw = "gaussian"
     duplicates: float = 0.0
     size_spread: float = 0.0
     feature_condition: float = 1.0
-    covariance: Any = None
+    covariance: ArrayLike | None = None
     feature_dof: float = math.inf
     noise_dof: float = math.inf
-    dtype: Any = "float64"
+    dtype: DTypeLike = "float64"
 
     limit_name: ClassVar[str] = "Cram\u00e9r\u2013Rao limit"
 
     def __post_init__(self) -> None:
         # Values are stored in one form, so that equal problems compare, hash and print as equal.
-        clean: dict[str, Any] = {name: _whole(name, getattr(self, name)) for name in "drt"}
-        check_count("r", clean["r"], 1, clean["d"])
-        clean["m"] = tuple(_whole("m", size) for size in self.m) if np.ndim(self.m) else _whole("m", self.m)
-        if np.ndim(self.m) and (len(self.m) != self.t or self.size_spread):
-            raise ValueError(f"A list for m needs t = {self.t} sizes and no size_spread; it has {len(self.m)}.")
-        ranges = {"sigma": (0,), "kappa": (1,), "duplicates": (0, 1), "size_spread": (0, 1), "feature_condition": (1,)}
-        clean |= {name: check_number(name, getattr(self, name), *ends) for name, ends in ranges.items()}
-        for name in ("feature_dof", "noise_dof"):
-            if getattr(self, name) != math.inf:
-                clean[name] = check_number(name, getattr(self, name), 2, above=True)
-        check_choice("task_vectors", self.task_vectors, ("gaussian", "unit", "clustered", "heavy"))
-        clean["dtype"] = np.dtype(self.dtype).name
-        check_choice("dtype", clean["dtype"], ("float64", "float32"))
-        if self.covariance is not None:
-            clean["covariance"] = tuple(map(tuple, self._checked_covariance().tolist()))
-        vars(self).update(clean)
+        vars(self).update(
+            d=whole_number("d", self.d),
+            r=whole_number("r", self.r),
+            t=whole_number("t", self.t),
+            sigma=check_number("sigma", self.sigma),
+            kappa=check_number("kappa", self.kappa, low=1),
+            duplicates=check_number("duplicates", self.duplicates, high=1),
+            size_spread=check_number("size_spread", self.size_spread, high=1),
+            feature_condition=check_number("feature_condition", self.feature_condition, low=1),
+            feature_dof=_checked_dof("feature_dof", self.feature_dof),
+            noise_dof=_checked_dof("noise_dof", self.noise_dof),
+            dtype=np.dtype(self.dtype).name,
+        )
+        check_count("r", self.r, 1, self.d)
+        check_choice("task_vectors", self.task_vectors, get_args(VectorLaw))
+        check_choice("dtype", self.dtype, ("float64", "float32"))
+        vars(self).update(m=self._checked_m(), covariance=self._checked_covariance())
 
-    def _checked_covariance(self) -> Array:
-        matrix = as_floats(self.covariance, "covariance").astype(np.float64)
+    def _checked_m(self) -> int | tuple[int, ...]:
+        if not np.ndim(self.m):
+            return whole_number("m", self.m)
+        sizes = tuple(whole_number("m", size) for size in self.m)
+        if len(sizes) != self.t or self.size_spread:
+            raise ValueError(f"A list for m needs t = {self.t} sizes and no size_spread; it has {len(sizes)}.")
+        return sizes
+
+    def _checked_covariance(self) -> tuple[tuple[float, ...], ...] | None:
+        if self.covariance is None:
+            return None
         if self.feature_condition != 1:
             raise ValueError("Give covariance or feature_condition, not both.")
+        matrix = as_floats(self.covariance, "covariance").astype(np.float64)
         if matrix.shape != (self.d, self.d) or not np.isfinite(matrix).all():
             raise ValueError(f"covariance must be a finite {self.d} x {self.d} matrix; it has shape {matrix.shape}.")
-        noise = 1e-6 * np.abs(matrix).max()
-        if np.abs(matrix - matrix.T).max() > noise or np.linalg.eigvalsh(matrix)[0] < -noise:
+        rounding = 1e-6 * np.abs(matrix).max()  # of a matrix that was computed in float32
+        if np.abs(matrix - matrix.T).max() > rounding or np.linalg.eigvalsh(matrix)[0] < -rounding:
             raise ValueError("covariance must be symmetric and positive semidefinite.")
-        return matrix
+        return tuple(map(tuple, matrix.tolist()))
 
     def __repr__(self) -> str:
-        changed = [own.name for own in fields(self) if own.default is MISSING or getattr(self, own.name) != own.default]
-        shown = {name: repr(getattr(self, name)) for name in changed}
-        return f"LinearProblem({', '.join(f'{k}={v if len(v) < 60 else chr(8230)}' for k, v in shown.items())})"
+        shown = []
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.default is MISSING or value != field.default:
+                is_long_array = field.name in ("m", "covariance") and len(repr(value)) >= _LONGEST_SHOWN
+                shown.append(f"{field.name}=\u2026" if is_long_array else f"{field.name}={value!r}")
+        return f"{type(self).__name__}({', '.join(shown)})"
 
     @property
     def nbytes(self) -> int:
         """The memory that a sample takes."""
-        rows = sum(self.m) if isinstance(self.m, tuple) else self.t * self.m
-        return int(rows * (self.d * np.dtype(self.dtype).itemsize + 24) + 8 * self.t * self.r)
+        return self._bytes_for(self.t * self.m if isinstance(self.m, int) else sum(self.m))
+
+    def _bytes_for(self, rows: int) -> int:
+        return rows * (self.d * np.dtype(self.dtype).itemsize + _BYTES_A_ROW) + 8 * self.t * self.r
 
     @property
     def strengths(self) -> Array:
@@ -119,10 +147,41 @@ class LinearProblem:
     def limit(self) -> float:
         r"""The Cramer-Rao limit of the error (see `LinearSample.limit`) at the expected :math:`V^T V`.
 
-        It is NaN unless m > r and the features are isotropic.
+        It is NaN where a sample's is, and for ``task_vectors="heavy"``, whose :math:`V^T V` is usually well below
+        its expectation.
         """
-        moments = (1 - self.duplicates) * self.strengths + self.duplicates * (np.arange(self.r) == 0)
-        return _limit(self, self.t * np.maximum(np.subtract(self.m, self.r), 0).mean() * moments)
+        if self.task_vectors == "heavy":
+            return math.nan
+        of_drawn, of_duplicates = self._spare_rows()
+        first_axis = np.arange(self.r) == 0
+        return self._limit_at(of_drawn * self.strengths + of_duplicates * first_axis)
+
+    def _spare_rows(self) -> tuple[float, float]:
+        """The expected rows beyond the r that each task's v uses up: of the drawn tasks, and of the duplicates."""
+        n_duplicates = self._n_duplicates(self.t)
+        n_drawn = self.t - n_duplicates
+        if isinstance(self.m, int):
+            sizes = np.arange(self.m - self._size_reach, self.m + self._size_reach + 1)
+            spare = np.maximum(sizes - self.r, 0).mean()
+            return n_drawn * spare, n_duplicates * spare
+        spare = np.maximum(np.subtract(self.m, self.r), 0)
+        return spare[:n_drawn].sum(), spare[n_drawn:].sum()
+
+    def _limit_at(self, information: Array) -> float:
+        r"""The limit, given the eigenvalues of :math:`\sum_i (m_i - r)_+ v_i v_i^T`."""
+        is_isotropic = self.covariance is None and self.feature_condition == 1
+        is_gaussian = self.feature_dof == self.noise_dof == math.inf
+        if not (is_isotropic and is_gaussian and information.min() > 0):
+            return math.nan
+        return self.sigma * math.sqrt((self.d - self.r) / self.r * np.sum(1 / information))
+
+    def _n_duplicates(self, count: int) -> int:
+        return round(self.duplicates * count)
+
+    @property
+    def _size_reach(self) -> int:
+        """How far a task's size can be from m."""
+        return int(self.m * self.size_spread) if isinstance(self.m, int) else 0
 
     def true_basis(self, seed: int) -> Array:
         """The U of ``sample(seed)``."""
@@ -130,36 +189,25 @@ class LinearProblem:
 
     def draw_vectors(self, rng: np.random.Generator, count: int) -> Array:
         """``count`` task vectors, the duplicates last."""
-        V, r = np.empty((count, self.r)), self.r
+        r = self.r
+        V = np.empty((count, r))
         fill_normal(rng, V.reshape(-1))
         if self.task_vectors == "unit":  # Dirichlet squares give norm 1 and the moments at once
             squares = V**2 if self.kappa == 1 else rng.dirichlet(r * self.strengths / 2, count)
             V = np.copysign(np.sqrt(squares / squares.sum(axis=1, keepdims=True)), V)
         else:
-            if self.task_vectors == "heavy":
-                V /= np.sqrt(rng.chisquare(3, (count, 1)))
+            if self.task_vectors == "heavy":  # E[1 / chi^2] = 1 / (dof - 2) = 1, which keeps the variance
+                V /= np.sqrt(rng.chisquare(_HEAVY_DOF, (count, 1)))
             elif self.task_vectors == "clustered":
                 centres = math.sqrt(r * (1 - _CLUSTER_SPREAD**2)) * np.vstack((np.eye(r), -np.eye(r)))
                 V = centres[rng.integers(2 * r, size=count)] + _CLUSTER_SPREAD * V
             V *= np.sqrt(self.strengths)
-        V[count - round(self.duplicates * count) :] = np.arange(r) == 0
+        first_axis = np.arange(r) == 0
+        V[count - self._n_duplicates(count) :] = first_axis
         return V
 
-    def _mixing(self, seed: int) -> Array | None:
-        """A matrix A such that the rows of ``Z A`` have the features' covariance."""
-        if self.covariance is not None:
-            values, axes = np.linalg.eigh(self.covariance)
-            values = np.where(values > self.d * 1e-16 * values[-1], values, 0)
-        elif self.feature_condition > 1:
-            values = np.geomspace(1, 1 / self.feature_condition, self.d)
-            values /= values.mean()
-            axes = np.linalg.qr(stream(seed, _ROTATION).standard_normal((self.d, self.d)))[0]
-        else:
-            return None
-        return np.asarray(axes * np.sqrt(values) @ axes.T, dtype=self.dtype)
-
     def sample(
-        self, seed: int | np.random.Generator | None = None, *, basis: Any = None, device: str | Device | None = None
+        self, seed: Seed = None, *, basis: ArrayLike | None = None, device: str | Device | None = None
     ) -> "LinearSample":
         """Draw the tasks.
 
@@ -174,31 +222,63 @@ class LinearProblem:
         """
         if seed is None or isinstance(seed, np.random.Generator):
             seed = int(np.random.default_rng(seed).integers(2**63))
-        seed, where = check_count("seed", seed, 0), find_device(device)
-        if self.nbytes > 2**28 and (where is None or where.name != "cuda"):
+        seed = check_count("seed", seed, 0)
+        where = find_device(device)
+        if self.nbytes > _WORTH_CHECKING and (where is None or where.name != "cuda"):
             check_memory(self.nbytes, f"A sample of {self}", advice=SMALLER_SAMPLES)
         U = self.true_basis(seed) if basis is None else span(basis, "basis")
         if U.shape != (self.d, self.r):
             raise ValueError(f"basis must span {self.r} of {self.d} dimensions; its span has shape {U.shape}.")
-        sizes = np.full(self.t, self.m)
-        if self.size_spread:
-            reach = int(self.m * self.size_spread)
-            sizes = np.maximum(sizes + stream(seed, _SIZES).integers(-reach, reach + 1, self.t), 1)
-        offsets, rows = np.concatenate(([0], np.cumsum(sizes))), int(sizes.sum())
         V = self.draw_vectors(stream(seed, _VECTORS, self.t), self.t)
         with explain_memory_errors():
-            X = draw((seed, _FEATURES, self.t, rows, self.d), (rows, self.d), self.feature_dof, self.dtype, where)
-            xp, step = namespace(X), max(256, 2**21 // self.d)
-            if (mixing := self._mixing(seed)) is not None:
-                mixing = xp.asarray(mixing)
-                for start in range(0, rows, step):
-                    own = slice(start, min(rows, start + step))
-                    X[own, :] = X[own, :] @ mixing
-            form: Any = "list" if self.size_spread or isinstance(self.m, tuple) else "stack"
-            tasks = Tasks(read_only(X) if xp is np else X, None, offsets, None, None, None, form)
-            y = backend_on(tasks, None if xp is np else where).predict(U, V, np.arange(self.t))
-            y += self.sigma * draw((seed, _NOISE, self.t, rows), (rows,), self.noise_dof, "float64")
-            return LinearSample(self, tasks.like_input(X), tasks.like_input(xp.asarray(y)), U, V, sizes)
+            return self._draw_rows(seed, U, V, self._draw_sizes(seed), where)
+
+    def _draw_rows(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
+        rows = int(sizes.sum())
+        X = self._draw_features(seed, rows, where)
+        xp = namespace(X)
+        tasks = self._as_tasks(read_only(X) if xp is np else X, sizes)
+        y = backend_on(tasks, None if xp is np else where).predict(U, V, np.arange(self.t))
+        y += self._draw_noise(seed, rows)
+        return LinearSample(self, tasks.like_input(X), tasks.like_input(xp.asarray(y)), U, V, sizes)
+
+    def _as_tasks(self, X: Array, sizes: Array) -> Tasks:
+        offsets = np.concatenate(([0], np.cumsum(sizes)))
+        return Tasks(X, None, offsets, order=None, labels=None, columns=None, form="list" if self.ragged else "stack")
+
+    @property
+    def ragged(self) -> bool:
+        """Whether the tasks' sizes can differ, so that a sample's X and y are lists."""
+        return bool(self.size_spread) or not isinstance(self.m, int)
+
+    def _draw_sizes(self, seed: int) -> Array:
+        sizes = np.full(self.t, self.m)
+        if reach := self._size_reach:
+            sizes = np.maximum(sizes + stream(seed, _SIZES).integers(-reach, reach + 1, self.t), 1)
+        return sizes
+
+    def _draw_noise(self, seed: int, rows: int) -> Array:
+        return self.sigma * draw((seed, _NOISE, self.t, rows), (rows,), self.noise_dof, "float64")
+
+    def _draw_features(self, seed: int, rows: int, where: Device | None) -> Array:
+        X = draw((seed, _FEATURES, self.t, rows, self.d), (rows, self.d), self.feature_dof, str(self.dtype), where)
+        if (root := self._covariance_root(seed)) is not None:
+            root = namespace(X).asarray(root.astype(self.dtype))
+            step = max(_FEWEST_MIXED_ROWS, _MIXED_AT_ONCE // self.d)
+            for start in range(0, rows, step):
+                block = slice(start, min(rows, start + step))
+                X[block, :] = X[block, :] @ root
+        return X
+
+    def _covariance_root(self, seed: int) -> Array | None:
+        """The symmetric square root of the features' covariance, or None for the identity."""
+        if self.covariance is not None:
+            values, axes = np.linalg.eigh(np.asarray(self.covariance))
+            rounding = self.d * 1e-16 * values[-1]
+            return axes * np.sqrt(np.where(values > rounding, values, 0)) @ axes.T
+        if self.feature_condition > 1:
+            return random_roots(stream(seed, _ROTATION), 1, self.d, self.feature_condition)[0]
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +301,7 @@ class LinearSample:
     """
 
     problem: LinearProblem
-    X: Any
+    X: Any  # an array or a list of arrays, of NumPy or CuPy: a union would make every use need a cast
     y: Any
     basis: Array
     V: Array
@@ -237,7 +317,8 @@ class LinearSample:
     @cached_property
     def _diversity(self) -> Array:
         values = np.linalg.eigvalsh(self.V.T @ self.V * (self.problem.r / self.problem.t))
-        return np.where(values > 1e-15 * len(values) * values[-1], values, 0.0)
+        rounding = 1e-15 * len(values) * values[-1]
+        return np.where(values > rounding, values, 0.0)
 
     @property
     def lambda_1(self) -> float:
@@ -259,19 +340,13 @@ class LinearSample:
     def limit(self) -> float:
         r"""The Cramer-Rao limit of the root mean square error, with V unknown.
 
-        For equal sizes its square is :math:`\sigma^2 (d - r) \, tr((V^T V)^{-1}) / (r (m - r))`.
+        For equal sizes its square is :math:`\sigma^2 (d - r) \, tr((V^T V)^{-1}) / (r (m - r))`. It is NaN unless
+        m > r, the features are isotropic and Gaussian, and the noise is Gaussian.
         """
         spare = np.maximum(self.sizes - self.problem.r, 0)
-        return _limit(self.problem, np.linalg.eigvalsh(self.V.T * spare @ self.V))
+        return self.problem._limit_at(np.linalg.eigvalsh(self.V.T * spare @ self.V))
 
 
-def _limit(problem: LinearProblem, information: Array) -> float:
-    if information.min() <= 0 or problem.covariance is not None or problem.feature_condition > 1:
-        return math.nan
-    return problem.sigma * math.sqrt((problem.d - problem.r) / problem.r * np.sum(1 / information))
-
-
-def _whole(name: str, value: Any) -> int:
-    """Counts often come as floats, from 1e6 or a geometric grid."""
-    number = float(value) if isinstance(value, float | np.floating) else math.nan
-    return check_count(name, round(number) if math.isfinite(number) and abs(number - round(number)) < 1e-6 else value)
+def _checked_dof(name: str, dof: float) -> float:
+    """Student's t has a variance only above 2 degrees of freedom."""
+    return math.inf if dof == math.inf else check_number(name, dof, low=2, above=True)

@@ -86,3 +86,26 @@ def test_seeds_decide_the_sample_and_equal_problems_are_equal():
 def test_bad_fields_are_named(bad):
     with pytest.raises(ValueError, match=rf"\b{next(iter(bad))}\b"):
         lm.LinearProblem(**{"d": 5, "r": 2, "t": 10, "m": 4} | bad)
+
+
+@pytest.mark.parametrize("other", [{"noise_dof": 4}, {"feature_dof": 4}, {"feature_condition": 2}, {"m": 2}])
+def test_there_is_no_limit_where_the_formula_is_not_the_cramer_rao_bound(other):
+    problem = lm.LinearProblem(**{"d": 5, "r": 2, "t": 50, "m": 6, "sigma": 0.1} | other)
+    assert np.isnan(problem.limit)
+    assert np.isnan(problem.sample(0).limit)
+
+
+def test_heavy_task_vectors_have_a_limit_only_once_they_are_drawn():
+    problem = lm.LinearProblem(5, 2, 50, 6, sigma=0.1, task_vectors="heavy")
+    assert np.isnan(problem.limit)
+    assert problem.sample(0).limit > 0
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [{"m": 2, "size_spread": 1}, {"m": [12] * 10_000 + [3] * 10_000, "duplicates": 0.5}],
+    ids=["spread", "list"],
+)
+def test_the_problems_limit_is_that_of_a_large_sample_whatever_the_sizes(sizes):
+    problem = lm.LinearProblem(4, 2, 20_000, sigma=0.1, **sizes)
+    assert problem.limit == pytest.approx(problem.sample(0).limit, rel=0.03)
