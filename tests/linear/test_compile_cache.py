@@ -7,6 +7,7 @@ from pathlib import Path
 import numba
 import pytest
 
+from linmeta.backends.codegen import jit
 from linmeta.backends.codegen.jit import c_function, kernel
 
 
@@ -21,7 +22,7 @@ def as_kernel():
 
 
 def as_c_function():
-    compiled = c_function(half, numba.float64(numba.float64))
+    compiled = c_function(half, "float64(float64)")
     return compiled.ctypes(3.0), bool(compiled.cache_hits)
 
 
@@ -89,3 +90,37 @@ def test_a_folder_that_stops_being_one(folder):
     shutil.rmtree(folder)
     folder.touch()
     assert compiled(3.0) == 1.5
+
+
+KERNELS = {
+    "cpu/linear/least_squares.py",
+    "cpu/linear/moments.py",
+    "cpu/meta/loops.py",
+    "cpu/meta/network.py",
+    "cpu/variates.py",
+}
+
+
+@pytest.mark.parametrize(
+    ("edited", "recompiled"),
+    [
+        ("cpu/linear/moments.py", {"cpu/linear/moments.py"}),
+        ("cpu/linear/small_linalg.py", {"cpu/linear/least_squares.py"}),
+        ("cpu/linear/passes.py", {"cpu/linear/least_squares.py", "cpu/linear/moments.py"}),
+        ("cpu/meta/heads.py", {"cpu/meta/network.py"}),
+        ("codegen/tiles.py", {"cpu/linear/least_squares.py", "cpu/linear/moments.py", "cpu/meta/network.py"}),
+        ("codegen/simd.py", KERNELS),
+        ("cpu/linear/backend.py", set()),
+        ("array/linear/operations.py", set()),
+    ],
+)
+def test_an_edit_recompiles_only_the_kernels_that_reach_it(edited, recompiled, tmp_path, monkeypatch):
+    def stamps(name, addition):
+        copy = tmp_path / name / "linmeta" / "backends"
+        shutil.copytree(Path(jit.__file__).parents[1], copy, ignore=shutil.ignore_patterns("__pycache__"))
+        (copy / edited).write_bytes((copy / edited).read_bytes() + addition)
+        monkeypatch.setattr(jit, "_BACKENDS", copy)
+        return {file: jit._stamp(copy / file) for file in KERNELS}
+
+    before, after = stamps("before", b""), stamps("after", b"# an edit")
+    assert {file for file in KERNELS if before[file] != after[file]} == recompiled

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
+from numba.core import sigutils
 from numba.core.ccallback import CFunc
 
 from linmeta.backends.codegen.disk_cache import disk_cache
@@ -15,6 +17,10 @@ from linmeta.backends.codegen.disk_cache import disk_cache
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
 # Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+# Pass these to a helper in place of 0, 1, False and True. numba compiles it anew for each Python literal it is given.
+ZERO, ONE = np.int64(0), np.int64(1)
+NO, YES = np.False_, np.True_
+
 _BACKENDS = Path(__file__).parents[1]
 # Parsing the files properly would add a tenth of a second to every start.
 _IMPORT = re.compile(r"^from (linmeta\.backends[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
@@ -52,10 +58,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def c_function(function: Callable[..., Any], signature: Any) -> CFunc:
+def c_function(function: Callable[..., Any], signature: str) -> CFunc:
     """Compile a function that kernels call through its address. It is cached as a `kernel` is."""
     options = {name: value for name, value in OPTIONS.items() if name != "nogil"}
-    compiled = CFunc(stamped(function), (signature.args, signature.return_type), locals={}, options=options)
+    compiled = CFunc(stamped(function), sigutils.normalize_signature(signature), locals={}, options=options)
     compiled._cache = disk_cache(function)
     compiled.compile()
     return compiled

@@ -8,16 +8,17 @@ import operator
 from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from linmeta.backends.codegen.jit import helper
-from linmeta.backends.codegen.pointers import short_loops
-from linmeta.backends.codegen.simd import LANES, Vectors
+from linmeta.backends.codegen.pointers import Pointer, short_loops
+from linmeta.backends.codegen.simd import I64, LANES, Vectors, vector_code
+from linmeta.backends.codegen.tiles import emit_dots
 
-_VECTOR, _I32, _I64 = ir.VectorType(ir.DoubleType(), LANES), ir.IntType(32), ir.IntType(64)
-_SIDE = 3  # of a tile of the Gram matrix: its sums and their factors fill 15 registers
+_VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+_SIDE = 3  # of a tile of the Gram matrix: its sums and their factors fit in 16 registers
 
 
 class _LanesType(types.Type):
@@ -50,11 +51,7 @@ def store(typing: Any, address: Any, index: Any, value: Any) -> Any:
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        one = builder.insert_element(_VECTOR(ir.Undefined), args[0], _I32(0))
-        return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
-
-    return _lanes(types.float64), emit
+    return _lanes(types.float64), lambda _, builder, __, args: Vectors(builder, 64).splat(args[0])
 
 
 def _define(instruction: str, *operators: Any) -> None:
@@ -68,8 +65,8 @@ def _define(instruction: str, *operators: Any) -> None:
     def choose(first: Any, second: Any) -> Any:
         return (lambda first, second: apply(first, second)) if first == second == _lanes else None
 
-    for own in operators:
-        overload(own, strict=False)(choose)
+    for operation in operators:
+        overload(operation, strict=False)(choose)
 
 
 _define("fadd", operator.add, operator.iadd)
@@ -79,7 +76,7 @@ _define("fdiv", operator.truediv)
 
 
 @helper
-def scatter(A: Any, lane: int, gram: Any, ld: int, r: int) -> None:
+def scatter(A: Pointer, lane: int, gram: Pointer, ld: int, r: int) -> None:
     """Copy the lower triangle of an r x r matrix, and the row below it, into a lane."""
     short_loops()
     for i in range(r + 1):
@@ -88,7 +85,7 @@ def scatter(A: Any, lane: int, gram: Any, ld: int, r: int) -> None:
 
 
 @helper
-def interleave(out: Any, values: Any, m: int) -> None:
+def interleave(out: Pointer, values: Pointer, m: int) -> None:
     """Put a run of m values into each lane."""
     short_loops()
     for j in range(m):
@@ -96,25 +93,20 @@ def interleave(out: Any, values: Any, m: int) -> None:
             out[j * LANES + lane] = values[lane * m + j]
 
 
-@intrinsic
-def _gram_tile(typing: Any, A: Any, Z: Any, ld: Any, r: Any, m: Any, top: Any, left: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        (A, Z, ld, r, m, top, left), v = args, Vectors(builder, 64)
-        rows, columns = v.clamped(top, _SIDE, r), v.clamped(left, _SIDE, builder.sub(r, _I64(1)))
-        sums = {(i, j): v.new_sum() for i in range(_SIDE) for j in range(_SIDE)}
-        with cgutils.for_range_slice(builder, _I64(0), builder.mul(m, _I64(LANES)), _I64(LANES)) as (offset, _):
-            first, second = ([v.load(v.at(Z, ld, own, offset), None) for own in side] for side in (rows, columns))
-            for (i, j), total in sums.items():
-                v.add_product(total, first[i], second[j])
-        for (i, j), total in sums.items():
-            entry = builder.add(builder.mul(rows[i], r), columns[j])
-            v.store(builder.load(total), v.at(A, entry, LANES), None)
-
-    return types.void(A, Z, *[types.int64] * 5), emit
+@vector_code
+def _gram_tile(v: Vectors, A: Value, Z: Value, ld: Value, r: Value, m: Value, top: Value, left: Value) -> None:
+    builder = v.builder
+    rows = v.clamped(top, _SIDE, r)
+    columns = v.clamped(left, _SIDE, builder.sub(r, I64(1)))
+    length = builder.mul(m, I64(LANES))
+    sums = emit_dots(v, [v.at(Z, ld, row) for row in rows], [v.at(Z, ld, column) for column in columns], length)
+    for row, row_sums in zip(rows, sums, strict=True):
+        for column, total in zip(columns, row_sums, strict=True):  # each lane is a task, so they are not added up
+            v.store(builder.load(total), v.at(A, builder.add(builder.mul(row, r), column), LANES))
 
 
 @helper
-def gram(A: Any, Z: Any, ld: int, r: int, m: int) -> None:
+def gram(A: Pointer, Z: Pointer, ld: int, r: int, m: int) -> None:
     """What `scatter` would leave, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
     short_loops()
     for top in range(0, r + 1, _SIDE):
@@ -123,10 +115,11 @@ def gram(A: Any, Z: Any, ld: int, r: int, m: int) -> None:
 
 
 @helper
-def subtract_fit(squares: Any, Z: Any, ld: int, x: Any, r: int, m: int, weights: Any) -> None:
+def subtract_fit(squares: Pointer, Z: Pointer, ld: int, x: Pointer, r: int, m: int, weights: Pointer) -> None:
     """Take x times the first r rows of `gram`'s Z from its last, and add the weighted squares of what is left."""
     short_loops()
-    total, last = splat(0.0), r * ld // LANES
+    total = splat(0.0)
+    last = r * ld // LANES
     for j in range(m):
         error = load(Z, last + j)
         for c in range(r):
@@ -137,7 +130,7 @@ def subtract_fit(squares: Any, Z: Any, ld: int, x: Any, r: int, m: int, weights:
 
 
 @helper
-def factor(F: Any, A: Any, r: int, sign: float, offsets: Any) -> None:
+def factor(F: Pointer, A: Pointer, r: int, sign: float, offsets: Any) -> None:
     """Factor ``sign * A + offsets * I`` as L D L': L goes below the diagonal of F, 1/D on it, and (L D)' above."""
     short_loops()
     for i in range(r):
@@ -153,7 +146,7 @@ def factor(F: Any, A: Any, r: int, sign: float, offsets: Any) -> None:
 
 
 @helper
-def is_definite(F: Any, lane: int, r: int, scale: float) -> bool:
+def is_definite(F: Pointer, lane: int, r: int, scale: float) -> bool:
     """Whether all pivots of a lane are positive, and exceed ``scale``."""
     short_loops()
     definite = True
@@ -164,7 +157,7 @@ def is_definite(F: Any, lane: int, r: int, scale: float) -> bool:
 
 
 @helper
-def solve(x: Any, F: Any, b: Any, r: int) -> None:
+def solve(x: Pointer, F: Pointer, b: Pointer, r: int) -> None:
     """Solve ``L D L' x = b`` with the output of `factor`."""
     short_loops()
     for i in range(r):
@@ -180,7 +173,7 @@ def solve(x: Any, F: Any, b: Any, r: int) -> None:
 
 
 @helper
-def add_outer(sums: Any, x: Any, weights: Any, r: int) -> None:
+def add_outer(sums: Pointer, x: Pointer, weights: Any, r: int) -> None:
     """Add ``weights * x x'`` to the lower triangle of r x r sums."""
     short_loops()
     for i in range(r):
@@ -190,7 +183,7 @@ def add_outer(sums: Any, x: Any, weights: Any, r: int) -> None:
 
 
 @helper
-def gather_sums(out: Any, sums: Any, r: int) -> None:
+def gather_sums(out: Pointer, sums: Pointer, r: int) -> None:
     """Move the lower triangle of r x r sums, added over the lanes, into a symmetric matrix."""
     short_loops()
     for i in range(r):
@@ -203,7 +196,7 @@ def gather_sums(out: Any, sums: Any, r: int) -> None:
 
 
 @helper
-def add_squares(sums: Any, values: Any, count: int) -> None:
+def add_squares(sums: Pointer, values: Pointer, count: int) -> None:
     """Add the squares of some values to one vector of sums."""
     short_loops()
     total = load(sums, 0)

@@ -3,12 +3,15 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from linmeta.backends.codegen.jit import helper
+from linmeta.backends.codegen.jit import helper, inlined
 from linmeta.backends.codegen.simd import LINE_BYTES
+
+Pointer = Any  # it exists only in compiled code
 
 
 @intrinsic
@@ -49,14 +52,76 @@ def copy(typing_context: Any, target: Any, source: Any, count: Any) -> Any:
     return types.void(target, source, types.int64), emit
 
 
+@intrinsic
+def carve(typing_context: Any, address: Any, sizes: Any) -> Any:
+    """Cut the memory at an address into adjacent buffers. A named tuple of sizes gives the same one of pointers."""
+    buffers = types.NamedUniTuple(address, len(sizes), sizes.instance_class)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        starts = [args[0]]
+        for size in cgutils.unpack_tuple(builder, args[1])[:-1]:
+            starts.append(builder.gep(starts[-1], [size]))
+        return context.make_tuple(builder, buffers, starts)
+
+    return buffers(address, sizes), emit
+
+
+@intrinsic
+def four_words(typing_context: Any) -> Any:
+    """Room for four uint64 on the stack, which LLVM then keeps in registers."""
+    return types.CPointer(types.uint64)(), lambda _, builder, *__: cgutils.alloca_once(builder, ir.IntType(64), 4)
+
+
+@intrinsic
+def call_address(typing_context: Any, address: Any, arguments: Any) -> Any:
+    """Call a `c_function` that returns a float64, on a tuple of arguments."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.float64(address, arguments), emit
+
+
+@inlined
+def round_up(count: int, power_of_two: int) -> int:
+    return (count + power_of_two - 1) & -power_of_two
+
+
 @helper
 def aligned_zeros(count: int, dtype: Any) -> Any:
     """Zeros that start on a cache line: a vector that straddles two takes twice as long to load."""
-    room = np.zeros(count + LINE_BYTES // 4, dtype)
+    room = np.zeros(count + LINE_BYTES // 4, dtype)  # a line more, even of float32
     return room[-np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize :]
 
 
+@inlined
+def dot(a: Pointer, b: Pointer, n: int) -> float:
+    total = 0.0
+    for i in range(n):
+        total += a[i] * b[i]
+    return total
+
+
+@inlined
+def assign(out: Pointer, scale: float, a: Pointer, n: int) -> None:
+    for i in range(n):
+        out[i] = scale * a[i]
+
+
+@inlined
+def add(out: Pointer, scale: float, a: Pointer, n: int) -> None:
+    for i in range(n):
+        out[i] += scale * a[i]
+
+
+@inlined
+def fill(out: Pointer, value: float, n: int) -> None:
+    for i in range(n):
+        out[i] = value
+
+
 @helper
-def clear(address: Any, count: int) -> None:
-    for k in range(count):
-        address[k] = 0.0
+def clear(out: Pointer, n: int) -> None:
+    fill(out, 0.0, n)

@@ -5,118 +5,163 @@ from typing import Any
 
 import numba
 from llvmlite import binding, ir
+from llvmlite.ir import Value
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_WIDE = numba.config.CPU_NAME is None and "+avx512f" in binding.get_host_cpu_features().flatten()
-VECTOR_BYTES = 64 if _WIDE else 32
-LANES, LINE_BYTES = VECTOR_BYTES // 8, 64
+_HAS_AVX512 = numba.config.CPU_NAME is None and "+avx512f" in binding.get_host_cpu_features().flatten()
+VECTOR_BYTES = 64 if _HAS_AVX512 else 32
+LANES = VECTOR_BYTES // 8  # float64 entries in a vector
+LINE_BYTES = 64  # of the cache
 
-_I32, _I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+I32, I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _FAST = ("contract", "reassoc", "nsz")
+_ALIGNMENT = 4  # bytes: a row may start at any float32
+_READ_DATA_INTO_L2 = I32(0), I32(2), I32(1)  # llvm.prefetch's access, locality and cache
 
 
 @intrinsic
 def lanes_of(typing_context: Any, address: Any) -> Any:
     """The entries at this address that fill a vector."""
-    return types.int64(address), lambda *_: _I64(VECTOR_BYTES * 8 // address.dtype.bitwidth)
+    return types.int64(address), lambda *_: I64(VECTOR_BYTES * 8 // address.dtype.bitwidth)
+
+
+def vector_code(emit: Callable[..., Value | None], returns: str = "nothing") -> Any:
+    """Make ``emit(vectors, *arguments)`` callable from kernels, on pointers, int64 and booleans.
+
+    The vectors have the narrowest type that an argument points to. The call ``returns`` "nothing", a "float", or
+    a "pointer" to that type.
+    """
+
+    @intrinsic
+    def call(typing_context: Any, *arguments: Any) -> Any:
+        pointers = [kind for kind in arguments if isinstance(kind, types.CPointer)]
+        narrowest = min(pointers, key=lambda kind: kind.dtype.bitwidth)
+
+        def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value | None:
+            return emit(Vectors(builder, narrowest.dtype.bitwidth), *cgutils.unpack_tuple(builder, args[0]))
+
+        result = {"nothing": types.void, "float": types.float64, "pointer": narrowest}[returns]
+        return result(types.StarArgTuple(arguments)), generate
+
+    return call
 
 
 class Vectors:
-    """Emits vector instructions for one element type."""
+    """Emits vector instructions for one element type. A mask of None stands for all lanes."""
 
-    def __init__(self, builder: Any, bits: int, lanes: int | None = None) -> None:
-        self.builder, self.bits, self.lanes = builder, bits, lanes or VECTOR_BYTES * 8 // bits
+    def __init__(self, builder: ir.IRBuilder, bits: int, lanes: int | None = None) -> None:
+        self.builder = builder
+        self.bits = bits
+        self.lanes = lanes or VECTOR_BYTES * 8 // bits
         self.element = _F64 if bits == 64 else ir.FloatType()
         self.type = ir.VectorType(self.element, self.lanes)
 
-    def at(self, address: Any, stride: Any, count: Any, offset: Any = None) -> Any:
-        index = self.builder.mul(stride, _I64(count) if isinstance(count, int) else count)
+    def at(self, address: Value, stride: Value, count: Value | int, offset: Value | None = None) -> Value:
+        """The address ``stride * count + offset`` entries on."""
+        index = self.builder.mul(stride, I64(count) if isinstance(count, int) else count)
         return self.builder.gep(address, [index if offset is None else self.builder.add(index, offset)])
 
-    def shuffle(self, first: Any, second: Any, picks: list[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.VectorType(_I32, len(picks))(picks))
+    def shuffle(self, first: Value, second: Value, picks: list[int]) -> Value:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(picks))(picks))
 
-    def splat(self, value: Any) -> Any:
-        one = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(ir.Undefined), value, _I32(0))
+    def splat(self, value: Value) -> Value:
+        one = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(ir.Undefined), value, I32(0))
         return self.shuffle(one, one, [0] * self.lanes)
 
-    def first_lanes(self, count: Any) -> Any:
-        positions = ir.VectorType(_I32, self.lanes)(list(range(self.lanes)))
-        return self.builder.icmp_signed("<", positions, self.splat(self.builder.trunc(count, _I32)))
+    def first_lanes(self, count: Value) -> Value:
+        positions = ir.VectorType(I32, self.lanes)(list(range(self.lanes)))
+        return self.builder.icmp_signed("<", positions, self.splat(self.builder.trunc(count, I32)))
 
-    def call(self, name: str, result: Any, *args: Any) -> Any:
+    def call(self, name: str, result: ir.Type, *args: Value) -> Value:
         kind = ir.FunctionType(result, [arg.type for arg in args])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
 
-    def load(self, address: Any, mask: Any, as_double: bool = False) -> Any:
-        kind, bits = (ir.VectorType(_F64, self.lanes), 64) if as_double else (self.type, self.bits)
-        address = self.builder.bitcast(address, kind.as_pointer())
+    def load(self, address: Value, mask: Value | None = None) -> Value:
+        address = self.builder.bitcast(address, self.type.as_pointer())
         if mask is None:
-            return self.builder.load(address, align=4)
-        return self.call(f"llvm.masked.load.v{self.lanes}f{bits}.p0", kind, address, _I32(4), mask, kind(None))
+            return self.builder.load(address, align=_ALIGNMENT)
+        name = f"llvm.masked.load.v{self.lanes}f{self.bits}.p0"
+        return self.call(name, self.type, address, I32(_ALIGNMENT), mask, self.type(None))
 
-    def store(self, value: Any, address: Any, mask: Any) -> None:
+    def store(self, value: Value, address: Value, mask: Value | None = None) -> None:
         address = self.builder.bitcast(address, value.type.as_pointer())
         if mask is None:
-            self.builder.store(value, address, align=4)
+            self.builder.store(value, address, align=_ALIGNMENT)
         else:
-            self.call(f"llvm.masked.store.v{self.lanes}f64.p0", ir.VoidType(), value, address, _I32(4), mask)
+            self.call(f"llvm.masked.store.v{self.lanes}f64.p0", ir.VoidType(), value, address, I32(_ALIGNMENT), mask)
 
-    def widen(self, value: Any) -> Any:
+    def widen(self, value: Value) -> Value:
         return value if self.bits == 64 else self.builder.fpext(value, ir.VectorType(_F64, value.type.count))
 
-    def fetch(self, front: Any, pace: Any, count: int) -> None:
-        """Prefetch ``count`` times, each time moving the address in ``front`` on by ``pace``."""
+    def add_into(self, address: Value, value: Value, mask: Value | None = None) -> None:
+        """Add a vector, of any length, to float64 in memory."""
+        before = Vectors(self.builder, 64, value.type.count).load(address, mask)
+        self.store(self.builder.fadd(before, self.widen(value)), address, mask)
+
+    def variable(self, value: Value | None = None) -> Value:
+        """A place for a value, by default a vector of zeros, which LLVM then keeps in a register."""
+        return cgutils.alloca_once_value(self.builder, self.type(None) if value is None else value)
+
+    def prefetch(self, front: Value, pace: Value, count: int) -> None:
+        """Prefetch ``count`` times, each time moving the address in the variable ``front`` on by ``pace``."""
         for _ in range(count):
             address = self.builder.load(front)
             line = self.builder.bitcast(address, cgutils.voidptr_t)
-            self.call("llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+            self.call("llvm.prefetch.p0", ir.VoidType(), line, *_READ_DATA_INTO_L2)
             self.builder.store(self.builder.gep(address, [pace]), front)
 
-    def _at_most(self, value: Any, last: Any) -> Any:
+    def _at_most(self, value: Value, last: Value) -> Value:
         return self.builder.select(self.builder.icmp_unsigned("<", value, last), value, last)
 
-    def clamped(self, first: Any, count: int, last: Any) -> list[Any]:
+    def clamped(self, first: Value, count: int, last: Value) -> list[Value]:
         """The positions in a tile. Those past the last repeat it, so nothing beyond it is touched."""
-        return [self._at_most(self.builder.add(first, _I64(step)), last) for step in range(count)]
+        return [self._at_most(self.builder.add(first, I64(step)), last) for step in range(count)]
 
-    def rows(self, first: Any, stride: Any, count: int, last: Any) -> list[Any]:
+    def rows(self, first: Value, stride: Value, count: int, last: Value) -> list[Value]:
         """`clamped` for the addresses of rows."""
         return [first, *(self._at_most(self.at(first, stride, row), last) for row in range(1, count))]
 
-    def along(self, n: Any, step: Callable[[Any, Any], None]) -> None:
+    def along(self, n: Value, step: Callable[[Value, Value | None], None]) -> None:
         """Emit ``step(offset, mask)`` for the whole vectors in a row of n, with no mask, and for the rest."""
         builder = self.builder
-        whole = builder.and_(n, _I64(-self.lanes))
-        with cgutils.for_range_slice(builder, _I64(0), whole, _I64(self.lanes)) as (offset, _):
+        whole = builder.and_(n, I64(-self.lanes))
+        with cgutils.for_range_slice(builder, I64(0), whole, I64(self.lanes)) as (offset, _):
             step(offset, None)
         with builder.if_then(builder.icmp_signed("<", whole, n)):
             step(whole, self.first_lanes(builder.sub(n, whole)))
 
-    def new_sum(self) -> Any:
-        return cgutils.alloca_once_value(self.builder, self.type(None))
+    def for_each_size(self, size: Value, largest: int, emit: Callable[[int], None]) -> None:
+        """Branch on a run-time size to code unrolled for it."""
+        done = self.builder.append_basic_block()
+        switch = self.builder.switch(size, done)
+        for value in range(1, largest + 1):
+            block = self.builder.append_basic_block()
+            switch.add_case(I64(value), block)
+            self.builder.position_at_end(block)
+            emit(value)
+            self.builder.branch(done)
+        self.builder.position_at_end(done)
 
-    def add_product(self, total: Any, first: Any, second: Any) -> None:
+    def add_product(self, total: Value, first: Value, second: Value) -> None:
         product = self.builder.fmul(first, second, flags=_FAST)
         self.builder.store(self.builder.fadd(self.builder.load(total), product, flags=_FAST), total)
 
-    def fold(self, first: Any, second: Any, group: int, length: int) -> Any:
+    def _fold(self, first: Value, second: Value, group: int) -> Value:
         """Interleave two vectors in groups of lanes, adding neighbouring groups."""
-        count = first.type.count
-        picks = [
-            start + side + lane for start in range(0, count, 2 * group) for side in (0, count) for lane in range(group)
-        ][:length]
+        starts = range(0, self.lanes, 2 * group)
+        picks = [start + side + lane for start in starts for side in (0, self.lanes) for lane in range(group)]
         halves = [self.shuffle(first, second, [pick + step for pick in picks]) for step in (0, group)]
         return self.builder.fadd(*halves, flags=_FAST)
 
-    def totals(self, sums: list[Any]) -> Any:
-        """The horizontal sums of one or four vectors, as one short vector."""
-        vectors, group = [self.builder.load(total) for total in sums], 1
+    def totals(self, sums: list[Value]) -> Value:
+        """The horizontal sums of one, two or four variables, as one short vector."""
+        vectors = [self.builder.load(total) for total in sums]
+        group = 1
         while len(vectors) > 1:
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors, group = [self.fold(*pair, group, self.lanes) for pair in pairs], 2 * group
+            vectors = [self._fold(*pair, group) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
+            group *= 2
         value = vectors[0]
         while (half := value.type.count // 2) >= group:
             halves = [self.shuffle(value, value, list(range(start, start + half))) for start in (0, half)]

@@ -1,298 +1,190 @@
-"""Register-tiled matrix products for numba kernels, written as explicit vector code.
+"""The emitter of matrix products: tiles of the result, whose sums stay in registers. `products` loops over them.
 
-LLVM's own vectoriser spends most of a short row on its scalar remainder and on horizontal sums. These tiles
-mask the remainder and share the sums. They work on pointers, read float32 or float64, and write float64.
+LLVM's own vectoriser spends most of a short row on its scalar remainder and on horizontal sums. These tiles mask the
+remainder and share the sums. Each is one of two inner loops, `emit_dots` and `emit_combinations`, and a way to store
+the result. Arguments are named as in `products`.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 from llvmlite import ir
-from numba import types
+from llvmlite.ir import Value
 from numba.core import cgutils
-from numba.extending import intrinsic
 
-from linmeta.backends.codegen.jit import helper, inlined
-from linmeta.backends.codegen.pointers import aligned_zeros, pointer, shift, short_loops
-from linmeta.backends.codegen.simd import LANES, LINE_BYTES, VECTOR_BYTES, Vectors, lanes_of
+from linmeta.backends.codegen.simd import I32, I64, LANES, LINE_BYTES, VECTOR_BYTES, Vectors, vector_code
 
-# Tile sizes whose sums fit in the 32 or 16 vector registers.
+# Tile sizes whose sums and factors fit in the 32 or 16 vector registers.
 TILE_ROWS = 4
-_TILE_COLUMNS = 6 if VECTOR_BYTES == 64 else 3
-_ROW_VECTORS = 8
-_PIECE = 3072 // VECTOR_BYTES  # vectors of a long row that are multiplied at a time
-# Rows summed at a time: they stay in the first-level cache, and keep float32 sums short.
-RUN = 32
+TILE_COLUMNS = 6 if VECTOR_BYTES == 64 else 3
+ROW_VECTORS = 8  # of a tile that has one row
+LAYER_ROWS = 5  # of a tile of a network's layer, which is two columns or two vectors wide
 
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
+Sums = list[list[Value]]
 
 
-def _for_each_size(builder: Any, size: Any, largest: int, emit: Any) -> None:
-    """Branch on a run-time size to code unrolled for it."""
-    done = builder.append_basic_block()
-    switch = builder.switch(size, done)
-    for value in range(1, largest + 1):
-        block = builder.append_basic_block()
-        switch.add_case(_I64(value), block)
-        builder.position_at_end(block)
-        emit(value)
-        builder.branch(done)
-    builder.position_at_end(done)
+def emit_dots(
+    v: Vectors, left: list[Value], right: list[Value], n: Value, each_step: Callable[[], None] = lambda: None
+) -> Sums:
+    """Variables whose lanes add up to ``left[i][:n] @ right[j][:n]``, for rows given by their addresses."""
+    sums = [[v.variable() for _ in right] for _ in left]
+
+    def step(offset: Value, mask: Value | None) -> None:
+        factors = [v.load(v.builder.gep(row, [offset]), mask) for row in right]
+        for row, row_sums in zip(left, sums, strict=True):
+            value = v.load(v.builder.gep(row, [offset]), mask)
+            for total, factor in zip(row_sums, factors, strict=True):
+                v.add_product(total, value, factor)
+        each_step()
+
+    v.along(n, step)
+    return sums
 
 
-def _dot_tiles(rows: int) -> Any:
-    @intrinsic
-    def tiles(
-        typing: Any, out: Any, ldo: Any, add: Any, A: Any, lda: Any, outer: Any, m: Any, B: Any, ldb: Any, k: Any,
-        n: Any, ahead: Any, pace: Any,
-    ) -> Any:  # fmt: skip
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            out, ldo, add, A, lda, outer, m, B, ldb, k, n, ahead, pace = args
-            v = Vectors(builder, signature.args[3].dtype.bitwidth)
-
-            def row(j: Any) -> Any:
-                return v.at(v.at(A, outer, builder.udiv(j, _I64(LANES))), lda, builder.urem(j, _I64(LANES)))
-
-            front, last = cgutils.alloca_once_value(builder, ahead), row(builder.sub(m, _I64(1)))
-
-            def tile(columns: int, first: Any) -> None:
-                starts = v.rows(row(first), lda, rows, last)
-                sums = [[v.new_sum() for _ in starts] for _ in range(columns)]
-
-                def step(offset: Any, mask: Any) -> None:
-                    right = [v.load(v.at(B, ldb, column, offset), mask) for column in range(columns)]
-                    for j, start in enumerate(starts):
-                        left = v.load(builder.gep(start, [offset]), mask)
-                        for own, value in zip(sums, right, strict=True):
-                            v.add_product(own[j], left, value)
-                    v.fetch(front, pace, rows * VECTOR_BYTES // LINE_BYTES)
-
-                v.along(n, step)
-                totals = [(v.widen(v.totals(own)), v.at(out, ldo, c, first)) for c, own in enumerate(sums)]
-                with builder.if_else(add) as (adding, replacing):
-                    with adding:
-                        for total, target in totals:
-                            before = builder.load(builder.bitcast(target, total.type.as_pointer()), align=4)
-                            v.store(builder.fadd(before, total), target, None)
-                    with replacing:
-                        for total, target in totals:
-                            v.store(total, target, None)
-
-            def unrolled(columns: int) -> None:
-                with cgutils.for_range_slice(builder, _I64(0), m, _I64(rows)) as (first, _):
-                    tile(columns, first)
-
-            _for_each_size(builder, k, _TILE_COLUMNS, unrolled)
-            return builder.load(front)
-
-        size = types.int64
-        return A(out, size, types.boolean, A, size, size, size, B, size, size, size, A, size), emit
-
-    return tiles
+def emit_combinations(
+    v: Vectors, sums: Sums, weights: list[Value], step: Value, A: Value, lda: Value, m: Value,
+    masks: list[Value | None], each_step: Callable[[], None] = lambda: None,
+) -> None:  # fmt: skip
+    """``sums[i] += sum(weights[i][j * step] * A[j] for j < m)``, over one vector of A's rows for each mask."""
+    with cgutils.for_range(v.builder, m) as loop:
+        row = [v.load(v.at(A, lda, loop.index, I64(part * v.lanes)), mask) for part, mask in enumerate(masks)]
+        for address, row_sums in zip(weights, sums, strict=True):
+            weight = v.builder.load(v.at(address, step, loop.index))
+            weight = v.splat(weight if weight.type == v.element else v.builder.fptrunc(weight, v.element))
+            for total, value in zip(row_sums, row, strict=True):
+                v.add_product(total, weight, value)
+        each_step()
 
 
-_dot_four_rows, _dot_one_row = _dot_tiles(TILE_ROWS), _dot_tiles(1)
+def _dots(
+    height: int, v: Vectors, out: Value, ldo: Value, add: Value, A: Value, lda: Value, outer: Value, m: Value,
+    B: Value, ldb: Value, k: Value, n: Value, front: Value, pace: Value,
+) -> Value:  # fmt: skip
+    """`dot_interleaved` for at most `TILE_COLUMNS` rows of B, in tiles of ``height`` rows of A."""
+    builder = v.builder
+    front = v.variable(front)
+    prefetch = partial(v.prefetch, front, pace, height * VECTOR_BYTES // LINE_BYTES)
+
+    def row(j: Value) -> Value:
+        return v.at(v.at(A, outer, builder.udiv(j, I64(LANES))), lda, builder.urem(j, I64(LANES)))
+
+    def unrolled(columns: int) -> None:
+        with cgutils.for_range_slice(builder, I64(0), m, I64(height)) as (first, _):
+            right = [v.at(B, ldb, c) for c in range(columns)]
+            sums = emit_dots(v, v.rows(row(first), lda, height, last), right, n, prefetch)
+            results = [(v.at(out, ldo, c, first), v.totals([row[c] for row in sums])) for c in range(columns)]
+            with builder.if_else(add) as (adding, replacing):
+                with adding:
+                    for target, total in results:
+                        v.add_into(target, total)
+                with replacing:
+                    for target, total in results:
+                        v.store(v.widen(total), target)
+
+    last = row(builder.sub(m, I64(1)))
+    v.for_each_size(k, TILE_COLUMNS, unrolled)
+    return builder.load(front)
 
 
-@helper
-def padded_width(X: Any) -> int:
-    """The length of X's rows, rounded up to whole vectors."""
-    return int((X.shape[1] + lanes_of(pointer(X)) - 1) & -lanes_of(pointer(X)))
+def _combinations(
+    outputs: int, most_vectors: int, streams: bool, v: Vectors, out: Value, ldo: Value, W: Value, ldw: Value,
+    A: Value, lda: Value, m: Value, n: Value, front: Value, pace: Value,
+) -> Value:  # fmt: skip
+    """``out[c, :n] += W[:m, c] @ A[:m, :n]`` for ``c < outputs``. One that ``streams`` prefetches, and pads out."""
+    builder = v.builder
+    front = v.variable(front)
+
+    def unrolled(vectors: int) -> None:
+        last_mask = v.first_lanes(builder.sub(n, I64((vectors - 1) * v.lanes)))
+        sums = [[v.variable() for _ in range(vectors)] for _ in range(outputs)]
+        weights = [builder.gep(W, [I64(c)]) for c in range(outputs)]
+        prefetch = partial(v.prefetch, front, pace, -(-vectors * VECTOR_BYTES // LINE_BYTES) if streams else 0)
+        emit_combinations(v, sums, weights, ldw, A, lda, m, [None] * (vectors - 1) + [last_mask], prefetch)
+
+        def add_out(part: int, mask: Value | None = None) -> None:
+            for c, row_sums in enumerate(sums):
+                v.add_into(v.at(out, ldo, c, I64(part * v.lanes)), builder.load(row_sums[part]), mask)
+
+        for part in range(vectors if streams else vectors - 1):
+            add_out(part)
+        if not streams:  # masked stores are slow on some processors, so a whole vector avoids them
+            with builder.if_else(builder.icmp_signed("==", n, I64(vectors * v.lanes))) as (whole, cut_short):
+                with whole:
+                    add_out(vectors - 1)
+                with cut_short:
+                    add_out(vectors - 1, last_mask)
+
+    v.for_each_size(builder.sdiv(builder.add(n, I64(v.lanes - 1)), I64(v.lanes)), most_vectors, unrolled)
+    return builder.load(front)
 
 
-@helper
-def padded_rows(Ut: Any, X: Any) -> Any:
-    """An aligned copy of a matrix in X's precision, its rows `padded_width` apart."""
-    width = padded_width(X)
-    out = aligned_zeros(len(Ut) * width, X.dtype)
-    for c in range(len(Ut)):
-        for k in range(X.shape[1]):
-            out[c * width + k] = Ut[c, k]
-    return out
-
-
-@helper
-def _line(address: Any) -> int:
-    return int(lanes_of(address) * LINE_BYTES // VECTOR_BYTES)
-
-
-@helper
-def _dot_columns(
-    out: Any, ldo: int, add: bool, A: Any, lda: int, outer: int, m: int, B: Any, ldb: int, k: int, n: int,
-    front: Any, pace: int,
-) -> Any:  # fmt: skip
-    short_loops()
-    tiled = m - (m % TILE_ROWS == 1)
-    front = _dot_four_rows(out, ldo, add, A, lda, outer, tiled, B, ldb, k, n, front, pace)
-    if tiled < m:  # never so with interleaved rows
-        _dot_one_row(shift(out, tiled), ldo, add, shift(A, tiled * lda), lda, outer, 1, B, ldb, k, n, front, pace)
-    return front
-
-
-@helper
-def dot_interleaved(
-    out: Any, ldo: int, A: Any, lda: int, outer: int, m: int, B: Any, ldb: int, k: int, n: int,
-    front: Any, eighths: int,
-) -> Any:  # fmt: skip
-    """`dot_rows`, where row j of A starts at ``j // LANES * outer + j % LANES * lda``."""
-    short_loops()
-    pace, tiles = _line(A) * eighths // 8, (k + _TILE_COLUMNS - 1) // _TILE_COLUMNS
-    if tiles == 1:
-        return _dot_columns(out, ldo, k < 0, A, lda, outer, m, B, ldb, k, n, front, pace)
-    # Each piece of A stays in the first-level cache from one tile of columns to the next.
-    piece = _PIECE * lanes_of(A) if n > 3 * _PIECE * lanes_of(A) // 2 else max(n, 1)
-    run, pace = LANES * max(TILE_ROWS * _PIECE * lanes_of(A) // (LANES * piece), 1), (pace + tiles - 1) // tiles
-    width, wider, j = k // tiles, k % tiles, 0
-    while j < m:
-        start = 0
-        while start == 0 or start < n:
-            rows, count, length, c = shift(A, j // LANES * outer + start), min(run, m - j), min(piece, n - start), 0
-            for tile in range(tiles):
-                to, right, own = shift(out, c * ldo + j), shift(B, c * ldb + start), width + (tile < wider)
-                front = _dot_columns(to, ldo, start > 0, rows, lda, outer, count, right, ldb, own, length, front, pace)
-                c += own
-            start += piece
-        j += run
-    return front
-
-
-@inlined
-def dot_rows(
-    out: Any, ldo: int, A: Any, lda: int, m: int, B: Any, ldb: int, k: int, n: int, front: Any, eighths: int
-) -> Any:
-    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``, with rows ``ldo``, ``lda`` and ``ldb`` apart.
-
-    Rows of ``out`` need room for ``m`` rounded up to `TILE_ROWS`. Meanwhile memory is fetched into cache from
-    ``front`` on, at an even pace: so many ``eighths`` of A's size. Returns its end.
-    """
-    return dot_interleaved(out, ldo, A, lda, LANES * lda, m, B, ldb, k, n, front, eighths)
-
-
-def _add_tile(outputs: int, most_vectors: int, fetches: bool = False) -> Any:
-    @intrinsic
-    def tile(
-        typing: Any, out: Any, ldo: Any, W: Any, ldw: Any, A: Any, lda: Any, m: Any, n: Any, ahead: Any, pace: Any
-    ) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            out, ldo, W, ldw, A, lda, m, n, ahead, pace = args
-            front = cgutils.alloca_once_value(builder, ahead)
-            v = Vectors(builder, signature.args[4].dtype.bitwidth)
-
-            def unrolled(vectors: int) -> None:
-                offsets = [_I64(position * v.lanes) for position in range(vectors)]
-                masks = [None] * (vectors - 1) + [v.first_lanes(builder.sub(n, offsets[-1]))]
-                parts = list(zip(offsets, masks, strict=True))
-                sums = [[v.new_sum() for _ in parts] for _ in range(outputs)]
-                with cgutils.for_range(builder, m) as loop:
-                    row = [v.load(v.at(A, lda, loop.index, offset), mask) for offset, mask in parts]
-                    for output, own in enumerate(sums):
-                        weight = builder.load(v.at(W, ldw, loop.index, _I64(output)))
-                        narrowed = weight if weight.type == v.element else builder.fptrunc(weight, v.element)
-                        weight = v.splat(narrowed)
-                        for total, value in zip(own, row, strict=True):
-                            v.add_product(total, weight, value)
-                    v.fetch(front, pace, -(-vectors * VECTOR_BYTES // LINE_BYTES) if fetches else 0)
-
-                def add_out(position: int, mask: Any) -> None:
-                    for output, own in enumerate(sums):
-                        target = v.at(out, ldo, output, offsets[position])
-                        before = v.load(target, mask, as_double=True)
-                        v.store(builder.fadd(before, v.widen(builder.load(own[position]))), target, mask)
-
-                for position in range(vectors - 1):
-                    add_out(position, None)
-                if fetches:  # its output is padded
-                    return add_out(vectors - 1, None)
-                # Masked stores are slow on some processors, so a whole vector avoids them.
-                with builder.if_else(builder.icmp_signed("==", n, _I64(vectors * v.lanes))) as branches:
-                    for branch, mask in zip(branches, (None, masks[-1]), strict=True):
-                        with branch:
-                            add_out(vectors - 1, mask)
-
-            vectors = builder.sdiv(builder.add(n, _I64(v.lanes - 1)), _I64(v.lanes))
-            _for_each_size(builder, vectors, most_vectors, unrolled)
-            return builder.load(front)
-
-        size = types.int64
-        return A(out, size, W, size, A, size, size, size, A, size), emit
-
-    return tile
-
-
-_add_to_one, _add_to_four = _add_tile(1, _ROW_VECTORS), _add_tile(TILE_ROWS, _TILE_COLUMNS)
-
-
-@helper
-def add_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, stride: int) -> None:
-    """``out[:n] += sum(weights[j * step] * A[j, :n] for j < m)``; rows of A are ``stride`` apart."""
-    short_loops()
-    width = _ROW_VECTORS * lanes_of(A)
-    for j in range(0, m, RUN):
-        for start in range(0, n, width):
-            rows, own = shift(A, j * stride + start), shift(weights, j * step)
-            _add_to_one(shift(out, start), 0, own, step, rows, stride, min(RUN, m - j), min(width, n - start), A, 0)
-
-
-_add_fetching = _add_tile(1, _ROW_VECTORS, fetches=True)
-
-
-@helper
-def add_task_rows(out: Any, weights: Any, step: int, A: Any, m: int, n: int, front: Any, eighths: int) -> Any:
-    """`add_rows` for adjacent rows, which fetches as `dot_rows` does. ``out`` must be `padded_width`."""
-    short_loops()
-    width, pace = _ROW_VECTORS * lanes_of(A), _line(A) * eighths // 8
-    for j in range(0, m, RUN):
-        for start in range(0, n, width):
-            rows, own, run = shift(A, j * n + start), shift(weights, j * step), min(RUN, m - j)
-            front = _add_fetching(shift(out, start), 0, own, step, rows, n, run, min(width, n - start), front, pace)
-    return front
-
-
-@intrinsic
-def add_residual_rows(typing: Any, back: Any, A: Any, m: Any, n: Any, w: Any, y: Any, ahead: Any) -> Any:
+def _residual_rows(v: Vectors, back: Value, A: Value, m: Value, n: Value, w: Value, y: Value, front: Value) -> Value:
     """``back += A' e`` for the residuals ``e = y - A w`` of m adjacent rows. Returns ``e' e``.
 
-    ``back`` and w are in A's precision, and `padded_width`. As much as A is fetched from ``ahead`` on.
+    ``back`` and w are in A's precision, and `padded_width`. As much as A is prefetched from ``front`` on.
     """
+    builder = v.builder
+    by_row = Vectors(builder, 64, TILE_ROWS)
+    squares = by_row.variable()
+    last = v.at(A, n, builder.sub(m, I64(1)))
+    lines = TILE_ROWS * VECTOR_BYTES // LINE_BYTES // 2  # each of the two products prefetches half
+    prefetch = partial(v.prefetch, v.variable(front), I64(8 * LINE_BYTES // v.bits), lines)
+    with cgutils.for_range_slice(builder, I64(0), m, I64(TILE_ROWS)) as (first, _):
+        rows = v.rows(v.at(A, n, first), n, TILE_ROWS, last)
+        fitted = v.totals([total for (total,) in emit_dots(v, rows, [w], n, prefetch)])
+        present = by_row.first_lanes(builder.sub(m, first))
+        errors = builder.fsub(by_row.load(builder.gep(y, [first]), present), v.widen(fitted))
+        errors = builder.select(present, errors, by_row.type(None))
+        by_row.add_product(squares, errors, errors)
+        narrow = errors if v.bits == 64 else builder.fptrunc(errors, ir.VectorType(v.element, TILE_ROWS))
+        weights = [v.shuffle(narrow, narrow, [row] * v.lanes) for row in range(TILE_ROWS)]
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        back, A, m, n, w, y, ahead = args
-        v, four = Vectors(builder, signature.args[1].dtype.bitwidth), Vectors(builder, 64, TILE_ROWS)
-        front, last = cgutils.alloca_once_value(builder, ahead), v.at(A, n, builder.sub(m, _I64(1)))
-        squares, line = four.new_sum(), _I64(8 * LINE_BYTES // v.bits)
-        with cgutils.for_range_slice(builder, _I64(0), m, _I64(TILE_ROWS)) as (first, _):
-            starts, sums = v.rows(v.at(A, n, first), n, TILE_ROWS, last), [v.new_sum() for _ in range(TILE_ROWS)]
+        def pull_back(offset: Value, mask: Value | None) -> None:
+            total = v.variable(v.load(builder.gep(back, [offset])))
+            for weight, row in zip(weights, rows, strict=True):
+                v.add_product(total, v.load(builder.gep(row, [offset]), mask), weight)
+            v.store(builder.load(total), builder.gep(back, [offset]))
+            prefetch()
 
-            def project(offset: Any, mask: Any) -> None:
-                right = v.load(builder.gep(w, [offset]), None)
-                for total, start in zip(sums, starts, strict=True):
-                    v.add_product(total, v.load(builder.gep(start, [offset]), mask), right)
-                v.fetch(front, line, VECTOR_BYTES // 32)
-
-            v.along(n, project)
-            present = four.first_lanes(builder.sub(m, first))
-            errors = builder.fsub(four.load(builder.gep(y, [first]), present), v.widen(v.totals(sums)))
-            errors = builder.select(present, errors, four.type(None))
-            four.add_product(squares, errors, errors)
-            narrow = errors if v.bits == 64 else builder.fptrunc(errors, ir.VectorType(v.element, TILE_ROWS))
-            weights = [v.shuffle(narrow, narrow, [row] * v.lanes) for row in range(TILE_ROWS)]
-
-            def pull(offset: Any, mask: Any) -> None:
-                total = cgutils.alloca_once_value(builder, v.load(builder.gep(back, [offset]), None))
-                for weight, start in zip(weights, starts, strict=True):
-                    v.add_product(total, v.load(builder.gep(start, [offset]), mask), weight)
-                v.store(builder.load(total), builder.gep(back, [offset]), None)
-                v.fetch(front, line, VECTOR_BYTES // 32)
-
-            v.along(n, pull)
-        return builder.extract_element(four.totals([squares]), _I32(0))
-
-    return types.float64(back, A, types.int64, types.int64, w, y, A), emit
+        v.along(n, pull_back)
+    return builder.extract_element(by_row.totals([squares]), I32(0))
 
 
-@helper
-def add_rows_to_four(out: Any, W: Any, ldw: int, A: Any, m: int, n: int, stride: int) -> None:
-    """``out[c, :n] += sum(W[j, c] * A[j, :n] for j < m)`` for ``c < 4``; rows of out and A are ``stride`` apart."""
-    short_loops()
-    width = _TILE_COLUMNS * lanes_of(A)
-    for start in range(0, n, width):
-        _add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0)
+def _layer(
+    vectors: int, masked: bool, v: Vectors, C: Value, base: Value, base_row: Value, A: Value, a_row: Value,
+    a_column: Value, B: Value, k: Value, n: Value, last_row: Value, columns_left: Value,
+) -> None:  # fmt: skip
+    """A tile of `multiply`."""
+    mask = v.first_lanes(columns_left) if masked else None
+    rows = v.clamped(I64(0), LAYER_ROWS, last_row)
+    sums = [[v.variable() for _ in range(vectors)] for _ in rows]
+    places = [(row, I64(j * LANES), sums[i][j]) for i, row in enumerate(rows) for j in range(vectors)]
+    with v.builder.if_then(v.builder.icmp_signed(">=", base_row, I64(0))):
+        for row, offset, total in places:
+            v.builder.store(v.load(v.at(base, base_row, row, offset), mask), total)
+    emit_combinations(v, sums, [v.at(A, a_row, row) for row in rows], a_column, B, n, k, [mask] * vectors)
+    for row, offset, total in places:
+        v.store(v.builder.load(total), v.at(C, n, row, offset), mask)
+
+
+@vector_code
+def transposed_layer(v: Vectors, C: Value, A: Value, B: Value, k: Value, n: Value, rows: Value, columns: Value) -> None:
+    """A tile of `multiply_transposed`, given the last of the ``rows`` and ``columns`` that are left."""
+    rows = v.clamped(I64(0), LAYER_ROWS, rows)
+    columns = v.clamped(I64(0), 2, columns)
+    sums = emit_dots(v, [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in columns], k)
+    for row, row_sums in zip(rows, sums, strict=True):
+        pair = v.totals(row_sums)
+        for lane, column in enumerate(columns):
+            v.builder.store(v.builder.extract_element(pair, I64(lane)), v.at(C, n, row, column))
+
+
+dot_four_rows = vector_code(partial(_dots, TILE_ROWS), returns="pointer")
+dot_one_row = vector_code(partial(_dots, 1), returns="pointer")
+add_to_one = vector_code(partial(_combinations, 1, ROW_VECTORS, False), returns="pointer")
+add_to_four = vector_code(partial(_combinations, TILE_ROWS, TILE_COLUMNS, False), returns="pointer")
+stream_to_one = vector_code(partial(_combinations, 1, ROW_VECTORS, True), returns="pointer")
+add_residual_rows = vector_code(_residual_rows, returns="float")
+layer_two_vectors = vector_code(partial(_layer, 2, False))
+layer_one_vector = vector_code(partial(_layer, 1, False))
+layer_part_of_a_vector = vector_code(partial(_layer, 1, True))

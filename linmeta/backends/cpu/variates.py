@@ -6,16 +6,11 @@ numba's own normals call the generator through a pointer, and branch on a random
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from linmeta.backends.codegen.jit import helper, inlined, kernel
-from linmeta.backends.codegen.pointers import copy, pointer
+from linmeta.backends.codegen.pointers import Pointer, copy, four_words, pointer
 from linmeta.core.arrays import Array
 
 _LAYERS, _TAIL = 256, 3.6541528853610088  # where the tail starts if that many layers fill the density exactly
@@ -45,28 +40,24 @@ def borrowed_state(rng: np.random.Generator) -> Iterator[Array]:
     rng.bit_generator.state = state
 
 
-@intrinsic
-def _four_words(typing_context: Any) -> Any:
-    """Room on the stack, which LLVM then keeps in registers."""
-    return types.CPointer(types.uint64)(), lambda _, builder, *__: cgutils.alloca_once(builder, ir.IntType(64), 4)
-
-
 @inlined
-def _bits(state: Any) -> Any:
+def _bits(state: Pointer) -> np.uint64:
     a, b, c, counter = state[0], state[1], state[2], state[3]
     bits = a + b + counter
-    state[0], state[1] = b ^ (b >> _U(11)), c + (c << _U(3))
-    state[2], state[3] = ((c << _U(24)) | (c >> _U(40))) + bits, counter + _U(1)
+    state[0] = b ^ (b >> _U(11))
+    state[1] = c + (c << _U(3))
+    state[2] = ((c << _U(24)) | (c >> _U(40))) + bits
+    state[3] = counter + _U(1)
     return bits
 
 
 @inlined
-def _uniform(state: Any) -> float:
+def _uniform(state: Pointer) -> float:
     return float(np.int64(_bits(state) >> _U(11)) * 2.0**-53)
 
 
 @inlined
-def normal(state: Any) -> float:
+def normal(state: Pointer) -> float:
     """A standard normal draw. The bits are used as NumPy uses them, so the two streams agree."""
     while True:
         bits = _bits(state)
@@ -84,7 +75,7 @@ def normal(state: Any) -> float:
 
 
 @helper
-def chi_square(state: Any, dof: int) -> float:
+def chi_square(state: Pointer, dof: int) -> float:
     """A chi-square draw, by Marsaglia and Tsang's method for the gamma law."""
     if dof == 1:
         return float(normal(state) ** 2)
@@ -102,7 +93,7 @@ def chi_square(state: Any, dof: int) -> float:
 
 @kernel
 def fill_normals(state: Array, out: Array) -> None:
-    words = _four_words()
+    words = four_words()
     copy(words, pointer(state), 4)
     for i in range(len(out)):
         out[i] = normal(words)

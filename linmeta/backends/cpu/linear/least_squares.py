@@ -7,8 +7,7 @@ import numpy as np
 from linmeta.backends.codegen import lanes
 from linmeta.backends.codegen.jit import helper, inlined, kernel
 from linmeta.backends.codegen.pointers import aligned_zeros, clear, copy, keep_alive, pointer, shift, short_loops
-from linmeta.backends.codegen.simd import LANES
-from linmeta.backends.codegen.tiles import (
+from linmeta.backends.codegen.products import (
     RUN,
     add_rows,
     add_task_rows,
@@ -17,6 +16,7 @@ from linmeta.backends.codegen.tiles import (
     padded_rows,
     padded_width,
 )
+from linmeta.backends.codegen.simd import LANES
 from linmeta.backends.cpu.linear.passes import (
     FAR,
     GROUP_BYTES,

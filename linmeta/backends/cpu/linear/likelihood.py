@@ -8,16 +8,9 @@ from linmeta.backends.codegen import lanes
 from linmeta.backends.codegen.jit import helper, kernel
 from linmeta.backends.codegen.lanes import load, splat, store
 from linmeta.backends.codegen.pointers import aligned_zeros, clear, copy, keep_alive, pointer, shift, short_loops
+from linmeta.backends.codegen.products import RUN, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
 from linmeta.backends.codegen.simd import LANES
-from linmeta.backends.codegen.tiles import (
-    RUN,
-    TILE_ROWS,
-    add_rows,
-    add_rows_to_four,
-    dot_rows,
-    padded_rows,
-    padded_width,
-)
+from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear.passes import FAR, ahead, group_rows, group_size, longest, padded, task_rows
 from linmeta.core.arrays import Array
 

@@ -6,15 +6,8 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import helper, kernel
 from linmeta.backends.codegen.pointers import clear, pointer, shift
-from linmeta.backends.codegen.tiles import (
-    RUN,
-    TILE_ROWS,
-    add_rows,
-    add_rows_to_four,
-    dot_rows,
-    padded_rows,
-    padded_width,
-)
+from linmeta.backends.codegen.products import RUN, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
+from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear.passes import FAR, ahead, longest, task_rows
 from linmeta.core.arrays import Array
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import helper, inlined
 from linmeta.backends.codegen.pointers import clear, copy, pointer, shift, short_loops
+from linmeta.backends.codegen.products import add_rows
 from linmeta.backends.codegen.simd import LANES
-from linmeta.backends.codegen.tiles import TILE_ROWS, add_rows
+from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.core.arrays import Array
 
 GROUP_BYTES = 2**17

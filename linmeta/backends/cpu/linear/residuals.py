@@ -7,16 +7,9 @@ import numpy as np
 from linmeta.backends.codegen import lanes
 from linmeta.backends.codegen.jit import helper, kernel
 from linmeta.backends.codegen.pointers import aligned_zeros, clear, keep_alive, pointer, shift, short_loops
+from linmeta.backends.codegen.products import RUN, add_rows, dot_rows, padded_rows, padded_width
 from linmeta.backends.codegen.simd import LANES
-from linmeta.backends.codegen.tiles import (
-    RUN,
-    TILE_ROWS,
-    add_residual_rows,
-    add_rows,
-    dot_rows,
-    padded_rows,
-    padded_width,
-)
+from linmeta.backends.codegen.tiles import TILE_ROWS, add_residual_rows
 from linmeta.backends.cpu.linear.passes import NEAR, PENDING, add_outer, ahead, group_rows, move_rows, task_rows
 from linmeta.core.arrays import Array
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from linmeta.backends.codegen.jit import inlined
+from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
 from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
-from linmeta.backends.cpu.meta.vectors import Pointer, add, dot, fill, shift
 from linmeta.backends.meta import ROUNDING, SUFFICIENT, TRIALS, Rule
 
 

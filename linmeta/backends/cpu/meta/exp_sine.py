@@ -2,7 +2,7 @@
 
 import math
 
-from linmeta.backends.cpu.meta.vectors import Pointer, shift
+from linmeta.backends.codegen.pointers import Pointer, shift
 
 
 def tape_size(n: int) -> int:

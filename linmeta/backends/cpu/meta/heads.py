@@ -7,7 +7,7 @@ gradient's derivative RdZ along RZ, which is the head's share of a Hessian-vecto
 import math
 
 from linmeta.backends.codegen.jit import helper, inlined
-from linmeta.backends.cpu.meta.vectors import Pointer, shift
+from linmeta.backends.codegen.pointers import Pointer, shift
 from linmeta.backends.meta import SQUARED, TINY_NORM
 
 

@@ -1,8 +1,8 @@
 """Operations of linear and logistic regression."""
 
+from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
 from linmeta.backends.cpu.meta.heads import pointwise
 from linmeta.backends.cpu.meta.operations import HEAD, SIZE
-from linmeta.backends.cpu.meta.vectors import Pointer, add, dot, fill, shift
 
 
 def tape_size(n: int) -> int:

@@ -4,10 +4,10 @@ import math
 from typing import NamedTuple
 
 from linmeta.backends.codegen.jit import inlined, kernel
+from linmeta.backends.codegen.pointers import Pointer, assign, dot, fill, pointer, shift
 from linmeta.backends.cpu.meta.descent import descend, pull_back, slot
 from linmeta.backends.cpu.meta.operations import Task, gradient, loss
 from linmeta.backends.cpu.meta.quasi_newton import refine
-from linmeta.backends.cpu.meta.vectors import Pointer, assign, dot, fill, pointer, shift
 from linmeta.backends.meta import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE, Rule
 from linmeta.core.arrays import Array
 

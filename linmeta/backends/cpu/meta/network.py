@@ -7,17 +7,12 @@ space holds their tangents, RA and RD, in the same places, and then RZ.
 
 import math
 
-import numpy as np
-
-from linmeta.backends.codegen.jit import helper, inlined
+from linmeta.backends.codegen.jit import ONE, ZERO, helper, inlined
+from linmeta.backends.codegen.pointers import Pointer, shift
+from linmeta.backends.codegen.products import NO_BASE, multiply, multiply_transposed
 from linmeta.backends.cpu.meta.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
 from linmeta.backends.cpu.meta.operations import DEPTH, HEAD, N_SCORES, SIZE, TANH, WIDTHS
-from linmeta.backends.cpu.meta.product import multiply, multiply_transposed
-from linmeta.backends.cpu.meta.vectors import Pointer, shift
 from linmeta.backends.meta import COSINE, SOFTMAX, Architecture
-
-# NumPy integers, since numba would compile a helper anew for each Python literal.
-_NO_BASE, _ZERO, _ONE = np.arange(-1, 2)
 
 
 def tape_size(network: Architecture, n: int) -> int:
@@ -63,7 +58,7 @@ def _head(
 
 @helper
 def _layer_gradient(inputs: Pointer, D: Pointer, n: int, fan_in: int, fan_out: int, out: Pointer) -> None:
-    multiply(out, out, _NO_BASE, inputs, _ONE, fan_in, D, fan_in, n, fan_out)
+    multiply(out, out, NO_BASE, inputs, ONE, fan_in, D, fan_in, n, fan_out)
     biases = shift(out, fan_in * fan_out)
     for j in range(fan_out):
         biases[j] = D[j]
@@ -85,7 +80,7 @@ def loss(
     A = shift(tape, n * spec[N_SCORES])
     for layer in range(1, spec[DEPTH] + 1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
-        multiply(A, shift(w, fan_in * fan_out), _ZERO, below, fan_in, _ONE, w, n, fan_in, fan_out)
+        multiply(A, shift(w, fan_in * fan_out), ZERO, below, fan_in, ONE, w, n, fan_in, fan_out)
         if layer < spec[DEPTH] and spec[TANH]:
             for i in range(n * fan_out):
                 A[i] = 1.0 - 2.0 / (math.exp(2.0 * A[i]) + 1.0)  # three times as fast as tanh
@@ -125,9 +120,9 @@ def hessian_product(
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
         A, RA, U = shift(tape, at), shift(scratch, at), shift(u, first)
         RZ = shift(RA, end) if layer < spec[DEPTH] else RA
-        multiply(RZ, shift(U, fan_in * fan_out), _ZERO, below, fan_in, _ONE, U, n, fan_in, fan_out)
+        multiply(RZ, shift(U, fan_in * fan_out), ZERO, below, fan_in, ONE, U, n, fan_in, fan_out)
         if layer > 1:
-            multiply(RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, _ONE, shift(w, first), n, fan_in, fan_out)
+            multiply(RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, ONE, shift(w, first), n, fan_in, fan_out)
         if layer < spec[DEPTH]:
             for i in range(n * fan_out):
                 RA[i] = RZ[i] * _slope(tanh, A[i])
@@ -141,7 +136,7 @@ def hessian_product(
         _layer_gradient(below, RD, n, fan_in, fan_out, target)
         if layer > 1:
             RA, count = shift(scratch, at - 2 * n * fan_in), n * fan_in
-            multiply(target, target, fan_out, RA, _ONE, fan_in, D, fan_in, n, fan_out)
+            multiply(target, target, fan_out, RA, ONE, fan_in, D, fan_in, n, fan_out)
             multiply_transposed(spare, RD, shift(w, first), n, fan_out, fan_in)
             multiply_transposed(shift(spare, count), D, shift(u, first), n, fan_out, fan_in)
             for i in range(count):

@@ -9,20 +9,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-
 from linmeta.backends.codegen.jit import c_function, inlined
+from linmeta.backends.codegen.pointers import Pointer, call_address
 from linmeta.backends.cpu.meta import exp_sine
-from linmeta.backends.cpu.meta.vectors import Pointer, intrinsic
 
 SIZE, HEAD, N_SCORES, TANH, DEPTH, WIDTHS = range(6)
 
-_FLOATS, _COUNT = types.CPointer(types.float64), types.int64
-_SIGNATURE = types.float64(
-    types.CPointer(_COUNT), types.float64, _FLOATS, _FLOATS, _COUNT, _COUNT, _COUNT, *[_FLOATS] * 5
-)
+_FLOATS = "CPointer(float64)"
+_SIGNATURE = f"float64(CPointer(int64), float64, {_FLOATS}, {_FLOATS}, int64, int64, int64, {', '.join([_FLOATS] * 5)})"
 
 
 @cache
@@ -46,16 +40,6 @@ class Task(NamedTuple):
     scratch: Pointer
 
 
-@intrinsic
-def _call(typing_context: Any, address: Any, arguments: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values = cgutils.unpack_tuple(builder, args[1])
-        kind = ir.FunctionType(ir.DoubleType(), [value.type for value in values])
-        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
-
-    return types.float64(address, arguments), emit
-
-
 def _operation(position: int) -> Any:
     direct_call = inlined(exp_sine.OPERATIONS[position])
 
@@ -63,7 +47,7 @@ def _operation(position: int) -> Any:
     def operate(direct: bool | None, t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
         arguments = (t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch)
         if direct is None:  # numba drops the other branch before it compiles
-            return _call(t.addresses[position], arguments)
+            return call_address(t.addresses[position], arguments)
         return direct_call(*arguments)
 
     return operate

@@ -3,8 +3,8 @@
 import math
 
 from linmeta.backends.codegen.jit import helper
+from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, shift
 from linmeta.backends.cpu.meta.operations import Task, gradient, loss
-from linmeta.backends.cpu.meta.vectors import Pointer, add, assign, dot, fill, shift
 from linmeta.backends.meta import EVALUATIONS, MEMORY, SETTLED
 
 

@@ -1,0 +1,173 @@
+"""Matrix products for kernels, at sizes where BLAS would spend longer packing than multiplying.
+
+They work on pointers, read float32 or float64, and write float64. As in BLAS, the rows of A are ``lda`` apart. Those
+that take a ``front`` prefetch from that address on as they work, at an even pace: so many ``eighths`` of A's size in
+all. They return how far they got.
+"""
+
+import numpy as np
+
+from linmeta.backends.codegen import tiles
+from linmeta.backends.codegen.jit import NO, helper, inlined
+from linmeta.backends.codegen.pointers import Pointer, aligned_zeros, assign, pointer, round_up, shift, short_loops
+from linmeta.backends.codegen.simd import LANES, LINE_BYTES, VECTOR_BYTES, lanes_of
+from linmeta.backends.codegen.tiles import LAYER_ROWS, ROW_VECTORS, TILE_COLUMNS, TILE_ROWS
+from linmeta.core.arrays import Array
+
+RUN = 32  # rows summed at a time: they stay in the first-level cache, and keep float32 sums short
+NO_BASE = np.int64(-1)
+_PIECE = 3072 // VECTOR_BYTES  # vectors of a long row that are multiplied at a time
+
+
+@helper
+def padded_width(X: Array) -> int:
+    """The length of X's rows, rounded up to whole vectors."""
+    return round_up(X.shape[1], lanes_of(pointer(X)))
+
+
+@helper
+def padded_rows(Ut: Array, X: Array) -> Array:
+    """An aligned copy of a matrix in X's precision, its rows `padded_width` apart."""
+    width = padded_width(X)
+    out = aligned_zeros(len(Ut) * width, X.dtype)
+    for c in range(len(Ut)):
+        for k in range(X.shape[1]):
+            out[c * width + k] = Ut[c, k]
+    return out
+
+
+@inlined
+def _pace(A: Pointer, eighths: int) -> int:
+    """The entries to move on by for each cache line of A that is read."""
+    return lanes_of(A) * LINE_BYTES // VECTOR_BYTES * eighths // 8
+
+
+@helper
+def _dot_columns(
+    out: Pointer, ldo: int, add: bool, A: Pointer, lda: int, outer: int, m: int, B: Pointer, ldb: int, k: int, n: int,
+    front: Pointer, pace: int,
+) -> Pointer:  # fmt: skip
+    short_loops()
+    tiled = m - (m % TILE_ROWS == 1)
+    front = tiles.dot_four_rows(out, ldo, add, A, lda, outer, tiled, B, ldb, k, n, front, pace)
+    if tiled < m:  # never so with interleaved rows
+        tiles.dot_one_row(shift(out, tiled), ldo, add, shift(A, tiled * lda), lda, outer, 1, B, ldb, k, n, front, pace)
+    return front
+
+
+@helper
+def dot_interleaved(
+    out: Pointer, ldo: int, A: Pointer, lda: int, outer: int, m: int, B: Pointer, ldb: int, k: int, n: int,
+    front: Pointer, eighths: int,
+) -> Pointer:  # fmt: skip
+    """`dot_rows`, where row j of A starts at ``j // LANES * outer + j % LANES * lda``."""
+    short_loops()
+    n_tiles = (k + TILE_COLUMNS - 1) // TILE_COLUMNS
+    if n_tiles == 1:
+        return _dot_columns(out, ldo, NO, A, lda, outer, m, B, ldb, k, n, front, _pace(A, eighths))
+    pace = (_pace(A, eighths) + n_tiles - 1) // n_tiles
+    # A is cut into runs of rows, and long rows into pieces, that stay in the first-level cache from tile to tile.
+    usual_piece = _PIECE * lanes_of(A)
+    piece = usual_piece if n > 3 * usual_piece // 2 else max(n, 1)
+    run = LANES * max(TILE_ROWS * usual_piece // (LANES * piece), 1)
+    narrowest, n_wider = divmod(k, n_tiles)
+    j = 0
+    while j < m:
+        count = min(run, m - j)
+        start = 0
+        while start == 0 or start < n:
+            rows = shift(A, j // LANES * outer + start)
+            length = min(piece, n - start)
+            c = 0
+            for tile in range(n_tiles):
+                to = shift(out, c * ldo + j)
+                right = shift(B, c * ldb + start)
+                wide = narrowest + (tile < n_wider)
+                front = _dot_columns(to, ldo, start > 0, rows, lda, outer, count, right, ldb, wide, length, front, pace)
+                c += wide
+            start += piece
+        j += run
+    return front
+
+
+@inlined
+def dot_rows(
+    out: Pointer, ldo: int, A: Pointer, lda: int, m: int, B: Pointer, ldb: int, k: int, n: int,
+    front: Pointer, eighths: int,
+) -> Pointer:  # fmt: skip
+    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``. Rows of ``out`` need room for whole tiles."""
+    return dot_interleaved(out, ldo, A, lda, LANES * lda, m, B, ldb, k, n, front, eighths)
+
+
+@helper
+def add_rows(out: Pointer, weights: Pointer, step: int, A: Pointer, m: int, n: int, lda: int) -> None:
+    """``out[:n] += sum(weights[j * step] * A[j, :n] for j < m)``."""
+    short_loops()
+    width = ROW_VECTORS * lanes_of(A)
+    for j in range(0, m, RUN):
+        W = shift(weights, j * step)
+        for start in range(0, n, width):
+            rows = shift(A, j * lda + start)
+            tiles.add_to_one(shift(out, start), 0, W, step, rows, lda, min(RUN, m - j), min(width, n - start), A, 0)
+
+
+@helper
+def add_task_rows(
+    out: Pointer, weights: Pointer, step: int, A: Pointer, m: int, n: int, front: Pointer, eighths: int
+) -> Pointer:
+    """`add_rows` for adjacent rows, with prefetching. ``out`` must be `padded_width`."""
+    short_loops()
+    width = ROW_VECTORS * lanes_of(A)
+    pace = _pace(A, eighths)
+    for j in range(0, m, RUN):
+        W = shift(weights, j * step)
+        run = min(RUN, m - j)
+        for start in range(0, n, width):
+            rows = shift(A, j * n + start)
+            front = tiles.stream_to_one(shift(out, start), 0, W, step, rows, n, run, min(width, n - start), front, pace)
+    return front
+
+
+@helper
+def add_rows_to_four(out: Pointer, W: Pointer, ldw: int, A: Pointer, m: int, n: int, stride: int) -> None:
+    """``out[c, :n] += sum(W[j, c] * A[j, :n] for j < m)`` for ``c < 4``; rows of out and A are ``stride`` apart."""
+    short_loops()
+    width = TILE_COLUMNS * lanes_of(A)
+    for start in range(0, n, width):
+        tiles.add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0)
+
+
+@helper
+def multiply(
+    C: Pointer, base: Pointer, base_row: int, A: Pointer, a_row: int, a_column: int, B: Pointer,
+    m: int, k: int, n: int,
+) -> None:  # fmt: skip
+    """``C = base + A B`` in float64, for contiguous C (m, n) and B (k, n), and A with the given strides.
+
+    The rows of ``base`` are ``base_row`` apart: 0 repeats one row, and `NO_BASE` leaves it out.
+    """
+    j = 0
+    while j < n:
+        left = n - j
+        for i in range(0, m, LAYER_ROWS):
+            result = (shift(C, i * n + j), shift(base, i * base_row + j), base_row)
+            factors = (shift(A, i * a_row), a_row, a_column, shift(B, j), k, n, m - i - 1, left)
+            if left >= 2 * LANES:
+                tiles.layer_two_vectors(*result, *factors)
+            elif left >= LANES:
+                tiles.layer_one_vector(*result, *factors)
+            else:
+                tiles.layer_part_of_a_vector(*result, *factors)
+        j += 2 * LANES if left >= 2 * LANES else LANES
+
+
+@helper
+def multiply_transposed(C: Pointer, A: Pointer, B: Pointer, m: int, k: int, n: int) -> None:
+    """``C = A B'`` in float64, for contiguous C (m, n), A (m, k) and B (n, k)."""
+    if k == 1:
+        for i in range(m):
+            assign(shift(C, i * n), A[i], B, n)
+        return
+    for j in range(0, n, 2):
+        for i in range(0, m, LAYER_ROWS):
+            tiles.transposed_layer(shift(C, i * n + j), shift(A, i * k), shift(B, j * k), k, n, m - i - 1, n - j - 1)
