@@ -76,3 +76,6 @@ from .theory.claim import Run as Run
 from .theory.claim import claim as claim
 
 __version__: str
+from .problems import parts as parts
+from .problems.composed import ComposedProblem as ComposedProblem
+from .problems.composed import ComposedSample as ComposedSample

@@ -145,8 +145,8 @@ class SimulatedAltMinGD(BaseEstimator):
 
     def _check(self, problem: LinearProblem) -> None:
         exact = {"feature_dof": math.inf, "noise_dof": math.inf, "feature_condition": 1, "covariance": None}
-        for name, value in (exact | {"size_spread": 0, "duplicates": 0}).items():
-            if getattr(problem, name) != value:
+        for name, value in (exact | {"size_spread": 0, "duplicates": 0, "parts": ()}).items():
+            if getattr(problem, name, value) != value:
                 raise ValueError(f"The simulation is exact only with {name}={value}. Use AltMinGD(split=True).")
         check_count("The problem's m", problem.m, 2 * problem.r)
         check_count("n_batches", self.n_batches, 1, problem.t)

@@ -100,7 +100,7 @@ class LinearProblem:
         vars(self).update(m=self._checked_m(), covariance=self._checked_covariance())
 
     def _checked_m(self) -> int | tuple[int, ...]:
-        if not np.ndim(self.m):
+        if isinstance(self.m, int) or not np.ndim(self.m):
             return whole_number("m", self.m)
         sizes = tuple(whole_number("m", size) for size in self.m)
         if len(sizes) != self.t or self.size_spread:
@@ -158,13 +158,16 @@ class LinearProblem:
 
     def _spare_rows(self) -> tuple[float, float]:
         """The expected rows beyond the r that each task's v uses up: of the drawn tasks, and of the duplicates."""
+        if not isinstance(self.m, int):
+            return self._spare_rows_of(np.array(self.m))
+        sizes = np.arange(self.m - self._size_reach, self.m + self._size_reach + 1)
+        spare = np.maximum(sizes - self.r, 0).mean()
         n_duplicates = self._n_duplicates(self.t)
-        n_drawn = self.t - n_duplicates
-        if isinstance(self.m, int):
-            sizes = np.arange(self.m - self._size_reach, self.m + self._size_reach + 1)
-            spare = np.maximum(sizes - self.r, 0).mean()
-            return n_drawn * spare, n_duplicates * spare
-        spare = np.maximum(np.subtract(self.m, self.r), 0)
+        return (self.t - n_duplicates) * spare, n_duplicates * spare
+
+    def _spare_rows_of(self, sizes: Array) -> tuple[float, float]:
+        spare = np.maximum(sizes - self.r, 0)
+        n_drawn = self.t - self._n_duplicates(self.t)
         return spare[:n_drawn].sum(), spare[n_drawn:].sum()
 
     def _limit_at(self, information: Array) -> float:
