@@ -10,25 +10,48 @@ from matplotlib.figure import Figure
 import linmeta as lm
 from linmeta.theory.claim import Run
 from linmeta.theory.musml import corollary_3_6, lemma_b2, theorem_3_3, theorem_3_5, theorem_3_7
-from linmeta.theory.musml.instances import BLIND, FAMILY, MEMORISER, Curvature
+from linmeta.theory.musml.instances import BLIND, FAMILY, LONG_STEP, MEMORISER, TWO_GUESSES, Curvature
 from linmeta.theory.musml.measure import measure
 
 RUN = Run(seed=1, n_jobs=1)
 NO_LOSS = pd.DataFrame({"least loss anywhere": [0.0]})
 
 
-@pytest.mark.parametrize("result", [lemma_b2, theorem_3_3, theorem_3_5, corollary_3_6, theorem_3_7])
-def test_each_bound_fails_on_its_counterexample_alone_and_holds_when_repaired(result):
-    printed, repaired = result.as_printed.run(RUN), result.as_repaired.run(RUN)
-    for name, check in printed.evidence.checks.items():
-        assert (check.verdict == "violated") == name.startswith("counterexample")
-    assert (printed.control, repaired.verdict) == ("rejected", "holds")
+@pytest.mark.parametrize(
+    ("claim", "finding"),
+    [(result.as_printed, "refuted") for result in (lemma_b2, theorem_3_3, theorem_3_7)]
+    + [(result.as_printed, "vacuous") for result in (theorem_3_5, corollary_3_6)]
+    + [(result.as_intended, "not reproduced here") for result in (theorem_3_5, corollary_3_6)]
+    + [(result.as_repaired, "holds") for result in (lemma_b2, theorem_3_3, theorem_3_5, corollary_3_6, theorem_3_7)],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_each_bound_gets_its_finding(claim, finding):
+    outcome = claim.run(RUN)
+    assert (outcome.finding, outcome.flag) == (finding, "")
+    assert bool(outcome.evidence.positive_controls) == (claim.expected == "violated")
+
+
+def test_the_tight_cases_are_their_closed_forms():
+    rng = np.random.default_rng(0)
+    stability = measure(LONG_STEP, 2000, rng).tasks["stability"]
+    assert stability.mean() == pytest.approx(LONG_STEP.alpha / (4 * LONG_STEP.N), abs=4 * stability.sem())
+    # Half the absolute mean of N signs.
+    gap = measure(TWO_GUESSES, 2000, rng).tasks["gap"]
+    assert gap.mean() == pytest.approx(1 / np.sqrt(2 * np.pi * TWO_GUESSES.N), abs=4 * gap.sem())
+
+
+def test_the_blind_instance_meets_the_pl_inequality_on_its_whole_ball():
+    # The loss depends on the last coordinate alone.
+    points = np.linspace(-1, 1, 201)[:, None] * np.eye(4)[3]
+    values, gradient = BLIND.loss(points, BLIND.optimum)
+    ratios = np.sum(gradient(np.ones(1)) ** 2, axis=-1) / values[:, 0]
+    assert ratios.min() == pytest.approx(BLIND.curvature.pl)
 
 
 def test_the_memorisers_gap_is_its_closed_form():
     # A coordinate with a net label count of c ends at the angle c pi / 2, and the population risk is 1/2.
     rng = np.random.default_rng(0)
-    coordinates, labels = rng.integers(100, size=(20_000, 10)), rng.choice([-1, 1], (20_000, 10))
+    coordinates, labels = rng.integers(20, size=(20_000, 10)), rng.choice([-1, 1], (20_000, 10))
     net = np.einsum("tij,tj->ti", coordinates[:, :, None] == coordinates[:, None], labels)
     gap = measure(MEMORISER, 300, rng).tasks["gap"]
     assert gap.mean() == pytest.approx(np.mean(labels * np.sin(net * np.pi / 2)) / 2, abs=3 * gap.sem())

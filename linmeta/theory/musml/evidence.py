@@ -1,7 +1,7 @@
-"""Judges one of MUSML's bounds on the family with known constants and on a counterexample."""
+"""Judges one of MUSML's bounds on instances with known constants."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ import pandas as pd
 
 from linmeta.stats.bounds import Bound, check_bound
 from linmeta.theory.claim import Evidence, Run
-from linmeta.theory.musml.instances import BLIND, BLIND_AND_LONG, FAMILY, MEMORISER, STEEP, Instance
+from linmeta.theory.musml.instances import Instance
 from linmeta.theory.musml.measure import Measured, measure
 
 if TYPE_CHECKING:
@@ -18,45 +18,69 @@ if TYPE_CHECKING:
 
 Formula = Callable[[Instance, pd.DataFrame], float]
 
-# The controls break the last instance's learner, and keep its bound.
-_NOMINAL = FAMILY[-1]
-STARVED = replace(_NOMINAL, name="a learner that gets one sample", N=1, curvature=None)
-IDLE = replace(_NOMINAL, name="a learner that does not move", alpha=0.0, T=1, curvature=None)
+# A trial is the mean of this many tasks. Every quantity is bounded, so that mean is nearly normal, whereas the
+# single tasks of a counterexample take a few values, of which the rare ones would pass for a heavy tail.
+_TASKS_IN_A_TRIAL = 50
 
 
-def _measure_all(run: Run) -> dict[str, Measured]:
-    instances = [*FAMILY, MEMORISER, BLIND, BLIND_AND_LONG, STEEP, STARVED, IDLE]
-    return {own.name: measure(own, run.size(200, 4000), run.rng(own.name)) for own in instances}
+def _measurements(run: Run) -> dict[str, Measured]:
+    """Where a run keeps what it has measured, by the instance's name."""
+    return {}
 
 
-def judge_bound(run: Run, quantity: str, formula: Formula, instance: Instance, on: Instance | None = None) -> Bound:
-    """The instance's bound against its own measurements, or those of a broken learner."""
-    measured = run.shared(_measure_all)
-    bound = formula(instance, measured[instance.name].tasks)
-    return check_bound(measured[(on or instance).name].tasks[quantity], bound, trivial=1.0, quantity=quantity)
+@dataclass(frozen=True)
+class Judge:
+    """Holds one measured quantity to one bound. The quantity is a loss or a difference of losses, so at most 1."""
 
+    run: Run
+    quantity: str
+    formula: Formula
 
-def bound_evidence(
-    run: Run, quantity: str, formula: Formula, counterexamples: Sequence[Instance], broken: Instance,
-    control: Formula | None = None,
-) -> Evidence:  # fmt: skip
-    """``control`` stands in for a formula that is too loose on the family to reject the broken learner."""
-    instances, measured = [*FAMILY, *counterexamples], run.shared(_measure_all)
-    checks = {own.name: judge_bound(run, quantity, formula, own) for own in instances}
-    table = pd.DataFrame(
-        {"instance": name, quantity: check.estimate, "bound": check.bound, "slack": check.slack}
-        | {"verdict": check.verdict}
-        | measured[name].assumptions
-        for name, check in checks.items()
-    )
-    ratios = pd.DataFrame(measured[name].assumptions for name in checks).max()
-    return Evidence(
-        checks=checks,
-        controls={broken.name: judge_bound(run, quantity, control or formula, _NOMINAL, broken)},
-        conditions={f"{name} (at most 1)": float(ratio) for name, ratio in ratios.items()},
-        tables={"bounds": table},
-        draw=partial(_draw, table, quantity),
-    )
+    def measured(self, instance: Instance) -> Measured:
+        known = self.run.shared(_measurements)
+        if instance.name not in known:
+            tasks = self.run.size(20, 100) * _TASKS_IN_A_TRIAL
+            known[instance.name] = measure(instance, tasks, self.run.rng(instance.name))
+        return known[instance.name]
+
+    def check(self, instance: Instance, actual: Instance | None = None) -> Bound:
+        """The instance's bound against its own measurements, or against those of ``actual``."""
+        bound = self.formula(instance, self.measured(instance).tasks)
+        values = self.measured(actual or instance).tasks[self.quantity].to_numpy()
+        trials = values.reshape(-1, _TASKS_IN_A_TRIAL).mean(axis=1)
+        return check_bound(trials, bound, trivial=1.0, quantity=self.quantity)
+
+    def checks(self, instances: Sequence[Instance]) -> dict[str, Bound]:
+        return {instance.name: self.check(instance) for instance in instances}
+
+    def miscounted(self, instance: Instance, fault: str, **changes: float) -> dict[str, Bound]:
+        """A negative control: the instance's bound, against a learner that differs from it by ``changes``."""
+        name = f"{instance.name}, with {fault}"
+        actual = replace(instance, name=name, curvature=None, **changes)  # type: ignore[arg-type]
+        return {name: self.check(instance, actual)}
+
+    def evidence(
+        self, instances: Sequence[Instance], controls: Mapping[str, Bound], positive: Sequence[Instance] = ()
+    ) -> Evidence:
+        """The bound checked on ``instances``, with ``positive`` as the cases on which it must hold."""
+        checks = self.checks(instances)
+        positive_controls = self.checks(positive)
+        assumptions = {own.name: self.measured(own).assumptions for own in (*instances, *positive)}
+        table = pd.DataFrame(
+            {"instance": name, self.quantity: check.estimate, "bound": check.bound, "slack": check.slack}
+            | {"verdict": check.verdict}
+            | assumptions[name]
+            for name, check in (checks | positive_controls).items()
+        )
+        ratios = pd.DataFrame(list(assumptions.values())).max()
+        return Evidence(
+            checks=checks,
+            controls=controls,
+            positive_controls=positive_controls,
+            conditions={f"{name} (at most 1)": float(ratio) for name, ratio in ratios.items()},
+            tables={"bounds": table},
+            draw=partial(_draw, table, self.quantity),
+        )
 
 
 def _draw(table: pd.DataFrame, quantity: str, figure: "Figure") -> None:

@@ -1,7 +1,7 @@
 """Task distributions with known constants and finitely many samples, so that risks are exact sums."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class Curvature(NamedTuple):
 
 @dataclass(frozen=True)
 class Instance:
-    """Bases of shape (K, m, d), a loss in [0, 1], and T steps of size alpha from v = 0 on N samples.
+    """Bases of shape (K, m, d), a loss in [0, 1], and T steps of size alpha from v = ``start`` on N samples.
 
     A task's optimum is ``optimum`` if that is given, else a random vector of length 1/2 in a random subspace.
     """
@@ -73,6 +73,7 @@ class Instance:
     N: int
     curvature: Curvature | None = None
     optimum: Array | None = None
+    start: float = 0.0
 
     @property
     def growth(self) -> float:
@@ -95,7 +96,8 @@ def family(K: int, m: int, T: int, N: int) -> Instance:
     bases = np.linalg.qr(np.random.default_rng(0).standard_normal((K, 8, m)))[0].mT
     loss = Well(0.3 * np.vstack([np.eye(8), -np.eye(8)]))
     curvature = Curvature(0.72 * np.exp(-0.32), 2.0, np.sqrt(8 / m) / 2)
-    return Instance(f"family, K = {K}, m = {m}, T = {T}, N = {N:.0e}", loss, bases, 1.0, 0.2, T, N, curvature)
+    name = f"Gaussian wells, K = {K}, m = {m}, T = {T}, N = 10^{round(np.log10(N))}"
+    return Instance(name, loss, bases, 1.0, 0.2, T, N, curvature)
 
 
 FAMILY = [
@@ -109,29 +111,29 @@ FAMILY = [
 # One step fits every label, and the labels are coin flips.
 MEMORISER = Instance(
     "counterexample: a memoriser",
-    Sine(np.vstack([np.eye(100), -np.eye(100)]) / 1e6),
-    1e6 * np.eye(100)[None],
+    Sine(np.vstack([np.eye(20), -np.eye(20)]) / 1e6),
+    1e6 * np.eye(20)[None],
     rho=1e6,
     alpha=10 * np.pi,
     T=1,
     N=10,
-    optimum=np.zeros(100),
+    optimum=np.zeros(20),
 )
 
-# The loss falls only along e4, and the subspaces are e1, e2 and e3.
+# The loss falls only along e4, and the subspaces are e1, e2 and e3. With c1 = 2 and c2 = 1, Assumption 3.4 (ii) is
+# an equality. T makes the bound's geometric term small, and N makes up for G.
 _PL_ON_THE_BALL = (1 - np.sin(1)) / 2
 BLIND = Instance(
-    "counterexample: blind subspaces",
+    "counterexample: subspaces orthogonal to the gradient",
     Sine(np.eye(4)[3:]),
     np.eye(4)[:3, None],
     rho=1.0,
     alpha=1.9,
-    T=1,
-    N=10**4,
-    curvature=Curvature(_PL_ON_THE_BALL, 2.0, 5.65),
+    T=30,
+    N=10**14,
+    curvature=Curvature(_PL_ON_THE_BALL, 2.0, 1.0),
     optimum=np.pi / 2 * np.eye(4)[3],
 )
-BLIND_AND_LONG = replace(BLIND, name=f"{BLIND.name}, T = 50", T=50, curvature=Curvature(_PL_ON_THE_BALL, 2, 1))
 
 # A short way from the optimum costs much, because the loss is steep.
 STEEP = Instance(
@@ -143,4 +145,32 @@ STEEP = Instance(
     T=1,
     N=10**6,
     optimum=np.array([0.01]),
+)
+
+# One parameter, and labels that are coin flips.
+_COIN = Sine(np.array([[1.0], [-1.0]]))
+
+# The stability is alpha / (4N) while v stays small. A long step makes G - 1 nearly G, so both bounds are twice that.
+LONG_STEP = Instance(
+    "tight case: one long step on random labels",
+    _COIN,
+    np.ones((1, 1, 1)),
+    rho=1.0,
+    alpha=200.0,
+    T=1,
+    N=10**8,
+    optimum=np.zeros(1),
+)
+
+# Each subspace starts at a model that always predicts one label, so the choice between them makes the whole gap.
+TWO_GUESSES = Instance(
+    "tight case: two fixed guesses at random labels",
+    _COIN,
+    np.pi / 2 * np.array([[[1.0]], [[-1.0]]]),
+    rho=np.pi / 2,
+    alpha=1e-3,
+    T=1,
+    N=10**4,
+    optimum=np.zeros(1),
+    start=1.0,
 )

@@ -40,7 +40,7 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     support, swapped, population, single = (
         _objective(instance, optimum, weights) for weights in ((rest + own) / N, (rest + other) / N, uniform, own)
     )
-    rule, start = Rule(instance.alpha, instance.T, False, False), np.zeros((trials, *S.shape[:2]))
+    rule, start = Rule(instance.alpha, instance.T, False, False), np.full((trials, *S.shape[:2]), instance.start)
     fit, refit, ideal = (Descent(np, loss, S, start, rule, True) for loss in (support, swapped, population))
     exact = Descent(np, support, S, start, Rule(np.inf, 40, True, False))
     chosen = partial(lambda k, values: values[np.arange(trials), k], fit.value.argmin(axis=1))

@@ -11,8 +11,8 @@ import pandas as pd
 
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.musml import lemma_b2
-from linmeta.theory.musml.evidence import STARVED, bound_evidence
-from linmeta.theory.musml.instances import MEMORISER, Instance
+from linmeta.theory.musml.evidence import Judge
+from linmeta.theory.musml.instances import FAMILY, MEMORISER, TWO_GUESSES, Instance
 
 
 def printed(instance: Instance, tasks: pd.DataFrame) -> float:
@@ -25,19 +25,29 @@ def repaired(instance: Instance, tasks: pd.DataFrame) -> float:
 
 @claim(
     "musml-theorem-3.3",
-    source="MUSML, Theorem 3.3, as printed",
-    statement="The population risk exceeds the empirical risk by at most K sqrt((nu^2 + 12 L nu G) / (2N)).",
+    source="Jiang et al. 2022, Theorem 3.3",
+    statement="With K subspaces and N support samples, the population risk exceeds the empirical risk by at most "
+    "K sqrt((nu^2 + 12 L nu G) / (2N)). The loss is at most nu, L-Lipschitz and beta-smooth, and "
+    "G = (1 + alpha beta rho^2 m)^T.",
+    formula=r"R - \hat{R} \leq K \sqrt{\frac{\nu^2 + 12 L \nu (1 + \alpha\beta\rho^2 m)^T}{2N}}",
     expected="violated",
+    faithful=True,
 )
 def as_printed(run: Run) -> Evidence:
-    return bound_evidence(run, "gap", printed, [MEMORISER], STARVED, repaired)
+    judge = Judge(run, "gap", printed)
+    # The gap grows as 1 / sqrt(N), so this takes it to twice the bound.
+    control = judge.miscounted(TWO_GUESSES, "1/400 of the samples that the bound assumes", N=TWO_GUESSES.N // 400)
+    return judge.evidence([MEMORISER], control, positive=[TWO_GUESSES, *FAMILY])
 
 
 @claim(
     "musml-theorem-3.3-repaired",
-    source="MUSML, Theorem 3.3, repaired",
-    statement="The population risk exceeds the empirical risk by at most "
+    source="linmeta, a repair of MUSML's Theorem 3.3",
+    statement="With K subspaces and N support samples, the population risk exceeds the empirical risk by at most "
     "B = sqrt(K (nu^2 + 12 nu L^2 (G - 1) / beta) / (2N)).",
+    formula=r"R - \hat{R} \leq B = \sqrt{\frac{K\,(\nu^2 + 12 \nu L^2 (G - 1) / \beta)}{2N}}",
 )
 def as_repaired(run: Run) -> Evidence:
-    return bound_evidence(run, "gap", repaired, [MEMORISER], STARVED)
+    judge = Judge(run, "gap", repaired)
+    control = judge.miscounted(TWO_GUESSES, "1/16 of the samples that the bound assumes", N=TWO_GUESSES.N // 16)
+    return judge.evidence([TWO_GUESSES, *FAMILY, MEMORISER], control)
