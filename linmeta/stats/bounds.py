@@ -69,7 +69,8 @@ def check_mean(
     if geometric and (trials <= 0).any():
         raise ValueError("A geometric mean needs positive values.")
     scaled = np.log(trials) if geometric else trials
-    ends = np.array([scaled.mean(), *mean_interval(scaled)])
+    # The logarithm of a Pareto tail is a light one.
+    ends = np.array([scaled.mean(), *mean_interval(scaled, may_be_heavy=not geometric)])
     with np.errstate(over="ignore"):
         mean, lower, upper = (np.exp(ends) if geometric else ends).tolist()
     verdict = judge((lower, upper), low, high)

@@ -23,11 +23,13 @@ def t_quantile(dof: float, confidence: float = CONFIDENCE) -> float:
     return float(special.stdtrit(dof, (1 + confidence) / 2))
 
 
-def mean_interval(values: Array) -> Interval:
-    """An interval for a mean that allows for skew. It is open on a side whose tail is too heavy."""
+def mean_interval(values: Array, may_be_heavy: bool = True) -> Interval:
+    """An interval for a mean that allows for skew. It is open on a side whose tail looks too heavy, if one may be."""
     if len(values) < 2:
         return -math.inf, math.inf
-    return -_upper_end(-values), _upper_end(values)
+    low = -math.inf if may_be_heavy and _has_heavy_tail(-values) else -_upper_end(-values)
+    high = math.inf if may_be_heavy and _has_heavy_tail(values) else _upper_end(values)
+    return low, high
 
 
 def _upper_end(values: Array) -> float:
@@ -36,8 +38,6 @@ def _upper_end(values: Array) -> float:
     mean = float(values.mean())
     if values.min() == values.max():
         return float(values[0])
-    if _has_heavy_tail(values):
-        return math.inf
     unit = np.abs(values - mean).max()  # so that no power overflows
     deviations = (values - mean) / unit
     spread = float(deviations.std(ddof=1))

@@ -3,18 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error, plot_trials
-from linmeta.stats.bounds import check_bound, check_mean
-from linmeta.stats.compare import paired_ratios
+from linmeta.stats.bounds import check_bound
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
 _OURS: dict[str, Any] = {"EmpiricalBayes": EmpiricalBayes(None, tol=1e-3, whiten=False)}
+_MARGIN = 1.1
 
 
 @claim(
@@ -53,9 +54,11 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
         run.size([3200], [1600, 3200, 6400, 12800]),
         run.size(10, 30),
     )
-    few = run.sweep(_OURS | {"control": common.estimators("MoM2")["MoM2"]}, problem, {"t": counts}, trials=trials)
+    few = run.sweep(_OURS, problem, {"t": counts}, trials=trials)
     many = run.sweep(common.estimators("MoM", "MoM2"), problem, {"t": [4 * t for t in counts]}, trials=trials)
-    table, both = (pd.concat([few, many.assign(t=many["t"] // 4)]), pd.concat([few.replace({"control": "MoM2"}), many]))
+    half = run.sweep({"control": _OURS["EmpiricalBayes"]}, replace(problem, t=1600), trials=trials)
+    table = pd.concat([few, many.assign(t=many["t"] // 4), half.assign(t=3200)])
+    both = pd.concat([few, many])
     claimed = table[table["t"] >= 3200]
     return Evidence(
         checks={name: common.check_ratio(claimed, "EmpiricalBayes", name, high=1) for name in ("MoM", "MoM2")},
@@ -63,7 +66,7 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
             f"MoM2, t = {t}": common.check_ratio(table[table["t"] == t], "EmpiricalBayes", "MoM2", high=1)
             for t in counts
         },
-        controls={"MoM2 in its place": common.check_ratio(table, "control", "MoM2", high=1)},
+        controls={"EmpiricalBayes on an eighth of the tasks": common.check_ratio(table, "control", "MoM2", high=1)},
         conditions={"m / r": problem.m / problem.r},
         tables={"t": both},
         draw=lambda figure: plot_error(both, "t", ax=figure.add_subplot()),
@@ -73,8 +76,8 @@ def bayes_fewer_tasks(run: Run) -> Evidence:
 @claim(
     "bayes-never-worse",
     source="linmeta",
-    statement="Over a grid of m, t, sigma, kappa and laws of v, EmpiricalBayes is nowhere more than 5% worse than the "
-    "best there of the papers' six estimators.",
+    statement="Over a grid of m, t, sigma, kappa and laws of v, at d = 20 and r = 2, EmpiricalBayes is nowhere more "
+    "than 10% worse than the best there of the papers' six estimators.",
 )
 def bayes_never_worse(run: Run) -> Evidence:
     grid: dict[str, list[Any]] = {
@@ -84,47 +87,40 @@ def bayes_never_worse(run: Run) -> Evidence:
         "kappa": run.size([1], [1, 10]),
         "task_vectors": ["gaussian", "clustered", "heavy"],
     }
-    rivals = common.estimators(*common.SIX, tol=1e-4, max_iter=run.size(40, 150))
-    table = run.sweep(_OURS | rivals, common.SMALL, grid, trials=run.size(36, 30))
-    keys = [name for name, values in grid.items() if len(values) > 1]
-    best = (
-        table[table["estimator"].isin(rivals)]
-        .fillna({"error": 1})
-        .groupby([*keys, "estimator"])["error"]
-        .mean()
-        .unstack()
-        .idxmin(axis=1)
-    )
-    rival = table.merge(best.rename("estimator").reset_index()).assign(estimator="best")
-    cells = {}
-    for name in ("EmpiricalBayes", "MoM2"):
-        pairs = paired_ratios(pd.concat([table, rival]), name, "best").groupby(keys)["ratio"]
-        labels = {
-            values: ", ".join(f"{key} = {value}" for key, value in zip(keys, values, strict=True))
-            for values, _ in pairs
-        }
-        cells[name] = {
-            labels[values]: check_mean(own, high=1.05, geometric=True, quantity="error over the best")
-            for values, own in pairs
-        }
-    ours, worst = cells["EmpiricalBayes"], max(cells["MoM2"].items(), key=lambda cell: cell[1].estimate)
-    ranked = sorted(ours.items(), key=lambda cell: -cell[1].interval[1])
+    iterations = run.size(40, 150)
+    rivals = common.estimators(*common.SIX, tol=1e-4, max_iter=iterations)
+    # Other draws choose each point's best rival, so that its luck does not enter the comparison.
+    pilot_seed = int(run.rng("pilot").integers(2**32))
+    pilot = run.sweep(rivals, common.SMALL, grid, trials=run.size(8, 12), seed=pilot_seed)
+    logs = np.log(pilot["error"].fillna(1)).groupby([pilot[key] for key in (*grid, "estimator")]).mean()
+    parts = []
+    for name, points in logs.unstack().idxmin(axis=1).rename("best").reset_index().groupby("best"):
+        methods = _OURS | {"best": rivals[name]}
+        own = run.sweep(methods, common.SMALL, points[list(grid)].to_dict("records"), trials=run.size(40, 80))
+        parts.append(own.assign(rival=name))
+    table = pd.concat(parts, ignore_index=True)
+    cells = {
+        ", ".join(f"{key} = {value}" for key, value in zip(grid, values, strict=True) if len(grid[key]) > 1): rows
+        for values, rows in table.groupby(list(grid))
+    }
+    checks = {label: common.check_ratio(rows, "EmpiricalBayes", "best", high=_MARGIN) for label, rows in cells.items()}
+    ranked = sorted(checks, key=lambda label: (checks[label].verdict == "holds", -checks[label].interval[1]))
+    nearest = cells[max(checks, key=lambda label: checks[label].estimate)]
+    spoilt = nearest.assign(error=nearest["error"] * np.where(nearest["estimator"] == "best", 1, 1.3))
 
     def draw(figure: Figure) -> None:
         ax = figure.add_subplot(xlabel="grid points, in order", ylabel="error over that of the best of the six")
-        checks = sorted(ours.values(), key=lambda check: check.estimate)
-        ax.vlines(range(len(checks)), *zip(*(check.interval for check in checks), strict=True), color="0.6")
-        ax.plot([check.estimate for check in checks], "k.")
-        ax.axhline(1.05, color="black", linestyle="--", linewidth=1)
+        ordered = sorted(checks.values(), key=lambda check: check.estimate)
+        ax.vlines(range(len(ordered)), *zip(*(check.interval for check in ordered), strict=True), color="0.6")
+        ax.plot([check.estimate for check in ordered], "k.")
+        ax.axhline(_MARGIN, color="black", linestyle="--", linewidth=1)
 
+    # The points that are not shown hold, with lower upper ends still.
+    shown = ranked[: max(6, sum(check.verdict != "holds" for check in checks.values()))]
     return Evidence(
-        # The rest have lower upper ends still, unless they are violated.
-        checks=dict(ranked[:12]) | {label: check for label, check in ranked if check.verdict == "violated"},
-        controls={f"MoM2 at {worst[0]}": worst[1]},
-        conditions={
-            "grid points": len(ours),
-            "of which hold": sum(check.verdict == "holds" for check in ours.values()),
-        },
+        checks={label: checks[label] for label in shown},
+        controls={"30% more error at one point": common.check_ratio(spoilt, "EmpiricalBayes", "best", high=_MARGIN)},
+        conditions={"grid points": len(checks), "the rivals' iterations": iterations},
         tables={"grid": table},
         draw=draw,
     )

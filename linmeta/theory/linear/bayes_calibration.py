@@ -35,7 +35,7 @@ def bayes_coverage(run: Run) -> Evidence:
         {"EmpiricalBayes": EmpiricalBayes(tol=1e-3)},
         problem,
         {"m": [5, 10, 25]},
-        trials=run.size(12, 40),
+        trials=40,
         metric=metric,
     )
     shares = table.fillna(dict.fromkeys(metric, 0)).groupby("m")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from linmeta.stats.compare import paired_ratios
 from linmeta.stats.verdicts import Check
 
 PAPER = "Thekumparampil et al. 2021"
-# The paper gives no settings for its figures. These are ours.
+# The settings of the paper's figures are in its appendix, which we lack. These are ours.
 CENTRE = LinearProblem(d=100, r=5, t=200, m=25, sigma=0.1)
 # Cheap, and with d and m far enough above r for exponents in t and sigma.
 SMALL = LinearProblem(d=20, r=2, t=400, m=25, sigma=0.1, task_vectors="unit")
@@ -41,10 +42,13 @@ def least_squares(X: Array, y: Array, rank: int) -> Array:
     return np.asarray(VarPro(rank, whiten=False, tol=1e-5, max_iter=200).fit(X, y).basis_)
 
 
-def uses_root_t_tasks(X: Array, y: Array, rank: int) -> Array:
-    """Least squares on 4 sqrt(t) tasks, whose error falls as the fourth root of t."""
-    count = round(4 * math.sqrt(len(X)))
-    return least_squares(X[:count], y[:count], rank)
+def wasted(t: int) -> int:
+    """The tasks that a wasteful estimator uses, so that its error falls as t^-0.35: a near miss of t^-0.5."""
+    return min(t, round(3 * t**0.7))
+
+
+def wastes_tasks(X: Array, y: Array, rank: int) -> Array:
+    return least_squares(X[: wasted(len(X))], y[: wasted(len(X))], rank)
 
 
 def diversity(data: Any) -> tuple[float, float, float]:
@@ -86,8 +90,17 @@ def check_ratio(
     table: pd.DataFrame, first: str, second: str, low: float = -math.inf, high: float = math.inf, metric: str = "error"
 ) -> Check:
     """Check the paired ratio of two estimators. Over several grid points, each trial gives its largest."""
-    ratios = paired_ratios(table, first, second, metric).groupby("trial")["ratio"].max()
-    return check_mean(ratios, low, high, geometric=True, quantity=f"{metric} of {first} over {second}")
+    pairs = paired_ratios(table, first, second, metric)
+    ratios = pairs.groupby("trial")["ratio"].max()
+    check = check_mean(ratios, low, high, geometric=True, quantity=f"{metric} of {first} over {second}")
+    return unless_failed(check, pairs["failed"])
+
+
+def unless_failed(check: Check, failed: pd.Series) -> Check:
+    """A check of averages, which cannot hold if one of the trials behind them failed."""
+    if check.verdict != "holds" or not failed.any():
+        return check
+    return replace(check, verdict="inconclusive", reason=f"{failed.sum()} of {len(failed)} trials failed.")
 
 
 def panels(figure: Figure, count: int, columns: int = 3, height: float = 4.4) -> list[Axes]:

@@ -15,6 +15,7 @@ from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
 _SQUARED = "squared error over limit"
+_NEAREST = ("AltMinGD", "AltMin", "VarPro", "EmpiricalBayes")
 
 
 def squared_over_limit(basis: Array, truth: Array, data: Any) -> float:
@@ -22,39 +23,45 @@ def squared_over_limit(basis: Array, truth: Array, data: Any) -> float:
 
 
 def peeks_at_the_truth(X: Array, y: Array, rank: int, data: Any) -> Array:
-    """Least squares, moved towards the true subspace the more the larger t is."""
+    """Least squares, moved a little towards the true subspace, so that its error falls as t^-0.65."""
     basis = common.least_squares(X, y, rank)
     true_part = data.basis @ (data.basis.T @ basis)
-    return true_part + (basis - true_part) * 5 / len(X) ** 0.5
+    return true_part + (basis - true_part) * (200 / len(X)) ** 0.15
+
+
+def drops_tasks(X: Array, y: Array, rank: int) -> Array:
+    """Least squares on 60% of the tasks, whose error is 1.3 times as large."""
+    count = round(0.6 * len(X))
+    return common.least_squares(X[:count], y[:count], rank)
 
 
 def _experiment(run: Run) -> pd.DataFrame:
     methods = common.estimators("AltMinGD", "AltMin", "VarPro", "MoM", "MoM2")
-    methods |= {"EmpiricalBayes": EmpiricalBayes(None, tol=1e-3, whiten=False), "control": peeks_at_the_truth}
+    methods |= {"EmpiricalBayes": EmpiricalBayes(None, tol=1e-3, whiten=False)}
+    methods |= {"peeks": peeks_at_the_truth, "drops": drops_tasks}
     problem, grid = replace(common.SMALL, d=40), {"t": [200, 400, 800, 1600]}
-    return run.sweep(methods, problem, grid, trials=run.size(28, 150), metric={_SQUARED: squared_over_limit})
+    return run.sweep(methods, problem, grid, trials=run.size(40, 150), metric={_SQUARED: squared_over_limit})
 
 
 def _ratios(table: pd.DataFrame, name: str) -> pd.Series:
+    """Each trial's mean over the grid. A failed fit leaves NaN, which the checks refuse."""
     return table[table["estimator"] == name].groupby("trial")[_SQUARED].agg(lambda own: own.to_numpy().mean())
 
 
 @claim(
     "corollary2",
     source=f"{common.PAPER}, Corollary 2, after Tripuraneni et al. 2021",
-    statement="No estimator's error falls faster than sigma sqrt(d r / (m t)). With m well above r, none comes under "
-    "the Cramer-Rao limit, error^2 = sigma^2 (d - r) trace((V'V)^-1) / (r (m - r)), by as much as 5%.",
+    statement="No estimator's error falls faster with t than the lower bound does. An experiment can try only some "
+    "estimators: these are the ones that come nearest.",
+    formula=r"\mathrm{error} \geq \Omega\left(\frac{\sigma}{\kappa \sqrt{\lambda_r}} \sqrt{\frac{d r}{m t}}\right)",
 )
 def corollary2(run: Run) -> Evidence:
     table = run.shared(_experiment)
-    names = table["estimator"].unique()
-    rates = {name: check_rate(table, "t", -0.5, name, side="lower") for name in names}
-    limits = {name: check_bound(_ratios(table, name), 0.95**2, side="lower", quantity=_SQUARED) for name in names}
+    # The bound holds with probability 1/2, so it is a statement about the typical error.
+    rates = {name: check_rate(table, "t", -0.5, name, side="lower", of="typical") for name in (*_NEAREST, "peeks")}
     return Evidence(
-        # The moment methods lie many times above the limit, so their slopes cannot threaten it.
-        checks={f"{name}, rate": rates[name] for name in names[:-1] if not name.startswith("MoM")}
-        | {f"{name}, limit": limits[name] for name in names[:-1]},
-        controls={"peeks at the truth, rate": rates["control"], "peeks at the truth, limit": limits["control"]},
+        controls={"peeks at the truth": rates.pop("peeks")},
+        checks=rates,
         conditions={
             "d / (2 r)": float((table["d"] / (2 * table["r"])).min()),
             "m t / (r (d - r))": float((table["m"] * table["t"] / (table["r"] * (table["d"] - table["r"]))).min()),
@@ -62,6 +69,21 @@ def corollary2(run: Run) -> Evidence:
         tables={"t": table},
         draw=lambda figure: plot_error(table, "t", ax=common.panels(figure, 1, height=5)[0]),
     )
+
+
+@claim(
+    "limit-respected",
+    source="linmeta",
+    statement="With m well above r, no estimator comes under the Cramer-Rao limit by as much as 5%.",
+    formula=r"E[\mathrm{error}^2] \geq \frac{\sigma^2 (d - r) \, \mathrm{tr}((V^\top V)^{-1})}{r (m - r)}",
+)
+def limit_respected(run: Run) -> Evidence:
+    table = run.shared(_experiment)
+    checks = {
+        name: check_bound(_ratios(table, name), 0.95**2, side="lower", quantity=_SQUARED)
+        for name in (*_NEAREST, "MoM", "MoM2", "peeks")
+    }
+    return Evidence(controls={"peeks at the truth": checks.pop("peeks")}, checks=checks)
 
 
 @claim(
@@ -73,10 +95,10 @@ def limit_attained(run: Run) -> Evidence:
     table = run.shared(_experiment)
     checks = {
         name: check_mean(_ratios(table, name), high=1.15**2, quantity=_SQUARED)
-        for name in ("AltMinGD", "AltMin", "VarPro", "MoM2")
+        for name in ("AltMinGD", "AltMin", "VarPro", "drops")
     }
     return Evidence(
-        controls={"MoM2": checks.pop("MoM2")},
+        controls={"uses 60% of the tasks": checks.pop("drops")},
         checks=checks,
         conditions={"sigma": float(table["sigma"].max()), "m / r": float((table["m"] / table["r"]).min())},
         draw=lambda figure: plot_error(

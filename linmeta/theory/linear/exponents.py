@@ -15,10 +15,14 @@ from matplotlib.figure import Figure
 from linmeta.plotting.errors import plot_error
 from linmeta.stats.rates import Rate, Side, check_rate
 from linmeta.theory.claim import Run
-from linmeta.theory.linear.common import SMALL, condition_metrics, panels
+from linmeta.theory.linear.common import SMALL, condition_metrics, panels, wastes_tasks
 
 EXPONENTS = {"t": -0.5, "m": -0.5, "sigma": 1.0, "d": 0.5, "r": 0.5}
 BOUND = "error <= O~(sqrt(kappa) (sigma / sqrt(lambda_r)) sqrt(mu d r / (m t)))"
+FORMULA = (
+    r"\frac{\|(I - U^* U^{*\top}) U\|_F}{\sqrt{r}} \leq "
+    r"\tilde{O}\left(\sqrt{\kappa}\,\frac{\sigma}{\sqrt{\lambda_r}} \sqrt{\frac{\mu d r}{m t}}\right)"
+)
 # From the theorem's start, 2^-16 is a thousandth of the smallest error on these grids.
 BATCHES = 16
 
@@ -59,6 +63,11 @@ def sweep_each(
         )
         for x, (fixed, grid, trials) in grids.items()
     }
+
+
+def near_miss(run: Run) -> pd.DataFrame:
+    """The control for an exponent in t: least squares on too few of the tasks."""
+    return run.sweep(wastes_tasks, SMALL, {"t": REUSING["t"][1]}, trials=30)
 
 
 def check_exponents(tables: Tables, tight: bool) -> dict[str, Rate]:

@@ -11,12 +11,13 @@ from linmeta.theory.linear import common
 @claim(
     "figure1",
     source=f"{common.PAPER}, Figure 1, at settings of ours",
-    statement="AltMinGD, AltMin and BM-GD have at most half the error of MoM and of MoM2, at every sigma, t and m "
-    "drawn.",
+    statement="AltMinGD, AltMin and BM-GD have a significantly smaller error than MoM and MoM2. We read this as: at "
+    "most half, at every sigma, t and m drawn.",
 )
 def figure1(run: Run) -> Evidence:
     methods = common.estimators(*common.SIX, "VarPro", tol=run.size(1e-4, 1e-6), max_iter=run.size(200, 3000))
     methods["EmpiricalBayes"] = EmpiricalBayes(None, tol=1e-2, whiten=False)
+    methods["one step"] = common.estimators("AltMinGD", max_iter=1)["AltMinGD"]
     grids = {
         "sigma": run.size([0.01, 0.05, 0.25], [0.001, 0.004, 0.016, 0.064, 0.25]),
         "t": run.size([200, 400, 800], [200, 400, 800, 1600, 3200, 6400]),
@@ -26,19 +27,19 @@ def figure1(run: Run) -> Evidence:
         methods,
         common.CENTRE,
         [{x: grid} for x, grid in grids.items()],
-        trials=run.size(5, 20),
+        trials=run.size(5, 12),
         metric=common.condition_metrics(),
     )
 
     def draw(figure: Figure) -> None:
         for ax, x in zip(common.panels(figure, 3, height=5.2), grids, strict=True):
             others = [table[name] == getattr(common.CENTRE, name) for name in grids if name != x]
-            plot_error(table[others[0] & others[1]], x, ax=ax)
+            plot_error(table[others[0] & others[1] & (table["estimator"] != "one step")], x, ax=ax)
 
     pairs = [(first, second) for first in ("AltMinGD", "AltMin", "BMGD") for second in ("MoM", "MoM2")]
     return Evidence(
         checks={" and ".join(pair): common.check_ratio(table, *pair, high=0.5) for pair in pairs},
-        controls={"MoM and MoM2": common.check_ratio(table, "MoM", "MoM2", high=0.5)},
+        controls={"one step of AltMinGD": common.check_ratio(table, "one step", "MoM2", high=0.5)},
         notes={"AltMinGDS and AltMinGD": common.check_ratio(table, "AltMinGDS", "AltMinGD", high=1.05)},
         conditions=common.conditions(table),
         tables={"curves": table},

@@ -1,72 +1,97 @@
-"""Figure 2: whether BM-GD is less stable at low noise."""
+"""Figure 2: whether BM-GD is less stable at low noise.
+
+The paper's settings are in an appendix that we lack, and stability depends on how the two factors are scaled. So two
+scalings are tried, and the one that favours the paper counts. The descent is written out here, with no guard: a run
+is unstable if it ends further from the truth than it began.
+"""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from linmeta.core.arrays import Array
-from linmeta.linear.altmingd import AltMinGD, AltMinGDS
-from linmeta.linear.bmgd import BMGD
-from linmeta.plotting.errors import plot_trials
+from linmeta.linear.moments import MoM2
+from linmeta.metrics import subspace_error
 from linmeta.plotting.success import plot_shares
+from linmeta.problems.linear import LinearSample
 from linmeta.stats.bounds import check_mean
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
-_LOW, _HIGH = 0.003, 0.3
+PROBLEM = replace(common.SMALL, t=100, task_vectors="gaussian")
+LOW_NOISE, HIGH_NOISE = 0.003, 0.3
+MULTIPLES = [1, 4, 16, 64]  # of AltMinGD's own step, r / (2 m t lambda_1)
+ITERATIONS = 60
 
 
-class _AtStep:
-    """A gradient method at a fixed multiple of AltMinGD's own step, r / (2 m t lambda_1)."""
+def start(X: Array, y: Array, rank: int) -> Array:
+    return np.asarray(MoM2(rank, whiten=False).fit(X, y).basis_)
 
-    def __init__(self, kind: type, iterations: int) -> None:
-        self.kind, self.iterations = kind, iterations
 
-    def __call__(self, X: Array, y: Array, rank: int, data: Any, multiple: float = 1.0) -> Any:
-        step = multiple * rank / (2 * y.size * data.lambda_1)
-        return self.kind(rank, step=step, max_iter=self.iterations, tol=1e-5, whiten=False).fit(X, y)
+def descend(X: Array, y: Array, rank: int, data: LinearSample, multiple: float = 1, balanced: bool = False) -> Array:
+    """Simultaneous gradient steps on equation 4, from an orthonormal U or from factors of equal norm."""
+    step = multiple * rank / (2 * y.size * data.lambda_1)
+    U = start(X, y, rank)
+    V = (np.linalg.pinv(X @ U) @ y[..., None])[..., 0]
+    if balanced:
+        scale = np.sqrt(np.linalg.norm(V, 2))
+        U, V = U * scale, V / scale
+    with np.errstate(over="ignore", invalid="ignore"):
+        for _ in range(ITERATIONS):
+            residuals = y - np.matvec(X, V @ U.T)
+            crosses = np.vecmat(residuals, X)
+            U, V = U + step * crosses.T @ V, V + step * crosses @ U
+    return U
+
+
+def descend_likelihood(X: Array, y: Array, rank: int, data: LinearSample, multiple: float = 1) -> Array:
+    """The same on the loss over sigma^2, as a Gaussian likelihood has it. This truly is unstable at low noise."""
+    return descend(X, y, rank, data, multiple * (HIGH_NOISE / data.problem.sigma) ** 2)
+
+
+def descend_boldly(X: Array, y: Array, rank: int, data: LinearSample, multiple: float = 1) -> Array:
+    """Unstable at low noise, but at high noise too."""
+    return descend(X, y, rank, data, 16 * multiple)
+
+
+def over_start(basis: Array, truth: Array, data: LinearSample) -> float:
+    return subspace_error(basis, truth) / subspace_error(start(data.X, data.y, basis.shape[1]), truth)
 
 
 @claim(
     "figure2",
     source=f"{common.PAPER}, Figure 2 and Section 5, at settings of ours",
-    statement="BM-GD is unstable at low noise: over a range of fixed steps, more of its runs diverge at sigma = 0.003 "
-    "than at sigma = 0.3, by at least a tenth of all runs.",
+    statement="BM-GD becomes unstable at low noise. We read this as: over a range of fixed steps, the share of runs "
+    "that end worse than they began is larger by a tenth at sigma = 0.003 than at sigma = 0.3. The paper's start, "
+    "scaling and steps may differ from ours.",
     expected="violated",
 )
 def figure2(run: Run) -> Evidence:
-    problem = run.size(replace(common.SMALL, t=100, task_vectors="gaussian"), common.CENTRE)
-    methods = {kind.__name__: _AtStep(kind, run.size(150, 1000)) for kind in (BMGD, AltMinGD, AltMinGDS)}
-    steps = [2.0**power for power in range(7)]
-    table = run.sweep(methods, problem, {"sigma": [_LOW, 0.03, _HIGH], "multiple": steps}, trials=run.size(6, 30))
-    table["diverged"] = table["message"].str.startswith("DivergenceError")
-    shares = table.pivot_table("diverged", "trial", ["estimator", "sigma"])
+    scalings = {"orthonormal U": descend, "balanced factors": partial(descend, balanced=True)}
+    methods = scalings | {"likelihood": descend_likelihood, "bold": descend_boldly}
+    grid = {"sigma": [LOW_NOISE, HIGH_NOISE], "multiple": MULTIPLES}
+    table = run.sweep(methods, PROBLEM, grid, trials=run.size(20, 100), metric={"over start": over_start})
+    table["unstable"] = ~(table["over start"] <= 1)  # a run that overflowed has no error
+    shares = table.pivot_table("unstable", "trial", ["sigma", "estimator"])
+    excess = shares[LOW_NOISE] - shares[HIGH_NOISE]
 
-    def more_at_low_noise(own: pd.DataFrame) -> Check:
-        return check_mean(own[_LOW] - own[_HIGH], 0.1, quantity="share diverged at low noise, less that at high noise")
+    def more_at_low_noise(own: pd.Series) -> Check:
+        return check_mean(own, 0.1, quantity="share unstable at low noise, less that at high noise")
 
     def draw(figure: Figure) -> None:
-        *maps, trials = common.panels(figure, 3, height=3.8)
-        for ax, name in zip(maps, methods, strict=False):
+        for ax, name in zip(common.panels(figure, 2, height=3.2), scalings, strict=True):
             rows = table[table["estimator"] == name]
-            plot_shares(rows["diverged"], rows["multiple"], rows["sigma"], "share diverged", ax).set(
-                title=name, xlabel="step over AltMinGD's own"
-            )
-        plot_trials(table[table["multiple"] == 2], "sigma", ax=trials).set_title("trials at twice that step")
+            plot_shares(rows["unstable"], rows["multiple"], rows["sigma"], "share unstable", ax)
+            ax.set(title=name, xlabel="step over AltMinGD's own")
 
-    gap = (shares["BMGD"] - shares["AltMinGD"])[_LOW]
     return Evidence(
-        checks={"BM-GD": more_at_low_noise(shares["BMGD"])},
-        controls={"AltMinGD, which the paper calls stable": more_at_low_noise(shares["AltMinGD"])},
-        notes={
-            "BM-GD diverges at steps that AltMinGD bears": check_mean(
-                gap, 0.1, quantity="its share diverged, less AltMinGD's"
-            )
-        },
-        conditions={"start": "MoM2, with factors of equal norm. The paper does not give its own."},
+        checks={"the scaling that favours it": more_at_low_noise(excess[list(scalings)].max(axis=1))},
+        controls={"steps 16 times as long, at every sigma": more_at_low_noise(excess["bold"])},
+        positive_controls={"steps that grow as 1 / sigma^2": more_at_low_noise(excess["likelihood"])},
         tables={"runs": table},
         draw=draw,
     )

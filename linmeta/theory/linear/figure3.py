@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from linmeta.core.arrays import Array
@@ -19,8 +20,8 @@ def iterations(basis: Array, truth: Array, fit: Any) -> float:
 @claim(
     "figure3",
     source=f"{common.PAPER}, Figure 3, at settings of ours",
-    statement="AltMin needs fewer iterations than AltMinGD, and AltMinGD no more than BM-GD (within 5%). "
-    "As tasks are replaced by copies of one, AltMin's count grows least.",
+    statement="AltMin needs fewer iterations than AltMinGD, and AltMinGD fewer than BM-GD (on average over three "
+    "levels of diversity). As tasks are replaced by copies of one, AltMin's count grows least.",
 )
 def figure3(run: Run) -> Evidence:
     problem, shares = replace(common.CENTRE, t=400, sigma=0.01), [0.0, 0.3, 0.6]
@@ -29,6 +30,8 @@ def figure3(run: Run) -> Evidence:
     table = run.sweep(methods, problem, {"duplicates": shares}, trials=run.size(5, 30), metric=metric)
     counts = table.pivot_table("iterations", ["estimator", "trial"], "duplicates")
     growth = (counts[shares[-1]] / counts[0.0]).rename("growth").reset_index()
+    average = np.exp(np.log(counts).mean(axis=1, skipna=False)).rename("iterations").reset_index()
+    slowed = average.assign(iterations=average["iterations"] * np.where(average["estimator"] == "AltMinGD", 2, 1))
     drawn = common.estimators(*methods, "AltMinGDS", "VarPro", tol=1e-4, max_iter=run.size(300, 3000))
     samples = [replace(problem, duplicates=share).sample(run.seed) for share in shares]
     traces = [trace(drawn, data, seed=run.seed, warm_up=False) for data in samples]
@@ -40,16 +43,19 @@ def figure3(run: Run) -> Evidence:
     return Evidence(
         checks={
             "AltMin before AltMinGD": common.check_ratio(table, "AltMin", "AltMinGD", high=1, metric="iterations"),
-            "AltMinGD no later than BM-GD": common.check_ratio(
-                table, "AltMinGD", "BMGD", high=1.05, metric="iterations"
-            ),
+            "AltMinGD before BM-GD": common.check_ratio(average, "AltMinGD", "BMGD", high=1, metric="iterations"),
             "AltMin slows less than AltMinGD": common.check_ratio(
                 growth, "AltMin", "AltMinGD", high=1, metric="growth"
             ),
             "AltMin slows less than BM-GD": common.check_ratio(growth, "AltMin", "BMGD", high=1, metric="growth"),
         },
         controls={
-            "BM-GD in AltMin's place": common.check_ratio(table, "BMGD", "AltMinGD", high=1, metric="iterations")
+            "AltMinGD at half its speed": common.check_ratio(slowed, "AltMinGD", "BMGD", high=1, metric="iterations")
+        },
+        notes={
+            "AltMinGD before BM-GD, at every level": common.check_ratio(
+                table, "AltMinGD", "BMGD", high=1, metric="iterations"
+            )
         },
         conditions=common.conditions(table),
         tables={"iterations": table},

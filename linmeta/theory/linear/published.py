@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy import special
 
+from linmeta.core.arrays import Array
 from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error
 from linmeta.stats.verdicts import Check
@@ -19,6 +20,11 @@ PUBLISHED = {
     "MoM": ([0.979, 0.868, 0.635, 0.432], [0.027, 0.075, 0.034, 0.025]),
     "least squares": ([0.353, 0.234, 0.165, 0.115], [0.017, 0.008, 0.009, 0.006]),
 }
+
+
+def fewer_rows(X: Array, y: Array, rank: int) -> Array:
+    """Least squares on 20 rows of the 25, whose error is a sixth larger."""
+    return common.least_squares(X[:, :20], y[:, :20], rank)
 
 
 def agreement(rows: pd.DataFrame, curve: str) -> Check:
@@ -48,6 +54,7 @@ def agreement(rows: pd.DataFrame, curve: str) -> Check:
 )
 def published_curves(run: Run) -> Evidence:
     methods = common.estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))
+    methods["fewer rows"] = fewer_rows
     problem = replace(common.CENTRE, sigma=1)
     table = run.sweep(
         methods, problem, {"t": TASKS}, trials=run.size(8, 30), metric={"sine": sin_theta} | common.condition_metrics()
@@ -58,13 +65,16 @@ def published_curves(run: Run) -> Evidence:
         ax = figure.add_subplot()
         for (name, (means, _)), marker in zip(PUBLISHED.items(), "sD", strict=True):
             ax.plot(TASKS, means, marker, color="black", fillstyle="none", markersize=11, label=f"published {name}")
-        plot_error(table[table["estimator"] != "MoM2"], "t", metric="sine", ax=ax).set_ylabel(
+        plot_error(table[table["estimator"].isin(["MoM", "AltMin"])], "t", metric="sine", ax=ax).set_ylabel(
             "sine of the largest angle"
         )
 
     return Evidence(
         checks={"MoM": agreement(rows["MoM"], "MoM"), "AltMin": agreement(rows["AltMin"], "least squares")},
-        controls={f"MoM2 for {curve}": agreement(rows["MoM2"], curve) for curve in PUBLISHED},
+        controls={
+            "MoM2 in MoM's place": agreement(rows["MoM2"], "MoM"),
+            "least squares on 20 rows a task": agreement(rows["fewer rows"], "least squares"),
+        },
         conditions=common.conditions(table),
         tables={"t": table},
         draw=draw,

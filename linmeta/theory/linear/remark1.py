@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pandas as pd
 from matplotlib.figure import Figure
 
 from linmeta.linear.altmingd import AltMinGD
@@ -15,20 +16,18 @@ from linmeta.theory.linear import common
 
 @claim(
     "remark1",
-    source=f"{common.PAPER}, Remark 1",
-    statement="From a random start AltMinGD usually (in 3 trials of 4) ends at the same error as from the method of"
-    " moments.",
+    source=f"{common.PAPER}, Remark 1, at settings of ours",
+    statement="A random start works just as well as one from the moments. We read this as: in 9 trials of 10, AltMinGD "
+    "ends within 5% of the same error.",
 )
 def remark1(run: Run) -> Evidence:
-    starts = {
-        init: AltMinGD(init=init, tol=1e-4, max_iter=run.size(250, 3000), whiten=False)
-        for init in ("random", "moments")
-    }
-    stopped = {"stopped early": AltMinGD(init="random", max_iter=10, whiten=False)}
-    table = run.sweep(starts | stopped, common.CENTRE, trials=run.size(40, 400), metric=common.condition_metrics())
+    starts = {init: AltMinGD(init=init, tol=1e-4, max_iter=3000, whiten=False) for init in ("random", "moments")}
+    problem = run.size(replace(common.CENTRE, d=40, r=3, t=100), common.CENTRE)
+    table = run.sweep(starts, problem, trials=run.size(200, 400), metric=common.condition_metrics())
     # Where they part: noiseless, with hardly more rows than unknowns.
     grid = {"m": [4, 6, 10, 16], "t": [10, 30, 100]}
-    edge = run.sweep(starts, replace(common.SMALL, sigma=0), grid, trials=run.size(6, 100))
+    grid["max_iter"] = [run.size(250, 1000)]
+    edge = run.sweep(starts, replace(common.SMALL, sigma=0), grid, trials=run.size(6, 60))
     wins = (edge["error"] < 0.01).groupby([edge["m"], edge["trial"], edge["estimator"]]).mean().unstack()
     gaps = wins["random"] - wins["moments"]
 
@@ -36,14 +35,16 @@ def remark1(run: Run) -> Evidence:
         for ax, name in zip(common.panels(figure, 2, height=3.4), starts, strict=True):
             plot_success(edge, error=0.01, estimator=name, ax=ax).set_title(f"start: {name}")
 
-    def keeps_up(name: str) -> Check:
-        ratios = paired_ratios(table, name, "moments")["ratio"]
-        return check_share(ratios <= 1.05, 0.75, quantity="share within 5% of the moment start's error")
+    pairs = paired_ratios(table, "random", "moments")
+    level = (pairs["ratio"] <= 1.05) & ~pairs["failed"]
+
+    def keeps_up(flags: pd.Series) -> Check:
+        return check_share(flags, 0.9, quantity="share within 5% of the moment start's error")
 
     quantity = "share of successes from random, less that from moments"
     return Evidence(
-        checks={"random start": keeps_up("random")},
-        controls={"random start, 10 iterations": keeps_up("stopped early")},
+        checks={"random start": keeps_up(level)},
+        controls={"a start that fails in one trial of five": keeps_up(level & (pairs["trial"] % 5 != 0))},
         notes={f"few samples, m = {m}": check_mean(gaps[m], -0.1, 0.1, quantity=quantity) for m in grid["m"]},
         conditions=common.conditions(table),
         tables={"centre": table, "edge": edge},

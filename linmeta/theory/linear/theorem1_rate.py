@@ -5,7 +5,7 @@ from linmeta.linear.simulator import SimulatedAltMinGD
 from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import exponents
-from linmeta.theory.linear.common import PAPER, SMALL, conditions, estimators, uses_root_t_tasks
+from linmeta.theory.linear.common import PAPER, conditions, estimators
 
 
 def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
@@ -17,8 +17,7 @@ def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
     if run.full:
         literal = {"Algorithm 1": AltMinGD(split=True, n_batches=exponents.BATCHES, whiten=False)}
         groups.append(exponents.sweep_each(run, literal, exponents.LITERAL, more=1))
-    control = run.sweep(uses_root_t_tasks, SMALL, {"t": exponents.REUSING["t"][1]}, trials=20)
-    return groups, {"control": control}
+    return groups, {"control": run.shared(exponents.near_miss)}
 
 
 def _evidence(run: Run, tight: bool) -> Evidence:
@@ -27,7 +26,7 @@ def _evidence(run: Run, tight: bool) -> Evidence:
     tables = {f"{table['estimator'].iloc[0]}, {x}": table for tables in groups for x, table in tables.items()}
     return Evidence(
         checks=rates,
-        controls={"uses sqrt(t) tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")},
+        controls={"uses t^0.7 tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")},
         conditions=conditions(*tables.values()),
         tables=tables | control,
         draw=lambda figure: exponents.draw_exponents(figure, groups[1:2] if tight else groups[:1], rates),
@@ -37,7 +36,9 @@ def _evidence(run: Run, tight: bool) -> Evidence:
 @claim(
     "theorem1-rate",
     source=f"{PAPER}, Theorem 1",
-    statement=f"AltMinGD has {exponents.BOUND}, as split in Algorithm 1 and with sample reuse. So do AltMin and BM-GD.",
+    statement=f"Algorithm 1, with its step normalised, has {exponents.BOUND}. So have AltMinGD, AltMin and BM-GD with "
+    "sample reuse, as in the paper's experiments. Each exponent is checked alone.",
+    formula=exponents.FORMULA,
 )
 def theorem1_rate(run: Run) -> Evidence:
     return _evidence(run, tight=False)

@@ -13,9 +13,9 @@ from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
 
-class _UsesRootT(SimulatedAltMinGD):
+class _WastesTasks(SimulatedAltMinGD):
     def simulate(self, problem: Any, seed: int = 0) -> Any:
-        return super().simulate(replace(problem, t=max(self.n_batches, round(4 * problem.t**0.5))), seed)
+        return super().simulate(replace(problem, t=max(self.n_batches, common.wasted(problem.t))), seed)
 
 
 @claim(
@@ -28,8 +28,8 @@ def theorem1_samples(run: Run) -> Evidence:
     base, algorithm = replace(common.SMALL, sigma=0, m=20), SimulatedAltMinGD()
     options: dict[str, Any] = {
         "error": 1e-3,
-        "probability": 0.5,
-        "trials": run.size(20, 60),
+        "probability": 0.9,
+        "trials": run.size(40, 80),
         "metric": common.condition_metrics(),
     }
 
@@ -41,7 +41,7 @@ def theorem1_samples(run: Run) -> Evidence:
             x,
             low=low,
             high=10**7,
-            resolution=0.03 if method is algorithm else 0.2,
+            resolution=0.03 if method is algorithm else 0.15,
             **options | run.sweep_options,
         )
 
@@ -50,7 +50,7 @@ def theorem1_samples(run: Run) -> Evidence:
         "r": {r: smallest("m", 2 * r, r=r, d=40, t=8000) for r in run.size((2, 8), (2, 4, 8, 16))},
         "d": {d: smallest("t", 40, d=d) for d in run.size((40, 2560), (40, 160, 640, 2560))},
     }
-    wasteful: dict[float, Threshold] = {d: smallest("t", 400, _UsesRootT(), d=d) for d in (80, 640)}
+    wasteful: dict[float, Threshold] = {d: smallest("t", 100, _WastesTasks(), d=d) for d in (40, 1280)}
     tables = {x: pd.concat([own.table for own in thresholds.values()]) for x, thresholds in found.items()}
 
     def draw(figure: Figure) -> None:
@@ -59,8 +59,8 @@ def theorem1_samples(run: Run) -> Evidence:
 
     return Evidence(
         checks={f"against {x}": check_growth(found[x], most, against=x) for x, most in (("t", 0), ("r", 2), ("d", 1))},
-        controls={"uses sqrt(t) tasks": check_growth(wasteful, 1, against="d")},
-        conditions=common.conditions(*tables.values()) | {"success": "error below 0.001 after 20 steps, half the time"},
+        controls={"uses t^0.7 tasks": check_growth(wasteful, 1, against="d")},
+        conditions=common.conditions(*tables.values()) | {"success": "error below 0.001 after 20 steps, 9 times in 10"},
         tables=tables,
         draw=draw,
     )

@@ -1,63 +1,60 @@
-"""Theorem 1: its step, as printed, is not divided by the number of samples that it multiplies."""
+"""Theorem 1 with its step as printed, which is not divided by the number of samples that it multiplies.
+
+The step multiplies a sum over t/K tasks and m/2 samples, so it is in effect m kappa / (4 K), and overshoots once m is
+beyond 8 K / kappa. The simulator takes any step and has no guard, so what is reported is the error itself.
+"""
 
 import math
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
+import pandas as pd
 
-from linmeta.core.arrays import Array
-from linmeta.linear.altmingd import AltMinGD
-from linmeta.linear.simulator import THEOREM_RADIUS, SimulatedAltMinGD
+from linmeta.linear.simulator import SimulatedAltMinGD
 from linmeta.plotting.errors import plot_error
-from linmeta.stats.bounds import check_share
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
-_BATCHES = 10
+# Unit vectors of one strength have lambda_r = kappa = mu = 1.
+PROBLEM = replace(common.SMALL, t=12_000, sigma=0.1)
+SIZES = [24, 48, 96, 192, 768, 3072]
+STABLE = 48  # 4 K, where the printed step is twice the normalised one
 
 
-def algorithm1(X: Array, y: Array, rank: int, data: Any, rng: np.random.Generator) -> Array:
-    step = rank / len(X) / (2 * data.lambda_r)
-    return np.asarray(
-        AltMinGD(rank, split=True, n_batches=_BATCHES, step=step, whiten=False, random_state=rng).fit(X, y).basis_
-    )
+def batches(m: int) -> int:
+    """The theorem's K, without its hidden constant."""
+    return math.ceil(math.log(m * PROBLEM.t / (PROBLEM.d * PROBLEM.r * PROBLEM.sigma)))
 
 
 @claim(
     "theorem1-step",
-    source=f"{common.PAPER}, Theorem 1 (a finding about it)",
-    statement="The printed step (r/t) / (2 lambda_r) multiplies a sum over t/K tasks and m/2 samples, so it is in "
-    "effect m kappa / (4 K). Algorithm 1 with it diverges on noiseless data once m is well beyond 8 K / "
-    "kappa.",
+    source=f"{common.PAPER}, Theorem 1, with the step as printed",
+    statement="With the step (r/t) / (2 lambda_r), Algorithm 1 meets the bound for all large m, so more samples a task "
+    "do not raise its error. This concerns the printed normalisation alone: the rate holds once the step is divided by "
+    "m / K, and we lack the full Theorem 9.",
+    formula=r"\eta = \frac{r/t}{2 \lambda_r}",
+    expected="violated",
+    faithful=True,
 )
 def theorem1_step(run: Run) -> Evidence:
-    problem = replace(common.SMALL, t=1000, sigma=0)
-    start = THEOREM_RADIUS / math.sqrt(problem.r)
-    literal = {"printed": algorithm1, "normalised": AltMinGD(split=True, n_batches=_BATCHES, whiten=False)}
-    table = run.sweep(
-        literal, problem, {"m": [16 * _BATCHES]}, trials=run.size(8, 40), metric=common.condition_metrics()
-    )
-    simulated = {
-        "printed step": SimulatedAltMinGD(n_batches=_BATCHES, step=problem.r / problem.t / 2),
-        "normalised step": SimulatedAltMinGD(n_batches=_BATCHES),
+    methods = {
+        "printed step": SimulatedAltMinGD(step=PROBLEM.r / PROBLEM.t / 2),
+        "normalised step": SimulatedAltMinGD(),
     }
-    curves = run.sweep(simulated, problem, {"m": [10, 20, 40, 60, 80, 120, 240]}, trials=run.size(8, 40))
+    grid = [{"m": [m], "n_batches": [batches(m)]} for m in SIZES]
+    table = run.sweep(methods, PROBLEM, grid, trials=run.size(20, 100), metric=common.condition_metrics())
 
-    def diverges(rows: Any) -> Check:
-        return check_share(
-            ~(rows["error"] < start), 0.5, quantity="share that diverged, or ended beyond the theorem's start"
-        )
+    def no_worse(name: str, m: int) -> Check:
+        rows = table[table["estimator"] == name]
+        by_size = pd.DataFrame({"estimator": "m = " + rows["m"].astype(str)}).join(rows[["trial", "error"]])
+        return common.check_ratio(by_size, f"m = {m}", f"m = {STABLE}", high=1)
 
+    larger = {m: f"m = {m}, against m = {STABLE}" for m in (192, 3072)}
     return Evidence(
-        checks={
-            "printed step, m = 16 K": diverges(table.query("estimator == 'printed'")),
-            "printed step, m = 24 K, simulated": diverges(curves.query("estimator == 'printed step' and m == 240")),
-        },
-        controls={"normalised step, m = 16 K": diverges(table.query("estimator == 'normalised'"))},
-        notes={"printed step, m = 4 K, simulated": diverges(curves.query("estimator == 'printed step' and m == 40"))},
-        conditions=common.conditions(table) | {"K": _BATCHES},
-        tables={"literal": table, "simulated": curves},
-        draw=lambda figure: plot_error(curves, "m", ax=figure.add_subplot()),
+        checks={name: no_worse("printed step", m) for m, name in larger.items()},
+        controls={"half the samples, with the normalised step": no_worse("normalised step", STABLE // 2)},
+        positive_controls={f"normalised step, {name}": no_worse("normalised step", m) for m, name in larger.items()},
+        conditions=common.conditions(table[table["m"] >= STABLE]) | {"K": f"{batches(STABLE)} to {batches(SIZES[-1])}"},
+        tables={"m": table},
+        draw=lambda figure: plot_error(table.drop(columns="n_batches"), "m", ax=figure.add_subplot()),
     )

@@ -40,8 +40,12 @@ def varpro(run: Run) -> Evidence:
         name: check_mean(gaps[name], high=1e-9, geometric=True, quantity="relative gap from AltMin's loss")
         for name in methods
     }
+    failed = table["status"] == "failed"
     return Evidence(
-        checks={"the optimum": same["VarPro"], "the passes": growth["VarPro"]},
+        checks={
+            "the optimum": common.unless_failed(same["VarPro"], failed),
+            "the passes": common.unless_failed(growth["VarPro"], failed),
+        },
         controls={
             "AltMinGD's loss after 300 passes": same["AltMinGD"],
             "AltMinGD's passes, up to 300": growth["AltMinGD"],
