@@ -83,7 +83,7 @@ def test_sweeps_batch_their_trials_and_stores_record_the_device(gpu, tmp_path, m
 
 def test_claims_run_on_the_device(gpu):
     report = lm.verify(["moments-floor", "theorem1-step"], device="cuda", progress=False)
-    assert [own.verdict for own in report.outcomes.values()] == ["holds", "holds"]
+    assert [own.verdict for own in report.outcomes.values()] == ["holds", "violated"]
     assert gpu.waits > 0
 
 

@@ -60,6 +60,11 @@ class Law(Check):
     metric: str
     _ratio: Ratio = field(compare=False)
 
+    @property
+    def latex(self) -> str:
+        """The formula."""
+        return str(sympy.latex(self.formula))
+
     def summary(self) -> pd.DataFrame:
         """One row for each constant, or for the scale if none is named: ``name``, ``estimate``, ``low``, ``high``."""
         estimates = {**self.constants, "scale": self.scale}
