@@ -9,8 +9,6 @@ from .experiments.check import Finding as Finding
 from .experiments.check import check as check
 from .experiments.store import read_store as read_store
 from .experiments.sweep import sweep as sweep
-from .experiments.thresholds import Threshold as Threshold
-from .experiments.thresholds import check_growth as check_growth
 from .experiments.thresholds import sample_complexity as sample_complexity
 from .experiments.traces import trace as trace
 from .linear.altmin import AltMin as AltMin
@@ -29,6 +27,7 @@ from .meta.selection import choose_subspaces as choose_subspaces
 from .meta.settings import Annealing as Annealing
 from .meta.settings import BaseLearner as BaseLearner
 from .meta.subspaces import MUSML as MUSML
+from .metrics import clustering_error as clustering_error
 from .metrics import geodesic_distance as geodesic_distance
 from .metrics import principal_angles as principal_angles
 from .metrics import projection_distance as projection_distance
@@ -46,8 +45,12 @@ from .plotting.success import plot_success as plot_success
 from .plotting.success import plot_thresholds as plot_thresholds
 from .problems.digits import DigitDomains as DigitDomains
 from .problems.digits import few_shot as few_shot
+from .problems.few_shot import FewShot as FewShot
 from .problems.linear import LinearProblem as LinearProblem
 from .problems.linear import LinearSample as LinearSample
+from .problems.method import Method as Method
+from .problems.new_tasks import excess_risk as excess_risk
+from .problems.protocol import Problem as Problem
 from .problems.two_lines import TwoLines as TwoLines
 from .problems.unions import SubspaceUnion as SubspaceUnion
 from .report.latex import latex_table as latex_table
@@ -67,6 +70,8 @@ from .stats.laws import compare_laws as compare_laws
 from .stats.laws import fit_law as fit_law
 from .stats.rates import Rate as Rate
 from .stats.rates import check_rate as check_rate
+from .stats.thresholds import Threshold as Threshold
+from .stats.thresholds import check_growth as check_growth
 from .stats.verdicts import Check as Check
 from .theory.catalogue import claims as claims
 from .theory.claim import Claim as Claim

@@ -1,4 +1,4 @@
-"""Distances between subspaces, each given by a matrix whose columns span it."""
+"""Distances between subspaces, each given by a matrix whose columns span it, and between clusterings."""
 
 import math
 
@@ -80,6 +80,25 @@ def projection_distance(A: ArrayLike, B: ArrayLike) -> float:
     small, large = _spans(A, B)
     unmatched = large.shape[1] - small.shape[1]
     return float(np.sqrt(np.sum(np.sin(_angles(small, large)) ** 2) + unmatched / 2))
+
+
+def clustering_error(assignments: ArrayLike, groups: ArrayLike) -> float:
+    """The share of tasks in the wrong cluster, under the best one-to-one matching of clusters to groups.
+
+    Parameters
+    ----------
+    assignments, groups : array-like of shape (tasks,)
+        Labels of any type. Tasks of a cluster or a group that is left unmatched count as wrong.
+    """
+    from scipy.optimize import linear_sum_assignment  # slow to import, and needed by no other metric
+
+    found, true = to_host(assignments), to_host(groups)
+    if found.ndim != 1 or found.shape != true.shape or not len(found):
+        raise ValueError(f"assignments and groups need one label a task; got shapes {found.shape} and {true.shape}.")
+    rows, columns = (np.unique(labels, return_inverse=True)[1] for labels in (found, true))
+    counts = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(counts, (rows, columns), 1)
+    return float(1 - counts[linear_sum_assignment(counts, maximize=True)].sum() / len(found))
 
 
 def _padded_angles(A: ArrayLike, B: ArrayLike) -> Array:

@@ -16,8 +16,10 @@ from sympy.logic.boolalg import Boolean
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count, check_number
 from linmeta.experiments.ranges import Candidates, Ranges, candidates_in
+from linmeta.experiments.scoring import Scoring
 from linmeta.experiments.search import Batch, OutOfBudget, Search
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
+from linmeta.problems.protocol import fields_of, is_dataclass_instance, with_fields
 from linmeta.stats import tables
 from linmeta.stats.constants import Model
 from linmeta.stats.controls import plant_departures
@@ -82,7 +84,7 @@ def check(
     slack: float = 1.5,
     toward: Mapping[str, float] | None = None,
     floor: float = 1e-9,
-    ceiling: float | None = 1.0,
+    ceiling: tables.Ceiling = "auto",
     metric: Callable[..., float] | None = None,
     **options: Any,
 ) -> Finding:
@@ -124,16 +126,17 @@ def check(
     started = time.monotonic()
     deadline = started + check_number("seconds", seconds, above=True)
     seed = check_count("seed", seed, 0)
-    rule = Rule(side, of, logs, tolerance, slack, floor, ceiling, toward or {})
     model = Model(parse(formula), constants, free_terms=side != "both")
     conditions = parse_conditions(where)
-    if not dataclasses.is_dataclass(problem) or isinstance(problem, type):
+    if not is_dataclass_instance(problem):
         raise ValueError(f"problem must be a dataclass, such as a LinearProblem; got {type(problem).__name__}.")
+    notes = pd.DataFrame([Scoring(metric).notes(problem)])
+    rule = Rule(side, of, logs, tolerance, slack, floor, tables.ceiling_of(notes, "error", ceiling), toward or {})
     if isinstance(estimator, Mapping | list | tuple):
         raise ValueError("check takes one estimator. Call it once for each.")
     if chosen := options.keys() & {"vary", "trials"}:
         raise ValueError(f"check chooses {chosen.pop()}= itself. Give it over= and seconds=.")
-    fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
+    fields = fields_of(problem)
     candidates = candidates_in(over, fields, seed)
     if clash := [name for name in model.named if name in fields or name in over]:
         raise ValueError(f"{clash[0]!r} is both a constant and a setting. Rename the constant.")
@@ -174,12 +177,10 @@ def _known(candidates: Candidates, fields: Mapping[str, Any], names: Sequence[st
 
 def _buildable(candidates: Candidates, problem: Any) -> tuple[Candidates, list[Any]]:
     """The candidates that the problem accepts, which those with r > d for one are not, and their problems."""
-    names = {field.name for field in dataclasses.fields(problem)}
     problems = {}
     for at in range(len(candidates)):
-        changes = {name: value for name, value in candidates.setting(at).items() if name in names}
         try:
-            problems[at] = dataclasses.replace(problem, **changes)
+            problems[at] = with_fields(problem, candidates.setting(at))
         except ValueError as error:
             refusal = error
     if not problems:

@@ -1,6 +1,5 @@
 """The cells of a sweep: each estimator at each point of the grid."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from linmeta.experiments.trials import Method
+from linmeta.experiments.runner import Job
+from linmeta.experiments.scoring import RESERVED, Scoring
+from linmeta.problems.method import Method
+from linmeta.problems.protocol import fields_of, scores_itself, with_fields
 
 Grid = Mapping[str, Iterable[Any]]
 
 MOST_POINTS = 100_000
 MOST_ROWS = 10_000_000  # their results take some gigabytes
-RESERVED = {"estimator", "trial", "seconds", "status", "message", "error_metric", "error_limit"}
 
 
 class Cell(NamedTuple):
@@ -24,7 +25,12 @@ class Cell(NamedTuple):
     columns: dict[str, Any]
     problem: Any  # one object for all the cells that have the same
     method: Method
+    scoring: Scoring
     key: Any
+
+    @property
+    def job(self) -> Job:
+        return Job(self.problem, self.method, self.scoring)
 
 
 def named_methods(estimators: Any) -> dict[Any, Method]:
@@ -39,30 +45,41 @@ def named_methods(estimators: Any) -> dict[Any, Method]:
     return {name: Method(estimator) for name, estimator in estimators.items()}
 
 
-def cells_of(methods: dict[Any, Method], problem: Any, vary: Grid | Sequence[Grid] | None, trials: int) -> list[Cell]:
+def cells_of(
+    methods: dict[Any, Method], problem: Any, scoring: Scoring, vary: Grid | Sequence[Grid] | None, trials: int
+) -> list[Cell]:
     """The cells in the order of the table. A point that is listed twice runs once."""
-    fields = [field.name for field in dataclasses.fields(problem)]
     points = _points(vary)
     if (rows := len(points) * len(methods) * trials) > MOST_ROWS:
         raise ValueError(
             f"A sweep can have at most {MOST_ROWS:,} rows. Grid points x estimators x trials is "
             f"{len(points):,} x {len(methods):,} x {trials:,} = {rows:,}."
         )
-    varied = list(dict.fromkeys(name for point in points for name in point if name not in fields))
+    changed = [with_fields(problem, point) for point in points]
+    fields = [fields_of(own) for own in changed]
+    varied = list(
+        dict.fromkeys(key for point, own in zip(points, fields, strict=True) for key in point if key not in own)
+    )
+    # A subspace problem gives any function its rank, whatever the function calls it.
+    ranked = set() if scores_itself(problem) else {"rank"}
+    accepted = {name: method.accepted.keys() | (() if method.is_object else ranked) for name, method in methods.items()}
+    of_metrics = scoring.accepted
     for name in varied:
-        if name in RESERVED or not any(name in method.accepted for method in methods.values()):
-            raise ValueError(f"vary names {name!r}, which is no parameter of an estimator, nor one of {fields}.")
+        if name in RESERVED or name not in of_metrics.union(*accepted.values()):
+            raise ValueError(
+                f"vary names {name!r}, which is no parameter of an estimator or a metric, nor one of {list(fields[0])}."
+            )
     problems: dict[Any, Any] = {}
     cells = {}
-    for point in points:
-        changed = dataclasses.replace(problem, **{name: point[name] for name in point if name in fields})
-        columns = {name: getattr(changed, name) for name in fields}
-        changed = problems.setdefault(_identity(columns.values()), changed)
+    for point, own, columns in zip(points, changed, fields, strict=True):
+        own = problems.setdefault(_identity(columns.values()), own)
         columns |= {name: point.get(name) for name in varied}
+        settings = {key: point[key] for key in varied if key in point and key in of_metrics}
+        own_scoring = Scoring(scoring.metrics, settings) if settings else scoring
         for name, method in methods.items():
-            parameters = {key: point[key] for key in varied if key in point and key in method.accepted}
-            key = name, id(changed), tuple(parameters), _identity(parameters.values())
-            cell = Cell({"estimator": name} | columns, changed, Method(method.estimator, parameters), key)
+            parameters = {key: point[key] for key in varied if key in point and key in accepted[name]}
+            key = name, id(own), tuple(parameters | settings), _identity((parameters | settings).values())
+            cell = Cell({"estimator": name} | columns, own, Method(method.estimator, parameters), own_scoring, key)
             cells[name, _identity(columns.values())] = cell
     return list(cells.values())
 

@@ -9,7 +9,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
@@ -20,6 +20,10 @@ from linmeta.backends.devices import Device
 from linmeta.core.errors import DeviceError
 from linmeta.core.threads import serial_blas
 from linmeta.experiments.generators import keep_global_generators, seed_global_generators
+from linmeta.linear.base import SubspaceEstimator
+from linmeta.problems.method import Method, keywords_of
+from linmeta.problems.protocol import scores_itself
+from linmeta.problems.recovery import as_problem
 
 Result = dict[str, Any]
 
@@ -52,22 +56,14 @@ class Fit(NamedTuple):
 
     value: Any
     seconds: float
-    converged: bool
 
 
-class Experiment(Protocol):
-    """How one kind of problem is drawn, fitted and scored. The runner knows nothing else of problems and methods."""
+class Job(NamedTuple):
+    """What one cell of a sweep computes. ``scoring(problem, fit, sample, seeds)`` gives a row's scores."""
 
-    @property
-    def columns(self) -> Sequence[str]: ...
-
-    def draw(self, problem: Any, methods: Sequence[Any], seeds: Seeds, device: str | None) -> Any: ...
-
-    def fit(self, problem: Any, method: Any, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit: ...
-
-    def score(self, problem: Any, method: Any, sample: Any, seeds: Seeds, fit: Any) -> dict[str, float]: ...
-
-    def shares_device(self, method: Any) -> bool: ...
+    problem: Any
+    method: Method
+    scoring: Callable[[Any, Any, Any, Seeds], Result]
 
 
 class Work(NamedTuple):
@@ -94,10 +90,10 @@ class _Failure(NamedTuple):
 
 @dataclass(frozen=True)
 class Runner:
-    """What all of a sweep's trials share. Each cell is a problem and a method."""
+    """What all of a sweep's trials share. A failed trial has NaN in the ``columns``."""
 
-    experiment: Experiment
-    cells: Sequence[tuple[Any, Any]]
+    cells: Sequence[Job]
+    columns: Sequence[str]
     seed: int
     device: str | None
     numpy_errors: Any = field(default_factory=np.geterr)
@@ -117,22 +113,26 @@ class Runner:
 
     def steps(self, work: Work) -> Iterator[list[Finished]]:
         """No rows once the data is drawn, and then the rows of each cell. So a watcher knows which step is running."""
-        problem = self.cells[work.cells[0]][0]
-        methods = [self.cells[cell][1] for cell in work.cells]
+        jobs = [self.cells[cell] for cell in work.cells]
+        needs_data = not all(job.method.simulates for job in jobs)
         trials = []
         for trial in work.trials:
             seeds = Seeds(*np.random.SeedSequence([self.seed, trial]).generate_state(4).tolist())
             seed_global_generators(seeds.globals_for_data)
-            trials.append((self.experiment.draw(problem, methods, seeds, self.device), seeds))
+            trials.append((self._draw(jobs[0].problem, seeds.data) if needs_data else None, seeds))
         yield []
-        for cell, method in zip(work.cells, methods, strict=True):
-            rows = zip(work.trials, self._run(problem, method, trials), strict=True)
+        for cell, job in zip(work.cells, jobs, strict=True):
+            rows = zip(work.trials, self._run(job, trials), strict=True)
             yield [Finished(cell, trial, result, lasting) for trial, (result, lasting) in rows]
 
-    def _run(self, problem: Any, method: Any, trials: list[tuple[Any, Seeds]]) -> Iterator[tuple[Result, bool]]:
-        fit_trial = partial(_attempt, self.experiment.fit, problem, method)
+    def _draw(self, problem: Any, seed: int) -> Any:
+        on_gpu = self.device == "cuda" and "device" in keywords_of(problem.sample, 1)
+        return as_problem(problem).sample(seed, **({"device": "cuda"} if on_gpu else {}))
+
+    def _run(self, job: Job, trials: list[tuple[Any, Seeds]]) -> Iterator[tuple[Result, bool]]:
+        fit_trial = partial(_attempt, _fit, job)
         shared_fits = None
-        if len(trials) > 1 and self.device is not None and self.experiment.shares_device(method):
+        if len(trials) > 1 and self.device is not None and _shares_device(job):
             device = Lockstep(self.device)
             shared_fits = device.map(lambda trial: fit_trial(*trial, device), trials)
         for at, (sample, seeds) in enumerate(trials):
@@ -141,14 +141,22 @@ class Runner:
                 fit = fit_trial(sample, seeds, self.device)
             else:
                 fit = shared_fits[at]._replace(seconds=shared_fits[at].seconds / len(trials))
-            scores = fit
-            if not isinstance(fit, _Failure):
-                scores = _attempt(self.experiment.score, problem, method, sample, seeds, fit.value)
+            scores = fit if isinstance(fit, _Failure) else _attempt(job.scoring, job.problem, fit.value, sample, seeds)
             if isinstance(scores, _Failure):
-                yield failed_result(self.experiment.columns, scores.message, fit.seconds), scores.lasting
+                yield failed_result(self.columns, scores.message, fit.seconds), scores.lasting
             else:
-                status = "ok" if fit.converged else "unconverged"
+                status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
                 yield scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
+
+
+def _fit(job: Job, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit:
+    method = job.method.for_trial(seeds.method, seeds.data, device)
+    return Fit(as_problem(job.problem).fit(method, sample), method.seconds)
+
+
+def _shares_device(job: Job) -> bool:
+    """Only linmeta's linear estimators can take turns on a device, and only while they are fitted."""
+    return job.method.is_ours and isinstance(job.method.estimator, SubspaceEstimator) and not scores_itself(job.problem)
 
 
 def failed_result(columns: Sequence[str], message: str, seconds: float) -> Result:

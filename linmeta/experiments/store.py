@@ -13,6 +13,7 @@ import pandas as pd
 import linmeta
 
 FORMAT = 1
+_LAST_COLUMNS = "seconds", "status", "message", "error_metric", "error_limit", "error_ceiling"
 _APPLICATION = int.from_bytes(b"lnmt")
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -118,4 +119,10 @@ def read_store(path: str | os.PathLike[str]) -> pd.DataFrame:
         )
     described = pd.DataFrame(settings[key] | {"key": key} for key, _, _ in rows)
     table = described.join(pd.DataFrame({"trial": trial} | json.loads(result) for _, trial, result in rows))
-    return table[sorted(table.columns, key=lambda name: name in ("error_metric", "error_limit"))]
+    return in_order(table)
+
+
+def in_order(table: pd.DataFrame) -> pd.DataFrame:
+    """With the scores together, though the first trials lack some."""
+    last = [name for name in _LAST_COLUMNS if name in table]
+    return table[[*table.columns.drop(last), *last]]

@@ -1,10 +1,11 @@
 """Estimators over a grid of problems and parameters."""
 
 import os
+import sys
 import uuid
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, nullcontext
 from typing import Any
 
@@ -17,30 +18,34 @@ from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
 from linmeta.experiments.fingerprint import Fingerprint, fingerprint
-from linmeta.experiments.grid import RESERVED, Cell, Grid, cells_of, named_methods
+from linmeta.experiments.grid import Cell, Grid, cells_of, named_methods
 from linmeta.experiments.origins import linmeta_release, notice_reloads, stated_version
-from linmeta.experiments.reach import library_patches
+from linmeta.experiments.reach import SCALARS, library_patches
 from linmeta.experiments.runner import Result, Runner, Work
-from linmeta.experiments.store import Store
-from linmeta.experiments.trials import BasisRecovery
+from linmeta.experiments.scoring import RESERVED, Metric, Scoring
+from linmeta.experiments.store import Store, in_order
 from linmeta.experiments.workers import compute
-from linmeta.metrics import subspace_error
+from linmeta.problems.linear import SMALLER_SAMPLES
+from linmeta.problems.method import Estimator
+from linmeta.problems.protocol import Problem, SubspaceProblem, require_problem, scores_itself
 
 _MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64
 _SMALL_TABLE = 10_000  # rows, which take less memory than the imports
 _BYTES_A_ROW = 1000  # a result, its work and its row of the table
+_WORKSPACE = 0.25  # what a fit needs, as a share of its data
+_DEVICE_WORKSPACE = 4  # the array operations of a device make copies
 _NUMERICAL_LIBRARIES = "numpy", "scipy", "numba", "sklearn"  # what linmeta's own results rest on
 
 
 def sweep(
-    estimators: Mapping[Any, Any] | Any,
-    problem: Any,
+    estimators: Mapping[Any, Estimator] | Sequence[Estimator] | Estimator,
+    problem: Problem | SubspaceProblem,
     vary: Grid | Sequence[Grid] | None = None,
     *,
     trials: int = 30,
     seed: int = 0,
-    metric: Callable[..., float] | Mapping[str, Callable[..., float]] = subspace_error,
+    metric: Metric | Mapping[str, Metric] | None = None,
     n_jobs: int | None = -1,
     timeout: float | None = None,
     store: str | os.PathLike[str] | None = None,
@@ -56,18 +61,20 @@ def sweep(
         An object with ``fit(X, y)`` and ``basis_``, a `SimulatedAltMinGD`, or a function ``(X, y, rank)`` that
         returns a basis. A function gets ``rng`` if it takes one, and ``data``, the whole sample with its truth,
         if it takes that. A ``rank`` or ``random_state`` left at None is filled in.
-    problem : LinearProblem
+        On a `FewShot` they are meta-learners, and on another `Problem` whatever that fits.
+    problem : LinearProblem, FewShot or Problem
         Or any dataclass with a field ``r`` and a ``sample(seed)`` that has ``X``, ``y`` and ``basis``.
     vary : dict of name to values, or a list of such
-        Fields of the problem and parameters of the estimators. A dict stands for all combinations.
+        Fields of the problem, and parameters of the estimators or the metrics. A dict stands for all combinations.
     trials : int
         At most 1,000,000. The grid can have 100,000 points, and the table 10,000,000 rows.
     seed : int
         A trial's draws depend only on this, its number and its problem. That includes draws from the global
         generators of NumPy, Python and numba, which are left as they were.
-    metric : callable or dict of column to callable
-        ``metric(basis, true_basis)``, which gets ``fit``, ``data`` or ``rng`` if it takes them. One function
-        fills the column ``error``; a dict adds columns beside the subspace error.
+    metric : callable or dict of column to callable, optional
+        ``metric(basis, true_basis)``, or ``metric(fit, sample)`` for a problem that scores itself. It gets ``fit``,
+        ``data`` or ``rng`` if it takes them, and ``problem`` or the sample's ``seed`` if it needs them. One function
+        fills the column ``error``; a dict adds columns beside the problem's own.
     n_jobs : int
         As in joblib, whose ``parallel_config(backend="dask")`` moves the work to a cluster. A fit that crashes
         its worker is one failed row. With 1 and no ``timeout``, trials run in this process.
@@ -87,28 +94,28 @@ def sweep(
     DataFrame
         One row a trial: ``estimator``, the problem's fields, the varied parameters, ``trial``, the metrics,
         ``seconds``, ``status`` ("ok", "unconverged" or "failed") and a failure's ``message``. Then ``error_metric``
-        names the function that filled ``error``, and ``error_limit`` is the problem's own ``limit``, if it supplies
-        one and ``error`` is the subspace error.
+        names what ``error`` measures, ``error_limit`` is the problem's ``limit`` for its own error, if it supplies
+        one, and ``error_ceiling`` is the value at which the scores saturate, if that is not 1.
     """
     trials = check_count("trials", trials, 1, _MOST_TRIALS)
     seed = check_count("seed", seed, 0)
     timeout = None if timeout is None else check_number("timeout", timeout, above=True)
     device = getattr(find_device(device), "name", None)
-    experiment = BasisRecovery(metric)
+    scoring = Scoring(metric)
     methods = named_methods(estimators)
-    experiment.check_problem(problem)
-    cells = cells_of(methods, problem, vary, trials)
-    if clash := set(experiment.columns) & (RESERVED | cells[0].columns.keys()):
+    require_problem(problem)
+    cells = cells_of(methods, problem, scoring, vary, trials)
+    if clash := set(scoring.columns) & (RESERVED | cells[0].columns.keys()):
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
     if (size := len(cells) * trials) > _SMALL_TABLE:
         check_memory(_BYTES_A_ROW * size, f"A table of {size:,} rows")
-    runner = Runner(experiment, [(cell.problem, cell.method) for cell in cells], seed, device)
-    room = experiment.room(runner.cells, device)
-    notes = [experiment.notes(cell.problem) for cell in cells]
+    runner = Runner([cell.job for cell in cells], scoring.columns, seed, device)
+    room = _room(cells, device)
+    notes = [scoring.notes(cell.problem) for cell in cells]
     notice_reloads()
     patches = library_patches(type(method.estimator) for method in methods.values())
     if store is not None:
-        shared = seed, device, version, experiment, patches, runner.numpy_errors, runner.sklearn_settings
+        shared = seed, device, version, scoring.metrics, patches, runner.numpy_errors, runner.sklearn_settings
         cells = _keyed_by_content(cells, shared, lenient=version is not None)
     with closing(Store(store)) if store is not None else nullcontext() as opened:
         about = {"seed": seed, "device": device or "cpu", "version": version}
@@ -118,7 +125,7 @@ def sweep(
         }
         side_by_side = 1 if device is None or timeout is not None else int(min(room, _MOST_IN_LOCKSTEP))
         works = _missing(cells, done, trials, side_by_side)
-        trusted = not patches and experiment.is_all_ours(runner.cells)
+        trusted = not patches and _is_all_ours(cells)
         batches = compute(runner, works, patches, n_jobs=n_jobs, room=room, timeout=timeout, trusted=trusted)
         total = sum(len(work.cells) * len(work.trials) for work in works)
         with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, closing(batches):
@@ -130,7 +137,53 @@ def sweep(
                 if opened:
                     opened.save()
                 bar.update(len(rows))
-    return _table(cells, notes, done, trials)
+    return name_limit(_table(cells, notes, done, trials), problem)
+
+
+def name_limit(table: pd.DataFrame, problem: object) -> pd.DataFrame:
+    """The table, with the name that plots give to the problem's limit."""
+    if "error_limit" in table and hasattr(problem, "limit_name"):
+        table.attrs["limit_name"] = problem.limit_name
+    return table
+
+
+def _room(cells: list[Cell], device: str | None) -> float:
+    """How many trials fit in memory at once. If not even one does, the sweep is refused."""
+    drawn = [cell.problem for cell in cells if not cell.method.simulates]
+    if not drawn:
+        return sys.maxsize
+    largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
+    # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list or as episodes.
+    all_ours = all(cell.method.is_ours or cell.method.simulates for cell in cells) and not scores_itself(largest)
+    is_copied = not all_ours or device is not None or bool(getattr(largest, "size_spread", None))
+    needed = ((2 if is_copied else 1) + _WORKSPACE) * getattr(largest, "nbytes", 0)
+    where = find_device(device)
+    available = where.free_bytes() if where is not None and where.name == "cuda" else None
+    advice = "Draw fewer tasks or rows." if scores_itself(largest) else SMALLER_SAMPLES
+    room = check_memory(needed, f"A trial of {largest}", available, advice)
+    return max(1.0, room / _DEVICE_WORKSPACE) if device else room
+
+
+def _is_all_ours(cells: list[Cell]) -> bool:
+    """Whether the trials run no code but linmeta's, at any depth of their settings."""
+    waiting: list[Any] = [cells[0].scoring.metrics]
+    for cell in cells:
+        waiting += [cell.problem, cell.method.estimator, cell.method.parameters, cell.scoring.settings]
+    seen = {}
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, (*SCALARS, np.ndarray, type(None))) or id(part) in seen:
+            continue
+        seen[id(part)] = part  # held, so that its id is not used again
+        if isinstance(part, tuple | list | dict):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif str(getattr(part, "__module__", "")).startswith("linmeta."):
+            waiting.append(
+                part.get_params(deep=False) if hasattr(part, "get_params") else getattr(part, "__dict__", ())
+            )
+        else:
+            return False
+    return True
 
 
 def _keyed_by_content(cells: list[Cell], shared: Any, lenient: bool) -> list[Cell]:
@@ -147,7 +200,7 @@ def _keyed_by_content(cells: list[Cell], shared: Any, lenient: bool) -> list[Cel
     open_doors = set()
     keyed = []
     for cell in cells:
-        parameters = fingerprint(sorted(cell.method.parameters.items()), lenient)
+        parameters = fingerprint(sorted({**cell.method.parameters, **cell.scoring.settings}.items()), lenient)
         parts = common, print_of(cell.method.estimator), print_of(cell.problem), parameters
         doors = {part.open_door for part in parts if part.open_door}
         open_doors |= doors
@@ -188,7 +241,7 @@ def _table(
         for columns in ([cell.columns for cell in cells], notes)
     )
     results = pd.DataFrame([{"trial": trial} | done[cell.key][trial] for cell in cells for trial in range(trials)])
-    table = pd.concat([before, results, after], axis=1)
+    table = pd.concat([before, in_order(results), after], axis=1)
     if (table["status"] == "failed").any():
         for name, own in table.groupby("estimator", sort=False):
             if (own["status"] == "failed").all():

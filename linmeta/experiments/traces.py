@@ -4,27 +4,36 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count
 from linmeta.experiments.grid import named_methods
-from linmeta.experiments.runner import Fit, Runner, Seeds, Work
-from linmeta.experiments.trials import BasisRecovery, Method, basis_of, copy_of
+from linmeta.experiments.runner import Job, Runner, Work
+from linmeta.experiments.scoring import Scoring
+from linmeta.experiments.sweep import name_limit
 from linmeta.metrics import subspace_error
+from linmeta.problems.linear import LinearSample
+from linmeta.problems.method import Estimator, Method, copy_of
+from linmeta.problems.protocol import SubspaceProblem, require_problem, scores_itself
+from linmeta.problems.recovery import BasisRecovery, basis_of, fit_subspace, rank_of
 
 _MOST_TRIALS = 100_000
 _MOST_ITERATIONS = 10_000  # of a generator, which may never end
 
 
 def trace(
-    estimators: Mapping[Hashable, Any] | Any, data: Any, *, trials: int = 20, seed: int = 0, warm_up: bool = True
+    estimators: Mapping[Any, Estimator] | Sequence[Estimator] | Estimator,
+    data: LinearSample | SubspaceProblem,
+    *,
+    trials: int = 20,
+    seed: int = 0,
+    warm_up: bool = True,
 ) -> pd.DataFrame:
     """Fit iterative estimators, and record their error after each iteration.
 
@@ -58,7 +67,7 @@ def trace(
     parts = []
     for name, method in methods.items():
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            steps = [_follow(method, data, seed) for _ in range(1 + warm_up)][-1]
+            steps = [_follow(method.for_trial(seed, seed, None), data) for _ in range(1 + warm_up)][-1]
         parts.append(pd.DataFrame({"estimator": name, "trial": 0} | steps))
     return pd.concat(parts, ignore_index=True)
 
@@ -66,9 +75,12 @@ def trace(
 def _on_problem(
     methods: Mapping[Hashable, Method], problem: Any, trials: int, seed: int, warm_up: bool
 ) -> pd.DataFrame:
-    tracing = _Tracing(subspace_error)
-    tracing.check_problem(problem)
-    runner = Runner(tracing, [(problem, method) for method in methods.values()], check_count("seed", seed, 0), None)
+    require_problem(problem)
+    if scores_itself(problem):
+        raise ValueError(f"trace follows a basis, which a {type(problem).__name__} does not score. Use sweep.")
+    tracing = _Tracing(problem)
+    jobs = [Job(tracing, method, lambda problem, steps, sample, seeds: {"steps": steps}) for method in methods.values()]
+    runner = Runner(jobs, [], check_count("seed", seed, 0), None)
     names = list(methods)
     parts = {}
     with runner.conditions():
@@ -78,24 +90,22 @@ def _on_problem(
                     ends = {name: row.result[name] for name in ("status", "message")}
                     steps = row.result.get("steps", {"iteration": [1], "seconds": [math.nan], "error": [math.nan]})
                     parts[row.cell, trial] = pd.DataFrame({"estimator": names[row.cell], "trial": trial} | steps | ends)
-    return pd.concat([parts[key] for key in sorted(parts)], ignore_index=True).assign(**tracing.notes(problem))
+    table = pd.concat([parts[key] for key in sorted(parts)], ignore_index=True)
+    return name_limit(table.assign(**Scoring(None).notes(problem)), problem)
 
 
 class _Tracing(BasisRecovery):
-    """The experiment whose one score is the record of all iterations."""
+    """The problem whose fit is the record of all iterations."""
 
-    def fit(self, problem: Any, method: Method, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit:
-        return Fit(_follow(method, sample, seeds.method), math.nan, converged=True)
-
-    def score(self, problem: Any, method: Method, sample: Any, seeds: Seeds, fit: Any) -> dict[str, Any]:
-        return {"steps": fit}
+    def fit(self, method: Method, sample: Any) -> Any:
+        return _follow(method, sample)
 
 
-def _follow(method: Method, sample: Any, seed: int) -> dict[str, Array]:
+def _follow(method: Method, sample: Any) -> dict[str, Array]:
     """The columns of one fit."""
     d, true_rank = sample.basis.shape
-    rank = method.rank(true_rank)
-    X, y = (array if method.is_ours else copy_of(array, keep_device=False) for array in (sample.X, sample.y))
+    rank = rank_of(method, true_rank)
+    X, y = (array if method.is_ours else copy_of(array) for array in (sample.X, sample.y))
     errors: list[float] = []
     durations: list[float] = []
     resumed = time.perf_counter()
@@ -107,11 +117,12 @@ def _follow(method: Method, sample: Any, seed: int) -> dict[str, Array]:
         resumed = time.perf_counter()
 
     if inspect.isgeneratorfunction(method.estimator):
-        fit = method.run(X, y, rank, seed, data=sample)
+        fit = fit_subspace(Method(method.estimator, seed=method.seed, copies=False), X, y, rank, data=sample)
         for iteration, basis in zip(range(_MOST_ITERATIONS), fit, strict=False):
             record(iteration, basis)
     else:
-        fit = Method(method.estimator, {"callback": record}).run(X, y, rank, seed, data=sample)
+        followed = Method(method.estimator, {"callback": record}, method.seed, copies=False)
+        fit = fit_subspace(followed, X, y, rank, data=sample)
     if not errors:
         raise ValueError("The estimator reported no iteration.")
     history = getattr(fit, "history_", {})

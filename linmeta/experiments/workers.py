@@ -42,7 +42,7 @@ def compute(
     if not works:
         return
     on_gpu = runner.device == "cuda"
-    columns = runner.experiment.columns
+    columns = runner.columns
     if getattr(backend, "client", None) is not None and not on_gpu:
         yield from _on_cluster(backend.client, Orders(pack(runner, patches), columns, timeout, {}), works)
         return

@@ -20,6 +20,8 @@ LABELS = {
     "sigma": r"noise level $\sigma$",
     "d": "features $d$",
     "r": "rank $r$",
+    "n_train": "training tasks",
+    "n_support": "support rows",
     "kappa": r"condition number $\kappa$",
 }
 _LONGEST_BAR = 7.0  # in logarithms: a factor of 1,000 says enough, and more would flatten the plot
@@ -46,6 +48,7 @@ def plot_error(
     table : DataFrame
         From `sweep`. If other settings vary too, each of their values gets its own curve.
     x : str
+        A column, or a formula of columns such as "m*t". Settings at which it has one value are pooled.
     rate : Rate, or several, optional
         Each adds its fitted line, and its slope to the legend. The claimed slope is drawn beside the first.
     metric : str, optional
@@ -61,7 +64,9 @@ def plot_error(
     metric = metric or (rates[0].metric if rates else "error")
     if any((own.x, own.metric) != (x, metric) for own in rates):
         raise ValueError(f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}.")
-    curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
+    table = tables.with_axis(table, x, metric)
+    curves = list(_curves(table, x, metric))
+    ax = axes_or_new(ax)
     if of is None and rates and rates[0].of != "typical":
         of = rates[0].of
     of = default_summary(of, tables.scores(table, metric)[0])
@@ -108,7 +113,9 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
     x, metric : str
     ax : Axes, optional
     """
-    curves, ax = list(_curves(table, x, metric)), axes_or_new(ax)
+    table = tables.with_axis(table, x, metric)
+    curves = list(_curves(table, x, metric))
+    ax = axes_or_new(ax)
     looks, grid = styles(name for name, _ in curves), np.unique(tables.numbers(table, x))
     in_logs = grid[0] > 0
     gap = np.diff(np.log(grid) if in_logs else grid).min() if len(grid) > 1 else 0.5
@@ -121,7 +128,6 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
 
 
 def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.DataFrame]]:
-    tables.require_columns(table, x, metric)
     table = table.reset_index(drop=True)
     others = tables.other_settings(table, x, metric)
     scored = pd.DataFrame({"x": tables.numbers(table, x), "value": tables.scores(table, metric)[0]})

@@ -9,10 +9,10 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from linmeta.experiments.thresholds import Threshold
 from linmeta.plotting.errors import label_of
 from linmeta.plotting.style import axes_or_new, legend, plain, styles
 from linmeta.stats import tables
+from linmeta.stats.thresholds import Threshold
 
 
 def plot_success(

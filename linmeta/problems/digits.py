@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,14 @@ _DOMAINS: dict[str, Callable[[Array, np.random.Generator], Array]] = {
 }
 
 
-def few_shot(pools: Sequence[Array], n_tasks: int, ways: int, shots: int, queries: int, seed: Any = None) -> Episodes:
+def few_shot(
+    pools: Sequence[Array],
+    n_tasks: int,
+    ways: int,
+    shots: int,
+    queries: int,
+    seed: int | Sequence[int] | np.random.Generator | None = None,
+) -> Episodes:
     """Classification episodes, with the labels 0 to ``ways - 1`` given to the classes at random.
 
     Parameters
@@ -81,8 +87,9 @@ class DigitDomains:
             raise ValueError(f"domains must be some of {tuple(_DOMAINS)}; got {self.domains!r}.")
         if not self.digits or len(set(self.digits) & set(range(10))) < len(self.digits):
             raise ValueError(f"digits must be different integers from 0 to 9; got {self.digits!r}.")
+        vars(self).update(digits=tuple(self.digits), domains=tuple(self.domains))  # a table's settings must be hashable
 
-    def sample(self, n_tasks: int, seed: Any = None) -> Episodes:
+    def sample(self, n_tasks: int, seed: int | Sequence[int] | np.random.Generator | None = None) -> Episodes:
         """Draw tasks, with each one's domain as ``group``."""
         from sklearn.datasets import load_digits
 

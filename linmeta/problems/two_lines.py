@@ -1,7 +1,8 @@
 """The synthetic regression problem of section 4.1 of Jiang, Kwok and Zhang (2022)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -43,7 +44,7 @@ class TwoLines:
         check_number("sigma", self.sigma)
         check_number("spread", self.spread)
 
-    def sample(self, n_tasks: int, seed: Any = None) -> Episodes:
+    def sample(self, n_tasks: int, seed: int | Sequence[int] | np.random.Generator | None = None) -> Episodes:
         """Draw tasks, with their true ``coef`` and their line as ``group``."""
         check_count("n_tasks", n_tasks)
         rng, n = np.random.default_rng(seed), self.n_support
@@ -51,8 +52,13 @@ class TwoLines:
         coef = rng.uniform(*_RANGES[line].T)[:, None] * np.hstack(self.bases).T[line]
         coef += self.spread * rng.standard_normal((n_tasks, 2))
         x = rng.uniform(-5, 5, (n_tasks, n + self.n_query))
-        y = np.exp(0.1 * coef[:, :1] * x) + coef[:, 1:] * np.abs(np.sin(x)) + rng.normal(0, self.sigma, x.shape)
+        y = self.noiseless(coef, x[..., None]) + rng.normal(0, self.sigma, x.shape)
         return Episodes(x[:, :n, None], y[:, :n], x[:, n:, None], y[:, n:], coef, line)
+
+    def noiseless(self, coef: Array, X: Array) -> Array:
+        """The mean of y at the rows of each task."""
+        x = X[..., 0]
+        return np.asarray(np.exp(0.1 * coef[:, :1] * x) + coef[:, 1:] * np.abs(np.sin(x)))
 
     def posterior_means(self, episodes: Episodes) -> tuple[Array, Array]:
         """The posterior means of the parameters and of the query targets, under the true prior.

@@ -1,7 +1,7 @@
 """Linear regression tasks whose coefficients lie on a union of subspaces."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,6 +52,8 @@ class SubspaceUnion:
             raise ValueError(f"shares must give each subspace a positive frequency; got {self.shares!r}.")
         check_number("sigma", self.sigma)
         check_number("spread", self.spread)
+        # A table's settings must be hashable.
+        vars(self).update(ranks=tuple(self.ranks), shares=None if self.shares is None else tuple(self.shares))
 
     @property
     def bases(self) -> list[Array]:
@@ -59,7 +61,7 @@ class SubspaceUnion:
         rng = np.random.default_rng([self.seed, self.d])
         return [np.linalg.qr(rng.standard_normal((self.d, rank)))[0] for rank in self.ranks]
 
-    def sample(self, n_tasks: int, seed: Any = None) -> Episodes:
+    def sample(self, n_tasks: int, seed: int | Sequence[int] | np.random.Generator | None = None) -> Episodes:
         """Draw tasks, with their true ``coef`` and their subspace as ``group``."""
         check_count("n_tasks", n_tasks)
         rng, n = np.random.default_rng(seed), self.n_support
@@ -70,5 +72,9 @@ class SubspaceUnion:
             a = rng.standard_normal((np.count_nonzero(group == k), basis.shape[1]))
             coef[group == k] += a / np.linalg.norm(a, axis=1, keepdims=True) @ basis.T
         X = rng.standard_normal((n_tasks, n + self.n_query, self.d))
-        y = np.einsum("tnd,td->tn", X, coef) + rng.normal(0, self.sigma, X.shape[:2])
+        y = self.noiseless(coef, X) + rng.normal(0, self.sigma, X.shape[:2])
         return Episodes(X[:, :n], y[:, :n], X[:, n:], y[:, n:], coef, group)
+
+    def noiseless(self, coef: Array, X: Array) -> Array:
+        """The mean of y at the rows of each task."""
+        return np.asarray(np.einsum("tnd,td->tn", X, coef))

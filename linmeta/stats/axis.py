@@ -10,6 +10,9 @@ import pandas as pd
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
 
+_TREND_TERMS = 3  # a parabola on log axes, so that a bend is not put down to another variable
+_LEAST_SPREAD = 0.1  # in logarithms. With less the settings lie on a path, and nothing tells the variables apart
+
 
 @dataclass(frozen=True)
 class Axis:
@@ -45,13 +48,40 @@ class Axis:
         return f"{self.name} = {self.grid[0]:g} to {self.grid[-1]:g}, {len(self.grid)} points, {trials} trials"
 
 
+def lack_of_collapse(rows: pd.DataFrame, x: str, metric: str, tolerance: float) -> list[str]:
+    """Whether a formula's variables matter beside its value. On a square grid, 1/t would pass for 1/sqrt(m t)."""
+    sources = [name for name in tables.sources_of(rows, x) if (tables.numbers(rows, name) > 0).all()]
+    if len(sources) < 2:
+        return []
+    values, failed = tables.scores(rows, metric)
+    kept = ~failed & (values > 0)
+    point = pd.Series(tables.numbers(rows, x)[kept])
+    if not kept.any():
+        return []
+    logs = pd.DataFrame({name: np.log(tables.numbers(rows, name)[kept]) for name in sources})
+    # What is left of each variable, and of the error, once a smooth function of x is taken out.
+    centred = np.log(point) - np.log(point).mean()
+    trend = np.vander(centred, min(_TREND_TERMS, point.nunique()))
+    left = logs - trend @ np.linalg.lstsq(trend, logs, rcond=None)[0]
+    for name in sources:
+        if left[name].std() > _LEAST_SPREAD:
+            exponent = left[name] @ np.log(values[kept]) / (left[name] @ left[name])
+            if abs(exponent) > tolerance:
+                return [
+                    f"The error is not shown to depend on {x} alone: at a fixed {x} its exponent in {name} is "
+                    f"{exponent:.2f}. Use check_law or fit_law, which judge each variable."
+                ]
+    return []
+
+
 def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials: Array) -> None:
     if not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
     if others := tables.other_settings(rows, x, metric):
         raise ValueError(f"{', '.join(map(str, others))} also varies in this table. Select one value of it first.")
-    if len(pd.unique(grid + 1j * trials)) < len(grid):
-        first = rows[rows.duplicated([x, "trial"], keep=False)].groupby([x, "trial"], observed=True, dropna=False)
+    key = [x, *tables.sources_of(rows, x), "trial"]
+    if len(pd.unique(grid + 1j * trials)) < len(grid) and (twice := rows.duplicated(key, keep=False)).any():
+        first = rows[twice].groupby(key, observed=True, dropna=False)
         differing = [
             name for name, most in first.nunique().max().items() if most > 1 and name not in (metric, "seconds")
         ]

@@ -9,7 +9,7 @@ from scipy import special
 
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
-from linmeta.stats.axis import Axis
+from linmeta.stats.axis import Axis, lack_of_collapse
 from linmeta.stats.failures import Scores
 from linmeta.stats.intervals import FEWEST_TRIALS, describe_failure_rate, t_quantile
 from linmeta.stats.slopes import FEWEST_POINTS, SATURATED
@@ -23,6 +23,7 @@ _FLOORS = np.linspace(0, 2, 1001)
 # No two-term law is exact. Each point's root mean square may miss it by this share, beside its sampling error.
 _MISFIT = 0.01
 _MISFIT_LEVEL = 0.002
+_COLLAPSE_TOLERANCE = 0.05  # in an exponent, as check_rate allows by default
 
 
 def check_floor(
@@ -33,7 +34,7 @@ def check_floor(
     low: float | None = None,
     high: float | None = None,
     metric: str = "error",
-    ceiling: float | None = 1.0,
+    ceiling: tables.Ceiling = "auto",
 ) -> Check:
     r"""Estimate the floor b in :math:`E[error^2] = b^2 + a x^{-2p}`, and check that it lies in ``[low, high]``.
 
@@ -46,13 +47,14 @@ def check_floor(
     table : DataFrame
         As in `check_rate`.
     x : str
+        A column or a formula, as in `check_rate`.
     estimator : str, optional
         Needed if the table has several.
     low, high : float, optional
         With neither, the claim is that the error has levelled off: the floor makes up at least half of the smallest
         mean square. To claim that there is no bias to speak of, give ``high``.
     metric : str
-    ceiling : float or None
+    ceiling : float, None or "auto"
         As in `check_rate`.
 
     Returns
@@ -61,10 +63,9 @@ def check_floor(
         Its estimate is the floor. A verdict stands only if it does whether failed trials count as the best result
         at their point or as the worst.
     """
-    tables.require_columns(table, x, metric, "trial")
-    rows = tables.rows_of(table, estimator)
+    rows = tables.rows_of(tables.with_axis(table, x, metric, "trial"), estimator)
     axis = Axis.of(rows, x, metric)
-    scores = Scores(rows, metric, axis.point, ceiling)
+    scores = Scores(rows, metric, axis.point, tables.ceiling_of(rows, metric, ceiling))
     curve = Summaries(scores.values, axis.point, axis.trial, "rms")
     smallest = math.exp(curve.logs.min())
     if low is None and high is None:
@@ -72,7 +73,8 @@ def check_floor(
     ends = -math.inf if low is None else low, math.inf if high is None else high
     target = describe_range(*ends)
 
-    estimate, interval, flaw = math.nan, (0.0, math.inf), _flaw(axis, scores, curve)
+    estimate, interval = math.nan, (0.0, math.inf)
+    flaw = _flaw(axis, scores, curve) or " ".join(lack_of_collapse(rows, x, metric, _COLLAPSE_TOLERANCE))
     if not flaw:
         estimate, interval, flaw = _fit(axis, curve)
     if not flaw and scores.failed.any():

@@ -37,7 +37,7 @@ def check_law(
     toward: Mapping[str, float] | None = None,
     metric: str = "error",
     floor: float = 1e-9,
-    ceiling: float | None = 1.0,
+    ceiling: tables.Ceiling = "auto",
 ) -> Law:
     r"""Check that :math:`error = C f(x_1, \dots, x_k)` for some C, in all variables at once.
 
@@ -72,7 +72,7 @@ def check_law(
     metric : str
     floor : float
         Below this the metric is set by rounding. Float32 problems get at least 1e-6.
-    ceiling : float or None
+    ceiling : float, None or "auto"
         The value at which the metric saturates, unless the table passes it. Settings at which both the error and
         the law pass half of it are set aside.
 
@@ -80,10 +80,10 @@ def check_law(
     -------
     Law
     """
-    rule = Rule(side, of, logs, tolerance, slack, floor, ceiling, toward or {})
+    tables.require_columns(table, metric, "trial")
+    rule = Rule(side, of, logs, tolerance, slack, floor, tables.ceiling_of(table, metric, ceiling), toward or {})
     model = Model(parse(formula), constants, free_terms=side != "both")
     conditions = parse_conditions(where)
-    tables.require_columns(table, metric, "trial")
     for name in [*model.variables, *names_in(*conditions), *rule.toward]:
         if name not in table:
             raise ValueError(f"{name!r} is no column and no constant. The table has {table.columns.tolist()}.")

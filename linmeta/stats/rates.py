@@ -11,7 +11,7 @@ import pandas as pd
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_number
 from linmeta.stats import tables
-from linmeta.stats.axis import Axis
+from linmeta.stats.axis import Axis, lack_of_collapse
 from linmeta.stats.failures import Scores
 from linmeta.stats.intervals import describe_failure_rate
 from linmeta.stats.slopes import Slope, Target
@@ -91,7 +91,7 @@ def check_rate(
     tolerance: float = 0.05,
     metric: str = "error",
     floor: float = 1e-9,
-    ceiling: float | None = 1.0,
+    ceiling: tables.Ceiling = "auto",
 ) -> Rate:
     r"""Check that :math:`error \propto x^{exponent}` over the range in a table.
 
@@ -108,6 +108,8 @@ def check_rate(
         whose metric is not finite, or whose ``status`` is not "ok" or "unconverged", is a failed trial. A rate
         holds only if it would whatever the failed trials hid.
     x : str
+        A column, or a formula of columns such as "m*t", all of which may then vary. The error must depend on them
+        through its value alone, to within ``tolerance`` in each exponent.
     exponent : float
     estimator : str, optional
         Needed if the table has several.
@@ -123,8 +125,9 @@ def check_rate(
     metric : str
     floor : float
         Below this the metric is set by rounding or a solver's tolerance. Float32 problems get at least 1e-6.
-    ceiling : float or None
-        The value at which the metric saturates, unless the table passes it.
+    ceiling : float, None or "auto"
+        The value at which the metric saturates, unless the table passes it. "auto" is the table's column
+        ``{metric}_ceiling``, or else its ``error_ceiling``, or else 1.
 
     Returns
     -------
@@ -136,10 +139,9 @@ def check_rate(
     logs = check_number("logs", logs)
     if of is not None:
         check_summary(of)
-    tables.require_columns(table, x, metric, "trial")
-    rows = tables.rows_of(table, estimator)
+    rows = tables.rows_of(tables.with_axis(table, x, metric, "trial"), estimator)
     axis = Axis.of(rows, x, metric)
-    scores = Scores(rows, metric, axis.point, ceiling)
+    scores = Scores(rows, metric, axis.point, tables.ceiling_of(rows, metric, ceiling))
     if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
         floor = max(floor, _FLOAT32_FLOOR)
     target = _target(axis, exponent, side, tolerance, logs, floor)
@@ -148,7 +150,7 @@ def check_rate(
     first = slopes[0]
 
     # The typical error is the least noisy summary, so a bend that it shows counts for the other too.
-    unfit = first.bend + _grid_defect(rows, metric, axis, target)
+    unfit = first.bend + _grid_defect(rows, metric, axis, target) + lack_of_collapse(rows, x, metric, tolerance)
     verdict = "inconclusive" if unfit else _all_of(slopes)
     needed = None
     if verdict == "inconclusive":

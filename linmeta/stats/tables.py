@@ -1,6 +1,7 @@
 """Reading a table of trials: which rows, which settings, and what a failed trial counts as."""
 
-from typing import Any
+import math
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,10 @@ from linmeta.core.arrays import Array
 USUAL_SETTINGS = ("d", "r", "t", "m", "sigma", "kappa")
 FINISHED = ("ok", "unconverged")
 _NOT_SETTINGS = {"estimator", "trial", "seed", "error", "seconds", "status", "message", "error_metric", "error_limit"}
+USUAL_CEILING = 1.0  # of the subspace error, and so of a table that states none
+_AXIS_DIGITS = 12  # so that 3/30 and 1/10 are one point
+
+Ceiling = float | Literal["auto"] | None
 
 
 def require_columns(table: pd.DataFrame, *names: str) -> None:
@@ -20,6 +25,39 @@ def require_columns(table: pd.DataFrame, *names: str) -> None:
         raise ValueError(f"The table has no column {missing[0]!r}. It has {table.columns.tolist()}.")
     if table.empty:
         raise ValueError("The table has no rows.")
+
+
+def with_axis(table: pd.DataFrame, x: str, *others: str) -> pd.DataFrame:
+    """The table with these columns. If ``x`` is a formula of its columns, such as "m*t", a copy that has it too."""
+    if not isinstance(x, str) or x.isidentifier() or x in getattr(table, "columns", [x]):
+        require_columns(table, x, *others)
+        return table
+    from linmeta.stats.formulas import evaluate, names_in, parse  # only a formula pays for importing SymPy
+
+    formula = parse(x)
+    names = names_in(formula)
+    require_columns(table, *names, *others)
+    values = np.broadcast_to(evaluate(formula, {name: numbers(table, name) for name in names}), len(table))
+    distinct, position = np.unique(values, return_inverse=True)
+    derived = table.assign(**{x: np.array([float(f"{value:.{_AXIS_DIGITS}g}") for value in distinct])[position]})
+    derived.attrs["formulas"] = {x: names}
+    return derived
+
+
+def sources_of(table: pd.DataFrame, x: str) -> list[str]:
+    """The columns from which `with_axis` made ``x``."""
+    return list(table.attrs.get("formulas", {}).get(x, []))
+
+
+def ceiling_of(table: pd.DataFrame, metric: str, given: Ceiling) -> float | None:
+    """The value at which a metric saturates: as given, or as the table states it for that metric or for all."""
+    if given != "auto":
+        return given
+    stated = [name for name in (f"{metric}_ceiling", "error_ceiling") if name in table]
+    if not stated:
+        return USUAL_CEILING
+    ceiling = pd.Series(numbers(table, stated[0])).fillna(USUAL_CEILING).max()  # tables may have been joined
+    return float(ceiling) if ceiling < math.inf else None
 
 
 def rows_of(table: pd.DataFrame, estimator: Any) -> pd.DataFrame:
@@ -46,9 +84,9 @@ def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
 def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
     """The settings that vary besides ``x``. A derived ``x``, such as m t, may move with one field."""
     varying = varying_settings(table, metric)
-    others = [name for name in varying if name != x]
+    others = [name for name in varying if name not in (x, *sources_of(table, x))]
     in_step = len(others) == 1 and table.groupby(x, observed=True)[others[0]].nunique(dropna=False).max() == 1
-    return [] if in_step and x not in USUAL_SETTINGS and x not in varying else others
+    return [] if in_step and x not in USUAL_SETTINGS and x not in varying and not sources_of(table, x) else others
 
 
 def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:

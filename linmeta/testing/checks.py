@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import HealthCheck, Phase
 
 from linmeta.core.parameters import check_choice, check_count, check_number
-from linmeta.experiments.trials import Method
+from linmeta.problems.method import Method
 from linmeta.testing.properties import PROPERTIES, Trial
 from linmeta.testing.strategies import TaskSet, task_sets
 

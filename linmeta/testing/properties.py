@@ -11,8 +11,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.core.arrays import Array
-from linmeta.experiments.trials import Method, basis_of
 from linmeta.metrics import span, subspace_error
+from linmeta.problems.method import Method
+from linmeta.problems.recovery import basis_of, fit_subspace
 from linmeta.testing.strategies import TaskSet
 
 
@@ -31,9 +32,10 @@ class Trial:
     def fit(self, X: Any = None, y: Any = None) -> Array:
         """The basis from the case's data, or from data given in its place. Its own randomness has one seed."""
         problem = self.case.problem
-        method = Method(self.estimator, {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {})
+        parameters = {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {}
+        method = Method(self.estimator, parameters, copies=False)  # so that writing to the data shows
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fit = method.run(self.case.X if X is None else X, self.case.y if y is None else y, problem.r, 0)
+            fit = fit_subspace(method, self.case.X if X is None else X, self.case.y if y is None else y, problem.r)
         return basis_of(fit, problem.d, problem.r).copy()
 
     def expect_same(self, first: Array, second: Array, change: str) -> None:

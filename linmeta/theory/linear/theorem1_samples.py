@@ -6,9 +6,10 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from linmeta.experiments.thresholds import Threshold, check_growth, sample_complexity
+from linmeta.experiments.thresholds import sample_complexity
 from linmeta.linear.simulator import SimulatedAltMinGD
 from linmeta.plotting.success import plot_thresholds
+from linmeta.stats.thresholds import Threshold, check_growth
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import common
 
