@@ -115,7 +115,7 @@ class FewShot:
     def score(self, fit: Any, sample: FewShotSample) -> dict[str, float]:
         """Adapt to each test task's support rows, and score the predictions for its query rows."""
         test = sample.test
-        adapted = adapt(fit, test.X_support, test.y_support)
+        adapted = adapt(fit, copy_of(test.X_support), copy_of(test.y_support))
         predicted = predictions(adapted, test.X_query)
         scores = {
             "error": self._loss(predicted, test.y_query),
@@ -142,13 +142,13 @@ class FewShot:
 def adapt(fit: Any, X: Tasks, y: Tasks) -> Any:
     """A meta-trained learner, adapted to support sets, as something that can ``predict``."""
     if hasattr(fit, "adapt"):
-        return fit.adapt(copy_of(X), copy_of(y))
+        return fit.adapt(X, y)
     if not callable(fit):
         raise ValueError(
             "A meta-learner needs adapt(X_support, y_support), or must return a function of "
             f"(X_support, y_support, X_query); got {type(fit).__name__}."
         )
-    return SimpleNamespace(predict=lambda queries: fit(copy_of(X), copy_of(y), queries))
+    return SimpleNamespace(predict=lambda queries: fit(X, y, queries))
 
 
 def predictions(adapted: Any, X: Tasks) -> Array:

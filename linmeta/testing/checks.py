@@ -1,22 +1,42 @@
 """Runs the properties under Hypothesis."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import hypothesis
 from hypothesis import HealthCheck, Phase
+from hypothesis import strategies as st
 
 from linmeta.core.parameters import check_choice, check_count, check_number
-from linmeta.problems.method import Method
+from linmeta.problems.few_shot import FewShot
+from linmeta.problems.method import Estimator, Method
+from linmeta.problems.protocol import Problem, SubspaceProblem, fields_of, require_problem, with_fields
+from linmeta.problems.unions import SubspaceUnion
+from linmeta.testing.meta_learners import LEARNER_PROPERTIES, LearnerTrial
+from linmeta.testing.problem_properties import PROBLEM_PROPERTIES, ProblemTrial
 from linmeta.testing.properties import PROPERTIES, Trial
-from linmeta.testing.strategies import TaskSet, task_sets
+from linmeta.testing.strategies import SEEDS, integers, task_sets
+
+if TYPE_CHECKING:
+    import pytest
 
 Names = Iterable[str] | str
+Choices = Mapping[str, Sequence[object]]
+
+# Three rows cannot fix eight coefficients, but they can fix a point on one line: sharing pays.
+_ONE_LINE = FewShot(SubspaceUnion(d=8, ranks=(1,), n_support=3), n_train=200, n_test=100)
+
+
+class Case(NamedTuple):
+    """A problem and the seed of its sample."""
+
+    problem: Any
+    seed: int
 
 
 def check_estimator(
-    estimator: Any,
+    estimator: Estimator,
     *,
     exact: bool = False,
     skip: Names = (),
@@ -39,7 +59,7 @@ def check_estimator(
     examples : int
         For each property.
     seed : int
-        Hypothesis's.
+        The same seed gives the same examples in any process, with one version of Hypothesis.
     tolerance : float
         The subspace error within which two results count as the same.
     **cases
@@ -51,36 +71,109 @@ def check_estimator(
         With the first property that fails, and the smallest example found.
     """
     Method(estimator)  # refuses what is no estimator
-    check_count("examples", examples), check_number("tolerance", tolerance, above=True)
-    for name in _chosen(exact, skip, only):
-        failure = _smallest_failure(name, estimator, examples, seed, tolerance, cases)
-        if failure is not None:
-            case, error = failure
-            cause = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
-            raise AssertionError(
-                f"Property {name!r} fails. {PROPERTIES[name].check.__doc__}\n{cause}\nSmallest example found: {case}\n"
-                f"If the property does not apply, pass skip=[{name!r}]."
-            ) from (None if isinstance(error, AssertionError) else error)
+    check_count("examples", examples)
+    check_number("tolerance", tolerance, above=True)
+    for name in _chosen(PROPERTIES, skip, only, () if exact else ["exact_recovery"]):
+        own = PROPERTIES[name]
+        trial = partial(Trial, estimator, tolerance=tolerance)
+        _require(own.check, trial, task_sets(**cases | own.fields), max(1, round(own.share * examples)), seed)
 
 
-def _chosen(exact: bool, skip: Names, only: Names | None) -> list[str]:
-    usual = [name for name in PROPERTIES if exact or name != "exact_recovery"]
+def check_meta_learner(
+    learner: Estimator,
+    problem: FewShot = _ONE_LINE,
+    vary: Choices | None = None,
+    *,
+    skip: Names = (),
+    only: Names | None = None,
+    examples: int = 3,
+    seed: int = 0,
+    tolerance: float = 1e-6,
+) -> None:
+    """Test a meta-learner, an object or a function as `FewShot` describes, against the `LEARNER_PROPERTIES`.
+
+    Parameters
+    ----------
+    learner
+    problem : FewShot
+        One that it should be able to learn. By default, linear tasks on one line in 8 dimensions, with 3 support rows.
+    vary : dict of name to values, optional
+        Values to try for fields of the problem, the simplest first.
+    skip, only, examples, seed
+        As in `check_estimator`.
+    tolerance : float
+        The share of the largest prediction within which two predictions count as the same.
+    """
+    Method(learner)
+    if not isinstance(problem, FewShot):
+        raise ValueError(f"problem must be a FewShot; got {problem!r}.")
+    check_number("tolerance", tolerance, above=True)
+    for name in _chosen(LEARNER_PROPERTIES, skip, only):
+        check = LEARNER_PROPERTIES[name]
+        _require(check, lambda case: LearnerTrial(learner, *case, tolerance), _cases(problem, vary), examples, seed)
+
+
+def check_problem(
+    problem: Problem | SubspaceProblem,
+    method: Estimator,
+    vary: Choices | None = None,
+    *,
+    skip: Names = (),
+    only: Names | None = None,
+    examples: int = 5,
+    seed: int = 0,
+) -> None:
+    """Test a problem against the `PROBLEM_PROPERTIES`.
+
+    Parameters
+    ----------
+    problem
+        As in `sweep`.
+    method
+        A sound estimator for it. The better it is, the sharper is the test of the problem's limit.
+    vary : dict of name to values, optional
+        Values to try for fields of the problem, the simplest first.
+    skip, only, examples, seed
+        As in `check_estimator`.
+    """
+    require_problem(problem)
+    Method(method)
+    for name in _chosen(PROBLEM_PROPERTIES, skip, only):
+        check = PROBLEM_PROPERTIES[name]
+        _require(
+            check, lambda case: ProblemTrial(case.problem, method, case.seed), _cases(problem, vary), examples, seed
+        )
+
+
+def _cases(problem: object, vary: Choices | None) -> st.SearchStrategy[Case]:
+    choices = {}
+    for name, values in (vary or {}).items():
+        check_choice("A name in vary", name, fields_of(problem))
+        if not (listed := list(values)):
+            raise ValueError(f"vary gives no values for {name!r}.")
+        choices[name] = integers(0, len(listed) - 1).map(listed.__getitem__)
+    return st.builds(Case, st.fixed_dictionaries(choices).map(partial(with_fields, problem)), SEEDS)
+
+
+def _chosen(known: Iterable[str], skip: Names, only: Names | None, unusual: Sequence[str] = ()) -> list[str]:
+    usual = [name for name in known if name not in unusual]
     left_out, wanted = ([own] if isinstance(own, str) else list(own) for own in (skip, usual if only is None else only))
     for name in left_out + wanted:
-        check_choice("A property", name, PROPERTIES)
+        check_choice("A property", name, list(known))
     if not (chosen := [name for name in wanted if name not in left_out]):
         raise ValueError("No property is left to check.")
     return chosen
 
 
-def _smallest_failure(
-    name: str, estimator: Any, examples: int, seed: int, tolerance: float, cases: dict[str, Any]
-) -> tuple[TaskSet, Exception] | None:
-    own, failures = PROPERTIES[name], []
+def _require(
+    check: Callable[[Any], None], trial_of: Callable[[Any], object], cases: st.SearchStrategy, examples: int, seed: int
+) -> None:
+    """Raise an AssertionError with the smallest case found at which a property fails."""
+    failures = []
 
     @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=max(1, round(own.share * examples)),
+        max_examples=check_count("examples", examples),
         deadline=None,
         database=None,
         derandomize=False,
@@ -89,10 +182,10 @@ def _smallest_failure(
         suppress_health_check=list(HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(task_sets(**cases | own.fields))
-    def test(case: TaskSet) -> None:
+    @hypothesis.given(cases)
+    def test(case: object) -> None:
         try:
-            own.check(Trial(estimator, case, tolerance))
+            check(trial_of(case))
         except Exception as error:
             failures.append((case, error))
             raise
@@ -102,12 +195,18 @@ def _smallest_failure(
     except Exception:  # also when hidden state spoils Hypothesis's replay: the last failure seen then stands
         if not failures:
             raise
-    return failures[-1] if failures else None
+    if failures:
+        case, error = failures[-1]
+        cause = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+        raise AssertionError(
+            f"Property {check.__name__!r} fails. {check.__doc__}\n{cause}\nSmallest example found: {case}\n"
+            f"If the property does not apply, pass skip=[{check.__name__!r}]."
+        ) from (None if isinstance(error, AssertionError) else error)
 
 
 def parametrize_with_properties(
-    estimators: Mapping[str, Any], *, exact: bool = False, skip: Names = (), **options: Any
-) -> Any:
+    estimators: Mapping[str, Estimator], *, exact: bool = False, skip: Names = (), **options: Any
+) -> "pytest.MarkDecorator":
     """A pytest mark that gives a test one case for each estimator and property, as the argument ``check``.
 
     Parameters
@@ -124,7 +223,7 @@ def parametrize_with_properties(
     """
     import pytest
 
-    names = _chosen(exact, skip, options.pop("only", None))
+    names = _chosen(PROPERTIES, skip, options.pop("only", None), () if exact else ["exact_recovery"])
     checks = [
         pytest.param(partial(check_estimator, estimator, only=name, **options), id=f"{label}-{name}")
         for label, estimator in estimators.items()

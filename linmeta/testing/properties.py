@@ -1,7 +1,5 @@
 """What a subspace estimator should do. Each property raises AssertionError if it does not."""
 
-import pickle
-import random
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.core.arrays import Array
 from linmeta.metrics import span, subspace_error
-from linmeta.problems.method import Method
+from linmeta.problems.method import Estimator, Method
 from linmeta.problems.recovery import basis_of, fit_subspace
+from linmeta.testing.expectations import expect, no_global_generator
 from linmeta.testing.strategies import TaskSet
 
 
@@ -21,7 +20,7 @@ from linmeta.testing.strategies import TaskSet
 class Trial:
     """An estimator on one task set."""
 
-    estimator: Any
+    estimator: Estimator
     case: TaskSet
     tolerance: float
 
@@ -40,7 +39,7 @@ class Trial:
 
     def expect_same(self, first: Array, second: Array, change: str) -> None:
         gap = subspace_error(first, second)
-        _expect(gap <= self.tolerance, f"The subspace moved by {gap:.2g} when {change}.")
+        expect(gap <= self.tolerance, f"The subspace moved by {gap:.2g} when {change}.")
 
 
 @dataclass(frozen=True)
@@ -52,11 +51,6 @@ class Property:
     share: float = 1.0
 
 
-def _expect(condition: Any, message: str) -> None:
-    if not condition:
-        raise AssertionError(message)
-
-
 def _each(tasks: Any, change: Callable[..., Array], *more: Any) -> Any:
     changed = [change(*parts) for parts in zip(tasks, *more, strict=True)]
     return changed if isinstance(tasks, list) else np.array(changed)
@@ -65,14 +59,14 @@ def _each(tasks: Any, change: Callable[..., Array], *more: Any) -> Any:
 def valid_basis(trial: Trial) -> None:
     """The result is a finite real (d, rank) array with independent columns."""
     rank = span(trial.fit()).shape[1]
-    _expect(rank == trial.case.problem.r, f"The columns span {rank} dimensions, not {trial.case.problem.r}.")
+    expect(rank == trial.case.problem.r, f"The columns span {rank} dimensions, not {trial.case.problem.r}.")
 
 
 def orthonormal(trial: Trial) -> None:
     """Its columns are orthonormal."""
     basis = trial.fit()
     gap = np.abs(basis.T @ basis - np.eye(basis.shape[1])).max()
-    _expect(gap <= trial.tolerance, f"basis.T @ basis is {gap:.2g} from the identity.")
+    expect(gap <= trial.tolerance, f"basis.T @ basis is {gap:.2g} from the identity.")
 
 
 def inputs_untouched(trial: Trial) -> None:
@@ -80,20 +74,15 @@ def inputs_untouched(trial: Trial) -> None:
     X, y = trial.case.X, trial.case.y
     trial.fit(X, y)
     for name, used, fresh in (("X", X, trial.case.X), ("y", y, trial.case.y)):
-        _expect(len(used) == len(fresh) and all(map(np.array_equal, used, fresh)), f"{name} was changed.")
+        expect(len(used) == len(fresh) and all(map(np.array_equal, used, fresh)), f"{name} was changed.")
 
 
 def deterministic(trial: Trial) -> None:
     """The same data and seed give the same basis, and no global generator is used."""
-
-    def global_state() -> Any:
-        return random.getstate(), pickle.dumps(np.random.get_state())  # noqa: NPY002
-
-    np.random.random(), random.random()  # noqa: NPY002  (so that reseeding shows as a change)
-    before, first = global_state(), trial.fit()
-    _expect(global_state() == before, "A global random generator was used. Take rng= or random_state instead.")
+    with no_global_generator():
+        first = trial.fit()
     gap = np.abs(trial.fit() - first).max()
-    _expect(gap <= trial.tolerance / 1000, f"A second call gave a basis that differs by {gap:.2g}.")
+    expect(gap <= trial.tolerance / 1000, f"A second call gave a basis that differs by {gap:.2g}.")
 
 
 def rotation_equivariant(trial: Trial) -> None:
@@ -134,7 +123,7 @@ def sign_invariant(trial: Trial) -> None:
 def exact_recovery(trial: Trial) -> None:
     """Without noise the true subspace is found."""
     error = subspace_error(trial.fit(), trial.case.basis)
-    _expect(error <= trial.tolerance, f"Without noise the error is {error:.2g}.")
+    expect(error <= trial.tolerance, f"Without noise the error is {error:.2g}.")
 
 
 def consistent(trial: Trial) -> None:
@@ -148,7 +137,7 @@ def consistent(trial: Trial) -> None:
         errors.append(
             np.sqrt(np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases]))
         )
-    _expect(errors[1] < 0.4 * errors[0], f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.")
+    expect(errors[1] < 0.4 * errors[0], f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.")
 
 
 _PLAIN = (valid_basis, orthonormal, inputs_untouched, deterministic, task_order_invariant, row_order_invariant)

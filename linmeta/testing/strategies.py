@@ -13,8 +13,21 @@ from linmeta.data.episodes import Episodes
 from linmeta.problems.linear import LinearProblem, LinearSample
 from linmeta.problems.unions import SubspaceUnion
 
-SEEDS = st.integers(0, 2**16)
 DEFECTS = ("one-row task", "all-zero task", "repeated rows", "repeated column")
+# Hypothesis mixes numbers from the source of any loaded module into its draws, but no integer under 100. So that a seed
+# gives the same examples in every process, whatever is drawn here is built from digits below that.
+_BASE = 64
+
+
+def integers(low: int, high: int) -> st.SearchStrategy[int]:
+    """From ``low`` to ``high``, shrinking towards ``low``."""
+    if high - low < _BASE:
+        return st.integers(0, high - low).map(lambda offset: low + offset)
+    digits = st.tuples(integers(0, (high - low) // _BASE), integers(0, _BASE - 1))
+    return digits.map(lambda pair: min(low + _BASE * pair[0] + pair[1], high))
+
+
+SEEDS = integers(0, 2**16 - 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -81,8 +94,8 @@ def bases(draw: st.DrawFn, max_d: int = 10, max_rank: int = 4) -> Array:
     ----------
     max_d, max_rank : int
     """
-    d = draw(st.integers(2, max_d))
-    return _frame(d, draw(SEEDS))[:, : draw(st.integers(1, min(max_rank, d - 1)))]
+    d = draw(integers(2, max_d))
+    return _frame(d, draw(SEEDS))[:, : draw(integers(1, min(max_rank, d - 1)))]
 
 
 @st.composite
@@ -93,9 +106,10 @@ def subspace_pairs(draw: st.DrawFn, max_d: int = 10, max_rank: int = 4) -> tuple
     ----------
     max_d, max_rank : int
     """
-    r = draw(st.integers(1, min(max_rank, max_d // 2)))
-    frame = _frame(draw(st.integers(2 * r, max_d)), draw(SEEDS))
-    angle = st.just(0.0) | st.floats(1e-12, np.pi / 2) | st.integers(0, 12).map(lambda power: 10.0**-power)
+    r = draw(integers(1, min(max_rank, max_d // 2)))
+    frame = _frame(draw(integers(2 * r, max_d)), draw(SEEDS))
+    any_angle = integers(1, _BASE**2).map(lambda steps: steps / _BASE**2 * np.pi / 2)
+    angle = st.just(0.0) | st.just(np.pi / 2) | any_angle | integers(0, 12).map(lambda power: 10.0**-power)
     angles = np.sort(draw(st.lists(angle, min_size=r, max_size=r)))
     turned = frame[:, :r] * np.cos(angles) + frame[:, r : 2 * r] * np.sin(angles)
     return frame[:, :r], turned @ _frame(r, draw(SEEDS)), angles
@@ -118,11 +132,11 @@ def problems(draw: st.DrawFn, max_d: int = 8, max_rank: int = 3, **fields: Any) 
     given: dict[str, Any] = {
         name: draw(own) if isinstance(own, st.SearchStrategy) else own for name, own in fields.items()
     }
-    r = given["r"] = given.get("r") or draw(st.integers(1, min(max_rank, given.get("d", max_d) - 2)))
+    r = given["r"] = given.get("r") or draw(integers(1, min(max_rank, given.get("d", max_d) - 2)))
     drawn: dict[str, st.SearchStrategy] = {
-        "d": st.integers(r + 2, max(max_d, r + 2)),
-        "t": st.integers(12 * r, 12 * r + 20),
-        "m": st.integers(20 * r, 20 * r + 20),
+        "d": integers(r + 2, max(max_d, r + 2)),
+        "t": integers(12 * r, 12 * r + 20),
+        "m": integers(20 * r, 20 * r + 20),
         "sigma": st.sampled_from([0.1, 0.0, 0.3]),
     }
     return LinearProblem(**given | {name: draw(own) for name, own in drawn.items() if name not in given})
@@ -162,7 +176,7 @@ def episodes(draw: st.DrawFn, max_tasks: int = 20, max_d: int = 6) -> Episodes:
     ----------
     max_tasks, max_d : int
     """
-    ranks = tuple(draw(st.lists(st.integers(1, 2), min_size=1, max_size=3)))
-    rows: dict[str, Any] = {name: draw(st.integers(1, 8)) for name in ("n_support", "n_query")}
-    union = SubspaceUnion(d=draw(st.integers(max(ranks) + 1, max(max_d, 3))), ranks=ranks, **rows)
-    return union.sample(draw(st.integers(3, max_tasks)), seed=draw(SEEDS))
+    ranks = tuple(draw(st.lists(integers(1, 2), min_size=1, max_size=3)))
+    rows: dict[str, Any] = {name: draw(integers(1, 8)) for name in ("n_support", "n_query")}
+    union = SubspaceUnion(d=draw(integers(max(ranks) + 1, max(max_d, 3))), ranks=ranks, **rows)
+    return union.sample(draw(integers(3, max_tasks)), seed=draw(SEEDS))
