@@ -165,6 +165,14 @@ class Backend(ABC):
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
         """The pass of the random-effects model ``model = [W mean]``."""
 
+    def weighted_marginal(self, model: Array, variance: float, weights: Array) -> Marginal:
+        """The sums of `marginal` with a weight for each task, and no results for single tasks."""
+        raise NotImplementedError(f"{type(self).__name__} cannot weigh tasks, as a mixture needs.")
+
+    def deviances(self, model: Array, variance: float) -> Array:
+        """Each task's ``-2 log p(y_i) - m_i log(2 pi s)`` under the model of `marginal`, on the host."""
+        raise NotImplementedError(f"{type(self).__name__} cannot give each task's likelihood, as a mixture needs.")
+
     @abstractmethod
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         """``X_i @ U @ V[positions[i]]`` for all tasks, joined in task order, on the host."""

@@ -168,6 +168,14 @@ class NamespaceBackend(Backend):
         sums, posterior = self.run(request)
         return Marginal._make([posterior[0], posterior[-1] if covariances else None, *sums[:5], *map(float, sums[5:])])
 
+    def weighted_marginal(self, model: Array, variance: float, weights: Array) -> Marginal:
+        request = Request(operations.weighted_marginal, (model, np.asarray(variance)), (self.to_device(weights),))
+        sums = self.run(request)[0]
+        return Marginal._make([None, None, *sums[:5], *map(float, sums[5:])])
+
+    def deviances(self, model: Array, variance: float) -> Array:
+        return self.to_host(self.run(Request(operations.deviances, (model, np.asarray(variance))))[1][0])
+
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         xp, basis, table = self.device.xp, self.to_device(U), self.to_device(V)
         owners = self.to_device(self._in_stored_order(np.repeat(positions, self.tasks.sizes)))

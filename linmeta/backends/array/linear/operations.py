@@ -144,22 +144,38 @@ def posterior(b: Batch, model: Any, variance: Any, counts: Any) -> Posterior:
     return Posterior(Z, z, noise * inverse, centred - _apply(Z, z), learned, (free + xp.abs(free)) / 2)
 
 
-def marginal_sums(b: Batch, tasks: Posterior) -> tuple[Any, ...]:
-    """The sums of `Marginal`, in its order."""
+def marginal_sums(b: Batch, tasks: Posterior, shares: Any = None) -> tuple[Any, ...]:
+    """The sums of `Marginal`, in its order. ``shares`` is a weight for each task."""
+
+    def weighed(values: Any) -> Any:
+        if shares is None:
+            return values
+        return values * b.xp.reshape(shares, shares.shape + (1,) * (values.ndim - shares.ndim))
+
     xp, (Z, z, P, errors, learned, free) = b.xp, tasks
-    free, identity = free[..., None], xp.eye(z.shape[-1], dtype=xp.float64)
+    free, identity = weighed(free)[..., None], xp.eye(z.shape[-1], dtype=xp.float64)
     u = xp.concatenate([z, xp.ones_like(free)], axis=-1)
     weights = errors[..., None] * u[..., None, :] - xp.concatenate([Z @ P, xp.zeros_like(b.y)[..., None]], axis=-1)
     return (
-        b.back_all(weights),
-        b.swap(u) @ u,
+        b.back_all(weighed(weights)),
+        b.swap(weighed(u)) @ u,
         b.swap(u * free) @ u,
-        xp.sum(learned[..., None] * identity - P * (1 - identity), axis=-3),
+        xp.sum(weighed(learned[..., None] * identity - P * (1 - identity)), axis=-3),
         xp.sum(P * free[..., None], axis=-3),
-        b.total(errors * errors),
+        b.total(weighed(errors) * errors),
         b.total(free),
-        -xp.sum(xp.linalg.slogdet(P)[1], axis=-1),
+        -xp.sum(weighed(xp.linalg.slogdet(P)[1]), axis=-1),
     )
+
+
+def weighted_marginal(b: Batch, model: Any, variance: Any, shares: Any) -> Results:
+    return marginal_sums(b, posterior(b, model, variance, b.xp.sum(b.present, axis=-1)), shares), ()
+
+
+def deviances(b: Batch, model: Any, variance: Any) -> Results:
+    xp, tasks = b.xp, posterior(b, model, variance, b.xp.sum(b.present, axis=-1))
+    misfit = xp.sum(tasks.errors * tasks.errors, axis=-1) / variance[..., None] + xp.sum(tasks.z * tasks.z, axis=-1)
+    return (), (misfit - xp.linalg.slogdet(tasks.P)[1],)
 
 
 def marginal(b: Batch, model: Any, variance: Any, *, covariances: bool) -> Results:

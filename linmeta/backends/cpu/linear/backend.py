@@ -22,6 +22,8 @@ _MOST_BLOCKS = 64
 _BLOCKS_A_THREAD = 2
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _UNWEIGHTED = read_only(np.ones(1))
+_NO_WEIGHTS = read_only(np.empty(0))
+_NO_DEVIANCES = np.empty(0)
 _NO_TARGETS, _NO_FLAGS = read_only(np.empty(0)), np.empty(0, bool)
 
 
@@ -192,21 +194,34 @@ class CompiledBackend(Backend):
     def normal_product(self, P: Array, V: Array) -> Array:
         return -self._residuals(_NO_TARGETS, P, V).descent
 
-    def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
+    def _marginal(self, model: Array, variance: float, covariances: bool, weights: Array, deviances: Array) -> Marginal:
         (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)
-        given = self._transposed(model), model[-1].copy() if self.intercept else np.zeros(k), float(variance)
+        intercepts = model[-1].copy() if self.intercept else np.zeros(k)
+        given = self._transposed(model), intercepts, float(variance), weights
         posterior = np.empty((t, k - 1)), np.empty((t * covariances, k - 1, k - 1))
         sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 2))
 
         def work(first: int, last: int) -> None:
             own = (part[first:last] for part in sums)
-            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, *own)
+            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, deviances, *own)
 
         self._over_blocks(work)
         second, weighted, reliability, doubt = _total(sums[1])
         squares, log_gain = _total(sums[2]).tolist()
         matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], doubt[:-1, :-1])
         return Marginal(*posterior, *matrices, squares, float(weighted[-1, -1]), log_gain)
+
+    def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
+        return self._marginal(model, variance, covariances, _NO_WEIGHTS, _NO_DEVIANCES)
+
+    def weighted_marginal(self, model: Array, variance: float, weights: Array) -> Marginal:
+        sums = self._marginal(model, variance, False, read_only(weights), _NO_DEVIANCES)
+        return sums._replace(means=None, covariances=None)
+
+    def deviances(self, model: Array, variance: float) -> Array:
+        deviances = np.empty(len(self.chosen))
+        self._marginal(model, variance, False, _NO_WEIGHTS, deviances)
+        return deviances
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
         tasks, out = self.tasks, np.empty(len(self.tasks.X))
