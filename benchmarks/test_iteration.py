@@ -10,7 +10,7 @@ import pytest
 from timing import SETTLE, best_time, read
 
 import linmeta as lm
-from linmeta.backends.choose import measured, open_backend
+from linmeta.backends.choose import checked_for_range, open_backend
 from linmeta.core.threads import serial_blas
 from linmeta.linear.objective import Objective
 from linmeta.linear.whitening import choose_coordinates
@@ -37,7 +37,7 @@ def test_iteration(benchmark, shape, library):
         return
     if library == "linmeta":
         # The estimator's own loop, on all rows: a whole fit would first compress tasks with m >> d.
-        backend, squares = measured(open_backend(X, y))
+        backend, squares = checked_for_range(open_backend(X, y))
         objective = Objective(*choose_coordinates(backend, squares, whiten=False))
         # It starts afresh now and then, since a fit does not iterate on at its optimum.
         runs = (islice(lm.AltMinGD(shape[1])._iterate(objective, start, None), 20) for _ in count())

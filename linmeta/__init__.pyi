@@ -2,6 +2,7 @@
 
 from . import models as models
 from . import testing as testing
+from .backends.linear import Pass as Pass
 from .core.errors import DeviceError as DeviceError
 from .core.errors import DivergenceError as DivergenceError
 from .data.episodes import Episodes as Episodes
@@ -16,8 +17,11 @@ from .linear.altmingd import AltMinGD as AltMinGD
 from .linear.altmingd import AltMinGDS as AltMinGDS
 from .linear.bayes.empirical_bayes import EmpiricalBayes as EmpiricalBayes
 from .linear.bmgd import BMGD as BMGD
+from .linear.iterative import LeastSquaresEstimator as LeastSquaresEstimator
 from .linear.moments import MoM as MoM
 from .linear.moments import MoM2 as MoM2
+from .linear.objective import Objective as Objective
+from .linear.objective import State as State
 from .linear.simulator import SimulatedAltMinGD as SimulatedAltMinGD
 from .linear.simulator import Simulation as Simulation
 from .linear.varpro import VarPro as VarPro
@@ -43,6 +47,9 @@ from .plotting.musml import plot_subspaces as plot_subspaces
 from .plotting.paper import paper_figure as paper_figure
 from .plotting.success import plot_success as plot_success
 from .plotting.success import plot_thresholds as plot_thresholds
+from .problems import parts as parts
+from .problems.composed import ComposedProblem as ComposedProblem
+from .problems.composed import ComposedSample as ComposedSample
 from .problems.digits import DigitDomains as DigitDomains
 from .problems.digits import few_shot as few_shot
 from .problems.few_shot import FewShot as FewShot
@@ -81,6 +88,3 @@ from .theory.claim import Run as Run
 from .theory.claim import claim as claim
 
 __version__: str
-from .problems import parts as parts
-from .problems.composed import ComposedProblem as ComposedProblem
-from .problems.composed import ComposedSample as ComposedSample

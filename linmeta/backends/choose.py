@@ -1,7 +1,6 @@
 """Validates an estimator's input, and picks the back end that its ``device`` asks for."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from linmeta.backends.array.linear.lockstep import Lockstep, LockstepBackend
 from linmeta.backends.cpu.linear.backend import CompiledBackend
 from linmeta.backends.devices import Device, find_device
 from linmeta.backends.linear import Backend
-from linmeta.core.arrays import Array
+from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_count
 from linmeta.core.threads import default_threads
 from linmeta.data import Tasks, as_tasks
@@ -20,9 +19,9 @@ _FLOAT32_RANGE, _FLOAT64_RANGE = 1e9, 1e60
 
 
 def open_backend(
-    X: Any,
-    y: Any = None,
-    tasks: Any = None,
+    X: Data,
+    y: Data | None = None,
+    tasks: Labels | None = None,
     device: str | Device | None = None,
     n_threads: int | None = None,
     intercept: bool = False,
@@ -42,7 +41,7 @@ def backend_on(data: Tasks, where: Device | None, n_threads: int | None = None, 
     return (LockstepBackend if isinstance(where, Lockstep) else NamespaceBackend)(data, intercept, where)
 
 
-def measured(backend: Backend) -> tuple[Backend, Array]:
+def checked_for_range(backend: Backend) -> tuple[Backend, Array]:
     """Check that X is finite and in range. Returns a back end that can take it, and its columns' mean squares."""
     data = backend.tasks
     squares = backend.column_squares() / data.X.shape[0]
@@ -52,9 +51,8 @@ def measured(backend: Backend) -> tuple[Backend, Array]:
     for name, size in largest.items():
         if not (size == 0 or 1 / _FLOAT64_RANGE < size < _FLOAT64_RANGE):
             raise ValueError(f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60.")
-    if data.dtype == np.float32 and any(
-        size and not 1 / _FLOAT32_RANGE <= size <= _FLOAT32_RANGE
-        for size in (*largest.values(), math.sqrt(squares.min(where=squares > 0, initial=1)))
-    ):
+    smallest_column = math.sqrt(squares.min(where=squares > 0, initial=1))
+    sizes = [size for size in (*largest.values(), smallest_column) if size]
+    if data.dtype == np.float32 and not all(1 / _FLOAT32_RANGE <= size <= _FLOAT32_RANGE for size in sizes):
         backend = backend.in_float64()
     return backend, squares

@@ -16,6 +16,8 @@ SINGULAR = 1e-12
 # Algorithm 2 keeps a task if the eigenvalues of its normalised Gram matrix lie in this range.
 WELL_CONDITIONED = (0.5, 2.0)
 
+DeviceArray = Any  # of NumPy or CuPy, wherever the back end keeps its data
+
 _WORTH_CHECKING = 2**23  # entries; asking the system for its free memory takes longer than a smaller copy
 
 
@@ -26,13 +28,27 @@ def check_copy(entries: int) -> None:
 
 
 class Pass(NamedTuple):
-    """The result of one pass over the chosen tasks at a basis U, with residuals e_i = y_i - X_i U v_i."""
+    r"""What one pass over the tasks finds at a basis U, with the residuals :math:`e_i = y_i - X_i U v_i`.
 
-    V: Any  # (t, r), on the back end's device; 0 for tasks that were not kept
-    loss: float  # sum of ||e_i||^2 / 2
-    descent: Array  # (d, r): sum of X_i' e_i v_i', minus the gradient in U
-    curvature: Array  # (r, r): sum of m_i v_i v_i'
-    kept: Array | None = None  # (t,) booleans, with selection
+    Attributes
+    ----------
+    V : array of shape (t, rank)
+        The :math:`v_i`, on the estimator's device. Those of tasks that were not kept are 0.
+    loss : float
+        :math:`\frac12 \sum_i \|e_i\|^2`.
+    descent : ndarray of shape (d, rank)
+        Minus the gradient in U: :math:`\sum_i X_i^T e_i v_i^T`.
+    curvature : ndarray of shape (rank, rank)
+        :math:`\sum_i m_i v_i v_i^T`. The expected Hessian in U multiplies by it from the right.
+    kept : ndarray of shape (t,), or None
+        With selection, whether each task was kept.
+    """
+
+    V: DeviceArray
+    loss: float
+    descent: Array
+    curvature: Array
+    kept: Array | None = None
 
 
 class Marginal(NamedTuple):
@@ -42,8 +58,8 @@ class Marginal(NamedTuple):
     posterior mean is e_i, with f_i = m_i - r + trace(P_i) degrees of freedom. Write u_i for (z_i, 1).
     """
 
-    means: Any  # (t, r): z_i, on the back end's device
-    covariances: Any  # (t, r, r): P_i, on the device, if asked for
+    means: DeviceArray  # (t, r): z_i, on the back end's device
+    covariances: DeviceArray  # (t, r, r): P_i, on the device, if asked for
     descent: Array  # (d, r + 1): minus s times the gradient in [W mean]
     second: Array  # (r + 1, r + 1): sum of u_i u_i'
     weighted: Array  # (r + 1, r + 1): sum of f_i u_i u_i'
@@ -66,7 +82,8 @@ class Backend(ABC):
     n_threads = 1  # for work on the host
 
     def __init__(self, tasks: Tasks, intercept: bool = False) -> None:
-        self.tasks, self.intercept = tasks, intercept
+        self.tasks = tasks
+        self.intercept = intercept
         self.width = tasks.n_features + intercept
         self.all_counts = tasks.sizes  # the m_i, which compression keeps though it drops rows
         self._choose(np.arange(len(tasks)))
@@ -86,7 +103,8 @@ class Backend(ABC):
 
     def in_float64(self, origin: Array | None = None) -> "Backend":
         """A back end on a float64 copy of X, less an origin. It is this one if nothing would change."""
-        X, xp = self.tasks.X, namespace(self.tasks.X)
+        X = self.tasks.X
+        xp = namespace(X)
         if origin is None and self.tasks.dtype == np.float64:
             return self
         if not on_gpu(X):
@@ -104,13 +122,15 @@ class Backend(ABC):
         return self
 
     def _choose(self, chosen: Array) -> None:
-        self.chosen, self.counts = chosen, self.all_counts[chosen]
-        self.starts, self.sizes = self.tasks.offsets[chosen], self.tasks.sizes[chosen]
+        self.chosen = chosen
+        self.counts = self.all_counts[chosen]
+        self.starts = self.tasks.offsets[chosen]
+        self.sizes = self.tasks.sizes[chosen]
 
-    def to_device(self, array: Array) -> Any:
+    def to_device(self, array: Array) -> DeviceArray:
         return array
 
-    def to_host(self, array: Any) -> Array:
+    def to_host(self, array: DeviceArray) -> Array:
         return to_host(array)
 
     @abstractmethod
@@ -142,7 +162,7 @@ class Backend(ABC):
         """``(row_moment + task_moment) @ P``, without forming either. The weights may be negative."""
 
     @abstractmethod
-    def solve(self, U: Array) -> Any:
+    def solve(self, U: Array) -> DeviceArray:
         """Each task's minimum-norm least-squares ``v_i`` on the features ``X_i U``."""
 
     @abstractmethod
@@ -154,11 +174,11 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def joint_descent(self, U: Array, V: Any) -> Pass:
+    def joint_descent(self, U: Array, V: DeviceArray) -> Pass:
         """The pass at given ``v_i``. Its ``V`` holds minus the gradient in V."""
 
     @abstractmethod
-    def normal_product(self, P: Array, V: Any) -> Array:
+    def normal_product(self, P: Array, V: DeviceArray) -> Array:
         """The sum of ``X_i' X_i P v_i v_i'``: the Hessian in U, at fixed V, applied to P."""
 
     @abstractmethod

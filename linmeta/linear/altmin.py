@@ -2,20 +2,25 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from linmeta.backends.linear import Pass
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import orthonormalize, spectrum
-from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
-from linmeta.linear.objective import Objective
+from linmeta.linear.algebra import spectrum
+from linmeta.linear.iterative import LeastSquaresEstimator
+from linmeta.linear.objective import Objective, State
 
 _REMEMBERED = 8
 
 
-class AltMin(LeastSquaresEstimator):
+@dataclass
+class _State(State):
+    solved: deque[tuple[Array, Array]]  # the last systems' right sides, with their solutions
+
+
+class AltMin(LeastSquaresEstimator[_State]):
     r"""Alternating minimisation (Thekumparampil et al. 2021, Algorithm 3).
 
     Minimises :math:`\frac12 \sum_i \|y_i - X_i U v_i\|^2` exactly in all :math:`v_i`, then exactly in U, then
@@ -65,42 +70,44 @@ class AltMin(LeastSquaresEstimator):
         ``loss`` and ``seconds`` at each iteration.
     """
 
-    def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        state = objective.least_squares(U)
-        solved = deque[tuple[Array, Array]](maxlen=_REMEMBERED)
-        while True:
-            U = orthonormalize(U + _exact_step(objective, state, self.tol / 10 + objective.precision, solved).T)
-            state = objective.least_squares(U)
-            yield Iterate(U, state.loss, objective.is_stationary(state.descent, state.curvature, self.tol))
+    def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
+        return _State(basis, objective.least_squares(basis), deque(maxlen=_REMEMBERED))
+
+    def update(self, objective: Objective, state: _State) -> _State:
+        step = _exact_step(objective, state.fit, self.tol / 10 + objective.precision, state.solved)
+        after = objective.at(state.basis + step.T)
+        return _State(after.basis, after.fit, state.solved)
 
 
-def _exact_step(objective: Objective, state: Pass, tol: float, solved: deque[tuple[Array, Array]]) -> Array:
-    """The transposed change in U that minimises the loss at fixed V. ``solved`` keeps right sides with their steps."""
-    values, vectors = spectrum(state.curvature)
+def _exact_step(objective: Objective, fit: Pass, tol: float, solved: deque[tuple[Array, Array]]) -> Array:
+    """The transposed change in U that minimises the loss at fixed V, by preconditioned conjugate gradients."""
+    values, vectors = spectrum(fit.curvature)
     inverse = vectors / np.maximum(values, 100 * objective.precision * values[-1]) @ vectors.T
-    descent = residual = state.descent.T
-    step, scaled = np.zeros(descent.shape), inverse @ residual
+    descent = residual = fit.descent.T
+    step = np.zeros(descent.shape)
+    scaled = inverse @ residual
     if len(solved) > 1 and np.vdot(scaled, scaled) > (10 * tol) ** 2:
         sides, steps = (np.array(part) for part in zip(*solved, strict=True))
         weights = np.linalg.lstsq(sides.T, descent.ravel(), rcond=objective.precision**0.6)[0]
         guess = (weights @ steps).reshape(step.shape)
-        left = descent - objective.normal_product(guess.T, state.V).T
+        left = descent - objective.normal_product(guess.T, fit.V).T
         scaled_left = inverse @ left
         if np.vdot(left, scaled_left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
             step, residual, scaled = guess, left, scaled_left
-    direction, size = scaled, np.vdot(residual, scaled)
+    direction = scaled
+    size = np.vdot(residual, scaled)
     for _ in range(min(4 * step.size + 20, 2000)):
         if np.vdot(scaled, scaled) <= tol**2:
             break
-        image = objective.normal_product(direction.T, state.V).T
-        bend = np.vdot(direction, image)
-        if not bend > 100 * objective.precision * np.vdot(state.curvature @ direction, direction):
+        image = objective.normal_product(direction.T, fit.V).T
+        curvature = np.vdot(direction, image)
+        if not curvature > 100 * objective.precision * np.vdot(fit.curvature @ direction, direction):
             break  # only rounding is left, along directions that the data do not determine
-        step += size / bend * direction
-        residual = residual - size / bend * image
-        scaled, before = inverse @ residual, size
-        size = np.vdot(residual, scaled)
-        direction = scaled + size / before * direction
+        step += size / curvature * direction
+        residual = residual - size / curvature * image
+        scaled = inverse @ residual
+        last_size, size = size, np.vdot(residual, scaled)
+        direction = scaled + size / last_size * direction
     side = (descent - residual).ravel()
     if length := math.sqrt(side @ side):
         solved.append((side / length, step.ravel() / length))

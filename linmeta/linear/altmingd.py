@@ -1,7 +1,7 @@
 """Alternating minimisation with gradient descent: Algorithms 1 and 2 of Thekumparampil et al."""
 
 from collections import Counter
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,16 +11,38 @@ from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
-from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
-from linmeta.linear.objective import Objective
+from linmeta.linear.iterative import Callback, LeastSquaresEstimator
+from linmeta.linear.objective import Objective, State
 from linmeta.linear.soundness import determines_subspace
 from linmeta.linear.steps import StepSize, diverged
 from linmeta.linear.whitening import Coordinates
 
 _RETURNS_IN_A_CYCLE = 10
+_NO_PASS = Pass(None, np.nan, np.empty((0, 0)), np.empty((0, 0)))
 
 
-class AltMinGD(LeastSquaresEstimator):
+@dataclass
+class _Reusing(State):
+    """The state when every step uses all samples."""
+
+    objective: Objective  # of the selected tasks alone, once the selection has cycled
+    steps: StepSize
+    visits: Counter[int] = field(default_factory=Counter)  # how often each selection of tasks has come up
+    warning: str = ""
+
+
+@dataclass
+class _Splitting(State):
+    """The state when each step uses a fresh batch. Its fit is the last batch's, from before the step."""
+
+    batches: list[Array]
+    n_used: int = 0
+    n_moved: int = 0
+    n_overshot: int = 0
+    natural_step: float = np.nan  # of the last batch that moved the basis
+
+
+class AltMinGD(LeastSquaresEstimator[_Reusing | _Splitting]):
     r"""Alternating minimisation with gradient descent (Thekumparampil et al. 2021, Algorithm 1).
 
     Minimises :math:`\frac12 \sum_i \|y_i - X_i U v_i\|^2` by repeating
@@ -142,56 +164,70 @@ class AltMinGD(LeastSquaresEstimator):
         affordable = backend.sizes.sum() // (8 * backend.width * self.rank)
         return int(max(1, min(affordable, 30, len(backend.sizes) // (4 * self.rank))))
 
-    def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        return self._on_fresh_batches(objective, U, rng) if self.split else self._on_all_samples(objective, U)
+    def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _Reusing | _Splitting:
+        if self.split:
+            shuffled = rng.permutation(len(objective.task_sizes))
+            return _Splitting(basis, _NO_PASS, np.array_split(shuffled, self._most_iterations(objective.backend)))
+        fit = objective.least_squares(basis, select=self._selects)
+        return _Reusing(basis, fit, objective, StepSize(self.step, objective.slack))
 
-    def _on_fresh_batches(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        total = self._most_iterations(objective.backend)
-        moved = overshot = 0  # batches
-        for count, batch in enumerate(np.array_split(rng.permutation(len(objective.backend.sizes)), total), start=1):
-            state = objective.subset(np.sort(batch)).least_squares(U, split=True, select=self._selects)
-            if state.kept is None or state.kept.any():
-                natural = 0.5 / largest_eigenvalue(state.curvature)
-                U = orthonormalize(U + (self.step or natural) * state.descent)
-                # Fresh batches have no common loss, but past four times the natural step the error grows.
-                overshot += (self.step or 0) > 4 * natural
-                moved += 1
-            if count == total and not moved:
-                raise self._none_kept(objective)
-            if self.step and 2 * overshot > (moved if count == total else total):
-                raise diverged(self.step, natural, f"in {overshot} of {moved} batches")
-            yield Iterate(U, state.loss, count == total)
+    def update(self, objective: Objective, state: _Reusing | _Splitting) -> _Reusing | _Splitting:
+        if isinstance(state, _Splitting):
+            self._step_on_a_fresh_batch(objective, state)
+        else:
+            self._step_on_all_samples(state)
+        return state
 
-    def _on_all_samples(self, objective: Objective, U: Array) -> Iterator[Iterate]:
-        steps = StepSize(self.step, objective.slack)
-        select = self._selects
-        visits = Counter[int]()  # how often each selection of tasks has come up
-        state = objective.least_squares(U, select=select)
-        doubt = ""
+    def has_converged(self, objective: Objective, state: _Reusing | _Splitting) -> bool:
+        if isinstance(state, _Splitting):
+            return state.n_used == len(state.batches)
+        converged = super().has_converged(objective, state)
+        if converged and state.fit.kept is not None:
+            state.warning = self._too_few_kept(objective, state.fit)
+        return converged
+
+    def _warning(self, state: _Reusing | _Splitting) -> str:
+        return state.warning if isinstance(state, _Reusing) else ""
+
+    def _step_on_a_fresh_batch(self, objective: Objective, state: _Splitting) -> None:
+        batch = objective.subset(np.sort(state.batches[state.n_used]))
+        fit = state.fit = batch.least_squares(state.basis, split=True, select=self._selects)
+        state.n_used += 1
+        is_last = state.n_used == len(state.batches)
+        natural = state.natural_step
+        if fit.kept is None or fit.kept.any():
+            natural = state.natural_step = _natural_step(fit)
+            state.basis = orthonormalize(state.basis + (self.step or natural) * fit.descent)
+            state.n_moved += 1
+            # Fresh batches have no common loss, but past four times the natural step the error grows.
+            state.n_overshot += (self.step or 0) > 4 * natural
+        if is_last and not state.n_moved:
+            raise self._none_kept(objective)
+        if self.step and 2 * state.n_overshot > (state.n_moved if is_last else len(state.batches)):
+            raise diverged(self.step, natural, f"in {state.n_overshot} of {state.n_moved} batches")
+
+    def _step_on_all_samples(self, state: _Reusing) -> None:
+        objective, fit = state.objective, state.fit
+        if fit.kept is not None and not fit.kept.any():
+            raise self._none_kept(objective)
         while True:
-            if state.kept is not None and not state.kept.any():
-                raise self._none_kept(objective)
-            step = steps.propose(0.5 / largest_eigenvalue(state.curvature))
-            moved = orthonormalize(U + step * state.descent)
-            after = objective.least_squares(moved, select=select)
-            if after.kept is not None and (after.kept != state.kept).any():
-                steps.restart()
-                visits[selection := hash(after.kept.tobytes())] += 1
-                if visits[selection] == _RETURNS_IN_A_CYCLE and after.kept.any():
-                    doubt = self._too_few_kept(objective, after)
-                    select = False
-                    objective = objective.subset(np.flatnonzero(after.kept))
+            basis = orthonormalize(state.basis + state.steps.propose(_natural_step(fit)) * fit.descent)
+            after = objective.least_squares(basis, select=fit.kept is not None)
+            if after.kept is not None and (after.kept != fit.kept).any():
+                state.steps.restart()
+                state.visits[selection := hash(after.kept.tobytes())] += 1
+                if state.visits[selection] == _RETURNS_IN_A_CYCLE and after.kept.any():
+                    state.warning = self._too_few_kept(objective, after)
+                    state.objective = objective.subset(np.flatnonzero(after.kept))
                     after = after._replace(kept=None)
-            elif not steps.accepts(state.loss, after.loss, state.descent):
-                continue
-            U, state = moved, after
-            converged = objective.is_stationary(state.descent, state.curvature, self.tol)
-            if select and converged:
-                doubt = self._too_few_kept(objective, state)
-            yield Iterate(U, state.loss, converged, doubt)
+                break
+            if state.steps.accepts(fit.loss, after.loss, fit.descent):
+                break
+        state.basis = basis
+        state.fit = after
 
-    def _too_few_kept(self, objective: Objective, state: Pass) -> str:
-        counts = objective.backend.counts[state.kept]
+    def _too_few_kept(self, objective: Objective, fit: Pass) -> str:
+        counts = objective.task_sizes[fit.kept]
         if len(counts) == 0:
             raise self._none_kept(objective)
         if determines_subspace(counts, self.rank, objective.coordinates.size):
@@ -199,11 +235,15 @@ class AltMinGD(LeastSquaresEstimator):
         return f"kept {len(counts)} tasks, too few to determine the subspace. Use more samples a task, or AltMinGD."
 
     def _none_kept(self, objective: Objective) -> ValueError:
-        rows = objective.backend.counts.max() // (2 if self.split else 1)
+        rows = objective.task_sizes.max() // (2 if self.split else 1)
         return ValueError(
             f"AltMinGDS kept no task: with up to {rows} rows to fit rank {self.rank}, none had the eigenvalues of "
             "its projected Gram matrix in [1/2, 2]. Use more samples a task, a lower rank, or AltMinGD."
         )
+
+
+def _natural_step(fit: Pass) -> float:
+    return 0.5 / largest_eigenvalue(fit.curvature)
 
 
 class AltMinGDS(AltMinGD):

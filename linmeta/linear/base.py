@@ -15,9 +15,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Regress
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from linmeta.backends.choose import measured, open_backend
+from linmeta.backends.choose import checked_for_range, open_backend
 from linmeta.backends.devices import Device, explain_memory_errors
-from linmeta.backends.linear import Backend
+from linmeta.backends.linear import Backend, DeviceArray
 from linmeta.core.arrays import Array, Data, Labels, column_names, namespace, on_gpu, to_host
 from linmeta.core.parameters import check_choice, check_count
 from linmeta.core.threads import serial_blas
@@ -26,8 +26,6 @@ from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.sizes import affordable_whitening, check_fit_size, check_floats
 from linmeta.linear.soundness import undetermined, worse_than_the_mean
 from linmeta.linear.whitening import Coordinates, choose_coordinates
-
-Fitted = dict[str, Any]
 
 _THREADED_BLAS_FROM = 2000  # features; below, whitening gains less from threads than their spinning costs
 
@@ -40,7 +38,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     task_column: TaskColumn = None
     device: str | Device | None
     n_threads: int | None
-    basis_: Any
+    basis_: DeviceArray
     tasks_: Array
     n_features_in_: int  # with the task column, as is feature_names_in_
     _n_features: int  # without it, as is _columns
@@ -50,6 +48,11 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     _labels: pd.Index
     _on_gpu: bool
     _adapted: bool
+    whitened_: bool
+    converged_: bool
+    n_iter_: int
+    n_passes_: int
+    history_: dict[str, Array]
 
     # With metadata routing, scikit-learn passes the labels on without being asked to.
     __metadata_request__fit: ClassVar = {"tasks": True}
@@ -57,8 +60,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     __metadata_request__score: ClassVar = {"tasks": True}
 
     @abstractmethod
-    def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
-        """The fitted attributes, with ``_map`` among them."""
+    def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
+        """Set ``basis_``, ``_map``, ``_V`` and the record of the fit."""
 
     def _check_parameters(self, width: int) -> None:
         check_count("rank", self.rank, 1, width)
@@ -66,24 +69,27 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     def _has_intercept(self) -> bool:
         return False
 
-    def _backend(self, X: Any, y: Any, tasks: Any, device: str | Device | None, intercept: bool) -> Backend:
+    def _backend(
+        self, X: Data, y: Data | None, tasks: Labels | None, device: str | Device | None, intercept: bool
+    ) -> Backend:
         """The user's data behind a back end. Every method that takes data goes through here."""
         return open_backend(X, y, tasks, device, self.n_threads, intercept)
 
-    def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
-        return {"_V": backend.to_host(backend.solve(fitted["_map"]))}
+    def _solve_tasks(self, backend: Backend) -> None:
+        """Set what belongs to each task, given what they share."""
+        self._V = backend.to_host(backend.solve(self._map))
 
-    def _judged(
-        self, backend: Backend, coordinates: Coordinates, U: Array, converged: bool, least_squares: bool
-    ) -> Fitted:
-        """The fit in which each task has its least squares in U. It warns, and has not converged, if it is unsound."""
-        basis = coordinates.to_user(U)
-        state = backend.least_squares(basis)
-        doubt = undetermined(backend.tasks, coordinates, self.rank, least_squares)
-        doubt = doubt or worse_than_the_mean(backend.tasks, coordinates, self.rank, state.loss)
-        if doubt:
-            warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)
-        return {"_map": basis, "_V": backend.to_host(state.V), "converged_": converged and not doubt}
+    def _adopt_subspace(self, backend: Backend, coordinates: Coordinates, U: Array, least_squares: bool) -> None:
+        """Give each task its least squares in U. If that fit is unsound, warn and clear ``converged_``."""
+        self._map = coordinates.to_user(U)
+        self.basis_ = orthonormalize(self._map)
+        fit = backend.least_squares(self._map)
+        self._V = backend.to_host(fit.V)
+        warning = undetermined(backend.tasks, coordinates, self.rank, least_squares)
+        warning = warning or worse_than_the_mean(backend.tasks, coordinates, self.rank, fit.loss)
+        if warning:
+            self.converged_ = False
+            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=4)
 
     def fit(self, X: Data, y: Data, tasks: Labels | None = None) -> Self:
         """Learn the subspace, and each task's coefficients in it.
@@ -99,49 +105,59 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         check_choice("whiten", self.whiten, ("auto", True, False))
         if y is None:
             raise ValueError(f"y is missing: {type(self).__name__} requires y to be passed, but the target y is None.")
+        # A copy is fitted, and replaces an earlier fit only at the end, so an error loses nothing.
+        draft = copy.copy(self)
+        for name in [name for name in vars(draft) if name.endswith("_")]:
+            delattr(draft, name)
         with explain_memory_errors():
-            features, tasks = split_task_column(X, tasks, self.task_column)
-            backend = self._backend(features, y, tasks, self.device, self._has_intercept())
+            backend = self._open_for_fit(X, y, tasks)
             data = backend.tasks
-            if data.form == "single":
-                raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
-            self._check_parameters(backend.width)
-            check_fit_size(backend, 1 if isinstance(self.rank, str) else self.rank)
             with serial_blas() if backend.width < _THREADED_BLAS_FROM else nullcontext():
-                backend, mean_squares = measured(backend)
-                if not data.targets.any():
-                    raise ValueError("y is all zero, so no task says anything about the subspace.")
-                whiten = affordable_whitening(backend, mean_squares, self.whiten)
-                backend, coordinates = choose_coordinates(backend, mean_squares, whiten)
-                if not isinstance(self.rank, str) and self.rank > coordinates.size:
-                    raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
+                backend, coordinates = self._working_coordinates(backend)
                 with serial_blas():
-                    fitted = self._estimate(backend, coordinates)
-                    if "_V" not in fitted:
-                        fitted |= self._solve_tasks(backend, fitted)
-                    basis = fitted["basis_"] if "basis_" in fitted else orthonormalize(fitted["_map"])
-        fitted["basis_"] = namespace(X).asarray(np.ascontiguousarray(basis))
-        fitted |= {"whitened_": coordinates.whitened, "_adapted": False}
-        fitted |= _task_attributes(data, on_gpu(X)) | self._feature_attributes(X, data)
-        # Only now is an earlier fit replaced, so an error loses nothing.
-        for name in [name for name in vars(self) if name.endswith("_")]:
-            delattr(self, name)
-        self.__dict__.update(fitted)
+                    draft._estimate(backend, coordinates)
+        draft.basis_ = namespace(X).asarray(np.ascontiguousarray(draft.basis_))
+        draft.whitened_ = coordinates.whitened
+        draft._adapted = False
+        draft._describe_tasks(X, data)
+        draft._describe_features(X, data)
+        self.__dict__ = draft.__dict__
         return self
 
-    def _feature_attributes(self, X: Data, data: Tasks) -> Fitted:
-        attributes: Fitted = {
-            "n_features_in_": data.n_features + (self.task_column is not None),
-            "_n_features": data.n_features,
-            "_columns": None if data.columns is None else data.columns.tolist(),
-        }
+    def _open_for_fit(self, X: Data, y: Data, tasks: Labels | None) -> Backend:
+        features, tasks = split_task_column(X, tasks, self.task_column)
+        backend = self._backend(features, y, tasks, self.device, self._has_intercept())
+        if backend.tasks.form == "single":
+            raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
+        self._check_parameters(backend.width)
+        check_fit_size(backend, 1 if isinstance(self.rank, str) else self.rank)
+        return backend
+
+    def _working_coordinates(self, backend: Backend) -> tuple[Backend, Coordinates]:
+        backend, mean_squares = checked_for_range(backend)
+        if not backend.tasks.targets.any():
+            raise ValueError("y is all zero, so no task says anything about the subspace.")
+        whiten = affordable_whitening(backend, mean_squares, self.whiten)
+        backend, coordinates = choose_coordinates(backend, mean_squares, whiten)
+        if not isinstance(self.rank, str) and self.rank > coordinates.size:
+            raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
+        return backend, coordinates
+
+    def _describe_tasks(self, X: Data, data: Tasks) -> None:
+        self._labels = pd.RangeIndex(len(data)) if data.labels is None else data.labels
+        self.tasks_ = self._labels.to_numpy(copy=True)
+        self._on_gpu = on_gpu(X)
+
+    def _describe_features(self, X: Data, data: Tasks) -> None:
+        self.n_features_in_ = data.n_features + (self.task_column is not None)
+        self._n_features = data.n_features
+        self._columns = None if data.columns is None else data.columns.tolist()
         if data.columns is not None:
             names = data.columns if self.task_column is None else column_names(X)
-            attributes["feature_names_in_"] = pd.Index(names).to_numpy(dtype=object, copy=True)
-        return attributes
+            self.feature_names_in_ = pd.Index(names).to_numpy(dtype=object, copy=True)
 
     @cached_property
-    def coef_(self) -> Any:
+    def coef_(self) -> DeviceArray:
         """Each task's coefficients. They are formed on first use, since t x d can be large."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has no coef_ yet: call fit first.")
@@ -160,13 +176,13 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
             As in `fit`. A 2-D ``X`` without ``tasks`` is one task.
         """
         with explain_memory_errors(), serial_blas():
-            backend = measured(self._open(X, y, tasks))[0]
+            backend = checked_for_range(self._open(X, y, tasks))[0]
             if self.whitened_:  # coefficients may be large and cancel, which float32 products cannot follow
                 backend = backend.in_float64()
             other = copy.copy(self)
             other.__dict__.pop("coef_", None)
-            other.__dict__.update(self._solve_tasks(backend, self.__dict__))
-            other.__dict__.update(_task_attributes(backend.tasks, on_gpu(X)))
+            other._solve_tasks(backend)
+            other._describe_tasks(X, backend.tasks)
             other._adapted = True
         return other
 
@@ -260,7 +276,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _open(self, X: Any, y: Any, tasks: Any, **overrides: Any) -> Backend:
+    def _open(self, X: Data, y: Data | None, tasks: Labels | None, **overrides: str | None) -> Backend:
         """A back end on data that has the fit's features."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
@@ -313,11 +329,6 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     def _like_input(backend: Backend, values: Array, X: Any) -> Any:
         arranged, xp = backend.tasks.like_input(values), namespace(X)
         return [xp.asarray(part) for part in arranged] if isinstance(arranged, list) else xp.asarray(arranged)
-
-
-def _task_attributes(data: Tasks, from_gpu: bool) -> Fitted:
-    labels = pd.RangeIndex(len(data)) if data.labels is None else data.labels
-    return {"_labels": labels, "tasks_": labels.to_numpy(copy=True), "_on_gpu": from_gpu}
 
 
 def _checked_weights(data: Tasks, sample_weight: Data) -> Array:

@@ -1,21 +1,29 @@
 """Gradient descent on the Burer-Monteiro factors."""
 
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from linmeta.backends.devices import Device
-from linmeta.backends.linear import Pass
+from linmeta.backends.linear import DeviceArray, Pass
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import largest_eigenvalue, orthonormalize
-from linmeta.linear.iterative import Callback, Iterate, LeastSquaresEstimator
-from linmeta.linear.objective import Objective
+from linmeta.linear.iterative import Callback, LeastSquaresEstimator
+from linmeta.linear.objective import Objective, State
 from linmeta.linear.steps import StepSize
 
 
-class BMGD(LeastSquaresEstimator):
+@dataclass
+class _State(State):
+    U: Array  # not orthonormal. The fit is taken here, and the basis has its span.
+    V: DeviceArray
+    steps: StepSize
+    natural_step: float
+    task_sizes: DeviceArray  # as a column
+
+
+class BMGD(LeastSquaresEstimator[_State]):
     r"""Simultaneous gradient descent on both factors (BM-GD).
 
     Takes steps of one size in U and V on :math:`\frac12 \sum_i \|y_i - X_i U v_i\|^2`. V starts at its
@@ -101,34 +109,36 @@ class BMGD(LeastSquaresEstimator):
         self.step = step
         self.balance = balance
 
-    def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        backend = objective.backend
+    def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
         steps = StepSize(self.step, objective.slack)
-        start = objective.least_squares(U)
-        m = backend.counts.mean()
-        counts = backend.to_device(backend.counts[:, None] * 1.0)
+        start = objective.least_squares(basis)
+        m = objective.task_sizes.mean()
         square_norm = float(np.sqrt(largest_eigenvalue(start.curvature) / m))
-        natural = 1 / float(square_norm * (m + backend.counts.max()))
+        natural_step = 1 / float(square_norm * (m + objective.task_sizes.max()))
+        U = basis * square_norm**0.5
+        V = start.V / square_norm**0.5
+        task_sizes = objective.backend.to_device(objective.task_sizes[:, None] * 1.0)
+        return _State(basis, self._descent(objective, U, V, task_sizes), U, V, steps, natural_step, task_sizes)
 
-        def descent_at(U: Array, V: Any) -> Pass:
-            state = objective.joint_descent(U, V)
-            if not self.balance:
-                return state
-            gap = U.T @ U - state.curvature / m
-            V_descent = state.V + counts * (V @ backend.to_device(gap / 2))
-            loss = state.loss + m * np.vdot(gap, gap) / 8
-            return Pass(V_descent, loss, state.descent - m / 2 * U @ gap, state.curvature)
-
-        U, V = U * square_norm**0.5, start.V / square_norm**0.5
-        state = descent_at(U, V)
+    def update(self, objective: Objective, state: _State) -> _State:
         while True:
-            step = steps.propose(natural)
-            moved = U + step * state.descent, V + step * state.V
+            step = state.steps.propose(state.natural_step)
+            U = state.U + step * state.fit.descent
+            V = state.V + step * state.fit.V
             with np.errstate(over="ignore", invalid="ignore"):
-                after = descent_at(*moved)
-            if steps.accepts(state.loss, after.loss, state.descent):
-                (U, V), state = moved, after
-                Q = orthonormalize(U)
-                R = Q.T @ U
-                converged = objective.is_stationary(state.descent @ R.T, R @ state.curvature @ R.T, self.tol)
-                yield Iterate(Q, state.loss, converged)
+                fit = self._descent(objective, U, V, state.task_sizes)
+            if state.steps.accepts(state.fit.loss, fit.loss, state.fit.descent):
+                return _State(orthonormalize(U), fit, U, V, state.steps, state.natural_step, state.task_sizes)
+
+    def has_converged(self, objective: Objective, state: _State) -> bool:
+        R = state.basis.T @ state.U
+        return objective.is_stationary(state.fit.descent @ R.T, R @ state.fit.curvature @ R.T, self.tol)
+
+    def _descent(self, objective: Objective, U: Array, V: DeviceArray, task_sizes: DeviceArray) -> Pass:
+        fit = objective.joint_descent(U, V)
+        if not self.balance:
+            return fit
+        m = objective.task_sizes.sum() / len(objective.task_sizes)
+        gap = U.T @ U - fit.curvature / m
+        V_descent = fit.V + task_sizes * (V @ objective.backend.to_device(gap / 2))
+        return Pass(V_descent, fit.loss + m * np.vdot(gap, gap) / 8, fit.descent - m / 2 * U @ gap, fit.curvature)

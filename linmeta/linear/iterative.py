@@ -1,10 +1,10 @@
 """What the iterative estimators share: the start, the loop, and its record."""
 
+import math
 import time
 import warnings
-from abc import abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -12,25 +12,27 @@ from sklearn.exceptions import ConvergenceWarning
 from linmeta.backends.devices import Device
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array, to_host
+from linmeta.core.errors import DivergenceError
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize
-from linmeta.linear.base import Fitted, SubspaceEstimator
+from linmeta.linear.base import SubspaceEstimator
 from linmeta.linear.moments import Moment, usual_noise_ratio
-from linmeta.linear.objective import Objective
+from linmeta.linear.objective import Objective, State
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
 
 Callback = Callable[[int, Array], object]
+StateT = TypeVar("StateT", bound=State)
 
 
 class Iterate(NamedTuple):
-    """Where an iteration ended."""
+    """An entry of the record."""
 
     point: Any  # an orthonormal basis in working coordinates, for least squares
     loss: float
     converged: bool
-    doubt: str = ""  # why the result is not to be trusted, though the iteration has converged
+    warning: str = ""  # why the result is not to be trusted, though the iteration has converged
 
 
 class IterativeEstimator(SubspaceEstimator):
@@ -45,8 +47,8 @@ class IterativeEstimator(SubspaceEstimator):
         if self.callback is not None and not callable(self.callback):
             raise ValueError(f"callback must be a function of (iteration, basis); got {self.callback!r}.")
 
-    def _follow(self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int) -> tuple[Any, Fitted]:
-        """Run the iterations. Returns the last point, and the record."""
+    def _follow(self, iterates: Iterator[Iterate], to_basis: Callable[[Any], Array], most: int) -> Any:
+        """Run the iterations, and keep their record. Returns the last point."""
         losses, seconds = [], []
         start = time.perf_counter()
         for count, last in enumerate(iterates, start=1):
@@ -58,15 +60,21 @@ class IterativeEstimator(SubspaceEstimator):
                 start += time.perf_counter() - now
             if last.converged or count == most:
                 break
-        doubt = last.doubt or ("" if last.converged else f"did not converge in {count} iterations. {self._advice}")
-        if doubt:
-            warnings.warn(f"{type(self).__name__} {doubt}", ConvergenceWarning, stacklevel=4)
-        history = {"loss": np.array(losses), "seconds": np.array(seconds)}
-        return last.point, {"n_iter_": count, "converged_": not doubt, "history_": history}
+        warning = last.warning or ("" if last.converged else f"did not converge in {count} iterations. {self._advice}")
+        if warning:
+            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=4)
+        self.n_iter_ = count
+        self.converged_ = not warning
+        self.history_ = {"loss": np.array(losses), "seconds": np.array(seconds)}
+        return last.point
 
 
-class LeastSquaresEstimator(IterativeEstimator):
-    """Minimises the squared error over the subspace and each task's coefficients. Subclasses write `_iterate`."""
+class LeastSquaresEstimator(IterativeEstimator, Generic[StateT]):
+    r"""The base of an iterative method for :math:`\min_{U, v} \frac12 \sum_i \|y_i - X_i U v_i\|^2`.
+
+    A subclass writes one step, `update`. It inherits the input forms, whitening, the start, the record, prediction
+    and every device. The parameters and attributes are those of `VarPro`.
+    """
 
     _advice = "Raise max_iter, or try EmpiricalBayes: on small noisy tasks least squares may have no minimum."
 
@@ -95,9 +103,35 @@ class LeastSquaresEstimator(IterativeEstimator):
         self.device = device
         self.n_threads = n_threads
 
-    @abstractmethod
+    def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> StateT:
+        """The state before the first step, given the orthonormal start and a generator seeded by ``random_state``.
+
+        Override it to return a subclass of `State` that holds whatever else the steps need.
+        """
+        return cast(StateT, State(basis, objective.least_squares(basis)))
+
+    def update(self, objective: Objective, state: StateT) -> StateT:
+        """The state after one step. It may be the old one, changed."""
+        raise NotImplementedError(f"{type(self).__name__} must define update(objective, state).")
+
+    def has_converged(self, objective: Objective, state: StateT) -> bool:
+        """Whether to stop after a step: by default, if the state is stationary to within ``tol``."""
+        return objective.is_stationary(state.fit.descent, state.fit.curvature, self.tol)
+
+    def _warning(self, state: StateT) -> str:
+        """Why a fit that ends in this state is not to be trusted, or ""."""
+        return ""
+
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        """The algorithm, from an orthonormal start."""
+        name = type(self).__name__
+        state = self.init_state(objective, U, rng)
+        while True:
+            state = self.update(objective, state)
+            if not isinstance(state, State) or state.basis.shape != U.shape:
+                raise ValueError(f"{name}.update must return a State, whose basis has shape {U.shape}.")
+            if not math.isfinite(state.fit.loss):
+                raise DivergenceError(f"{name} diverged: its loss is {state.fit.loss}.")
+            yield Iterate(state.basis, state.fit.loss, self.has_converged(objective, state), self._warning(state))
 
     def _check_parameters(self, width: int) -> None:
         super()._check_parameters(width)
@@ -122,9 +156,8 @@ class LeastSquaresEstimator(IterativeEstimator):
 
     def _moment_start(self, backend: Backend, objective: Objective) -> Array:
         coordinates = objective.coordinates
-        start = Moment(backend, coordinates, pairs=True, noise_ratio=usual_noise_ratio(self.rank)).top(
-            self.rank, rough=True
-        )[1]
+        moment = Moment(backend, coordinates, pairs=True, noise_ratio=usual_noise_ratio(self.rank))
+        _, start = moment.top(self.rank, rough=True)
         if not coordinates.whitened:
             return start
         # Whitening cannot make each task isotropic. Where tasks differ in their features, MoM2 can miss even
@@ -135,7 +168,7 @@ class LeastSquaresEstimator(IterativeEstimator):
     def _most_iterations(self, backend: Backend) -> int:
         return self.max_iter
 
-    def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
+    def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
         rng = np.random.default_rng(self.random_state)
         objective = Objective(self._informative(backend, coordinates), coordinates)
         if not isinstance(self.init, str):
@@ -145,8 +178,6 @@ class LeastSquaresEstimator(IterativeEstimator):
         else:
             start = self._moment_start(backend, objective)
         iterates = self._iterate(objective, orthonormalize(start), rng)
-        U, record = self._follow(
-            iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend)
-        )
-        record["n_passes_"] = objective.passes[0]
-        return record | self._judged(backend, coordinates, U, converged=record["converged_"], least_squares=True)
+        U = self._follow(iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend))
+        self.n_passes_ = objective.passes[0]
+        self._adopt_subspace(backend, coordinates, U, least_squares=True)

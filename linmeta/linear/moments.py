@@ -10,7 +10,7 @@ from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
-from linmeta.linear.base import Fitted, SubspaceEstimator
+from linmeta.linear.base import SubspaceEstimator
 from linmeta.linear.sizes import check_floats
 from linmeta.linear.whitening import Coordinates
 
@@ -64,7 +64,9 @@ class Moment:
 
     def top(self, count: int, rough: bool = False) -> tuple[Array, Array]:
         """The largest eigenvalues, falling, and their vectors. ``rough`` is enough for a start when d is large."""
-        d, rows, block = self.coordinates.size, len(self.row_weights), (count + 5) // 4 * 4
+        d = self.coordinates.size
+        rows = len(self.row_weights)
+        block = (count + 5) // 4 * 4  # two spare vectors speed Lanczos up, and the kernels take four at a time
         steps = 8 if rough else 50
         if d > 20 * block and d * (rows + 10 * d) > 5 * steps * block * (rows + 2000):  # cheaper matrix-free
             tol = 1e-2 if rough else max(1e-12, 10 * self.coordinates.precision)
@@ -96,10 +98,11 @@ class _MomentEstimator(SubspaceEstimator):
     def _top_directions(self, backend: Backend, coordinates: Coordinates) -> Array:
         """The orthonormal estimate, in working coordinates."""
 
-    def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
-        U = self._top_directions(backend, coordinates)
-        record = {"n_iter_": 0, "n_passes_": 0, "history_": {"loss": np.empty(0), "seconds": np.empty(0)}}
-        return record | self._judged(backend, coordinates, U, converged=True, least_squares=False)
+    def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
+        self.converged_ = True
+        self.n_iter_ = self.n_passes_ = 0
+        self.history_ = {"loss": np.empty(0), "seconds": np.empty(0)}
+        self._adopt_subspace(backend, coordinates, self._top_directions(backend, coordinates), least_squares=False)
 
 
 class MoM(_MomentEstimator):

@@ -1,17 +1,25 @@
 """Variable projection: the least-squares optimum by a quasi-Newton method on U alone."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import column_norms, orthonormalize, spectrum
-from linmeta.linear.iterative import Iterate, LeastSquaresEstimator
+from linmeta.linear.algebra import column_norms, spectrum
+from linmeta.linear.iterative import LeastSquaresEstimator
 from linmeta.linear.lbfgs import Memory
-from linmeta.linear.objective import Objective
+from linmeta.linear.objective import Objective, State
+
+_SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the fall that the slope promises
+_MOST_BACKTRACKS = 40  # each at least halves the step, so by then it is lost in rounding
 
 
-class VarPro(LeastSquaresEstimator):
+@dataclass
+class _State(State):
+    memory: Memory
+
+
+class VarPro(LeastSquaresEstimator[_State]):
     r"""The least-squares subspace, fast however unequal the strengths of its directions.
 
     Minimises :math:`f(U) = \frac12 \sum_i \min_v \|y_i - X_i U v\|^2` by L-BFGS, at about one pass over the
@@ -60,24 +68,25 @@ class VarPro(LeastSquaresEstimator):
         ``loss`` and ``seconds`` at each iteration.
     """
 
-    def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
-        state = objective.least_squares(U)
-        memory = Memory()
-        while True:
-            values, vectors = spectrum(state.curvature)
-            # Damped so that no direction turns by much more than 45 degrees.
-            inverse = vectors / (values + column_norms(state.descent @ vectors)) @ vectors.T
-            step = memory.step(state.descent, inverse.__rmatmul__)
-            step = (step - U @ (U.T @ step)) / max(1.0, column_norms(step).max())
-            for _ in range(40):
-                moved = orthonormalize(U + step)
-                after, gain = objective.least_squares(moved), np.vdot(step, state.descent)
-                if after.loss <= state.loss - 1e-4 * gain + objective.slack(state.loss):
-                    break
-                step = step * np.clip(gain / (2 * (after.loss - state.loss + gain)), 0.1, 0.5)
-            R = moved.T @ (U + step)
-            back = np.linalg.inv(R)
-            memory.rewrite(back.__rmatmul__, R.T.__rmatmul__)
-            memory.remember(step @ back, state.descent @ R.T - after.descent)
-            U, state = moved, after
-            yield Iterate(U, state.loss, objective.is_stationary(state.descent, state.curvature, self.tol))
+    def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
+        return _State(basis, objective.least_squares(basis), Memory())
+
+    def update(self, objective: Objective, state: _State) -> _State:
+        U, fit, memory = state.basis, state.fit, state.memory
+        values, vectors = spectrum(fit.curvature)
+        # Damped so that no direction turns by much more than 45 degrees.
+        inverse = vectors / (values + column_norms(fit.descent @ vectors)) @ vectors.T
+        step = memory.step(fit.descent, lambda descent: descent @ inverse)
+        step = (step - U @ (U.T @ step)) / max(1.0, column_norms(step).max())
+        for _ in range(_MOST_BACKTRACKS):
+            after = objective.at(U + step)
+            promised = np.vdot(step, fit.descent)
+            if after.fit.loss <= fit.loss - _SUFFICIENT_DECREASE * promised + objective.slack(fit.loss):
+                break
+            step = step * np.clip(promised / (2 * (after.fit.loss - fit.loss + promised)), 0.1, 0.5)  # by a parabola
+        # U + step = QR, so the memory moves to the variables Q.
+        R = after.basis.T @ (U + step)
+        R_inverse = np.linalg.inv(R)
+        memory.rewrite(lambda step: step @ R_inverse, lambda change: change @ R.T)
+        memory.remember(step @ R_inverse, fit.descent @ R.T - after.fit.descent)
+        return _State(after.basis, after.fit, memory)

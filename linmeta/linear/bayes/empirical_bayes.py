@@ -13,7 +13,6 @@ from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize, spectrum
-from linmeta.linear.base import Fitted
 from linmeta.linear.bayes.columns import describe_columns, near_the_origin
 from linmeta.linear.bayes.likelihood import Point, Sample, centred_columns, climb
 from linmeta.linear.bayes.model_search import ModelSearch
@@ -161,14 +160,14 @@ class EmpiricalBayes(IterativeEstimator):
             doubt = f"cannot determine even the mean from {sample.rows} row(s). Use fewer features, or more data."
         yield Iterate(point, point.value, True, doubt)
 
-    def _estimate(self, backend: Backend, coordinates: Coordinates) -> Fitted:
+    def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
         d, y, automatic = backend.tasks.n_features, backend.tasks.targets, self.rank == "auto"
         level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
         moved, coordinates, origin = near_the_origin(backend.with_targets(y - level), coordinates)
         sample = Sample(moved, coordinates, describe_columns(moved))
         diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
         search = ModelSearch(sample, None if automatic else self.rank, diagonal)
-        point, record = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
+        point = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
         basis, rank = _subspace(search.screened.point if search.screened else point, automatic)
         unseen, r = describe_unseen(point), point.rank
 
@@ -180,45 +179,45 @@ class EmpiricalBayes(IterativeEstimator):
         intercepts, centre = model[d:].sum(axis=0), point.sample.columns.centre.copy()
         centre[:d] += origin
         variances = np.zeros(len(model)) if point.diagonal is None else point.diagonal
-        return record | {
-            "_map": model if point.diagonal is None else np.hstack((model, centred_columns(centre))),
-            "_diagonal": point.diagonal,
-            "_centre": centre,
-            "_inflation": point.inflation(),
-            "_model_error": (coordinates.size - r) * point.inflation() * point.outer,
-            "_unseen": unseen._replace(mean_error=None if unseen.mean_error is None else to_user(unseen.mean_error)),
-            "basis_": basis,
-            "n_passes_": sample.passes[0],
-            "rank_": rank,
-            "mean_": model[:d, r].copy(),
-            "components_": model[:d, :r].copy(),
-            "mean_intercept_": float(intercepts[r]),
-            "intercept_components_": intercepts[:r],
-            "diagonal_": variances[:d].copy(),
-            "intercept_diagonal_": float(variances[d:].sum()),
-            "centre_": centre[:d].copy(),
-            "unseen_coef_": model[:d, r] + model[:d, r + 1],
-            "unseen_intercept_": float(intercepts[r] + intercepts[r + 1]),
-            "noise_std_": math.sqrt(point.variance),
-            "log_likelihood_": -point.value,
-            "n_outliers_": int(search.screened.left_out.sum()) if search.screened else 0,
-        }
+        self._map = model if point.diagonal is None else np.hstack((model, centred_columns(centre)))
+        self._diagonal = point.diagonal
+        self._centre = centre
+        self._inflation = point.inflation()
+        self._model_error = (coordinates.size - r) * point.inflation() * point.outer
+        self._unseen = unseen._replace(mean_error=None if unseen.mean_error is None else to_user(unseen.mean_error))
+        self.basis_ = basis
+        self.n_passes_ = sample.passes[0]
+        self.rank_ = rank
+        self.mean_ = model[:d, r].copy()
+        self.components_ = model[:d, :r].copy()
+        self.mean_intercept_ = float(intercepts[r])
+        self.intercept_components_ = intercepts[:r]
+        self.diagonal_ = variances[:d].copy()
+        self.intercept_diagonal_ = float(variances[d:].sum())
+        self.centre_ = centre[:d].copy()
+        self.unseen_coef_ = model[:d, r] + model[:d, r + 1]
+        self.unseen_intercept_ = float(intercepts[r] + intercepts[r + 1])
+        self.noise_std_ = math.sqrt(point.variance)
+        self.log_likelihood_ = -point.value
+        self.n_outliers_ = int(search.screened.left_out.sum()) if search.screened else 0
+        self._solve_tasks(backend)
 
-    def _solve_tasks(self, backend: Backend, fitted: Fitted) -> Fitted:
-        r, diagonal, variance = fitted["components_"].shape[1], fitted["_diagonal"], fitted["noise_std_"] ** 2
-        model, V = fitted["_map"][:, : r + 1], np.zeros((len(backend.sizes) + 1, fitted["_map"].shape[1]))
+    def _solve_tasks(self, backend: Backend) -> None:
+        r, diagonal, variance = self.components_.shape[1], self._diagonal, self.noise_std_**2
+        model, V = self._map[:, : r + 1], np.zeros((len(backend.sizes) + 1, self._map.shape[1]))
         V[:, r] = V[-1, r + 1] = 1.0
         if diagonal is None:
             posterior = backend.marginal(model, variance, covariances=True)
             V[:-1, :r] = backend.to_host(posterior.means)
-            own: Fitted = {"_covariances": np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))}
+            self._covariances = np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))
         else:
-            tasks = DenseTasks(backend, fitted["_centre"])
+            tasks = DenseTasks(backend, self._centre)
             posterior, scores = tasks.marginal(model, variance, diagonal)
             V[:-1, :r] = posterior.means
             V[:-1, r + 2 :] = scores.crosses * diagonal / variance
-            own = {"_task_rows": (tasks.X, np.append(tasks.offsets, len(tasks.X)))}
-        return own | {"_V": V, "intercept_": V[:-1] @ fitted["_map"][backend.tasks.n_features :].sum(axis=0)}
+            self._task_rows = (tasks.X, np.append(tasks.offsets, len(tasks.X)))
+        self._V = V
+        self.intercept_ = V[:-1] @ self._map[backend.tasks.n_features :].sum(axis=0)
 
     def _positions(self, backend: Backend) -> Array:
         return backend.tasks.positions_in(self._labels) % len(self._V)

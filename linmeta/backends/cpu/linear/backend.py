@@ -61,7 +61,7 @@ class CompiledBackend(Backend):
         return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
 
     def _transposed(self, U: Array) -> Array:
-        return np.array(U[: self.tasks.n_features].T, order="C")
+        return np.array(U[: self.tasks.n_features].T, np.float64, order="C")
 
     def compressed(self) -> Backend:
         tasks, sizes = self.tasks, np.minimum(self.sizes, self.width + 1)
@@ -179,7 +179,7 @@ class CompiledBackend(Backend):
         return self._fit(U, GRADIENT + split * SPLIT + select * SELECT)
 
     def _residuals(self, y: Array, U: Array, V: Array) -> Pass:
-        (d, r), Ut, V = U.shape, self._transposed(U), np.ascontiguousarray(V)
+        (d, r), Ut, V = U.shape, self._transposed(U), np.ascontiguousarray(V, np.float64)
         V_descent, sums = np.empty(V.shape if len(y) else (0, r)), np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
