@@ -12,8 +12,10 @@ import pytest
 from musml_peers import INNER_STEPS, RATE, STEP, TEMPERATURE, jax_trainer, torch_trainer
 
 from linmeta import models
-from linmeta.backends.choose_engine import make_engine
-from linmeta.backends.meta import Rows, Rule, State
+from linmeta.backends.array.meta.adaptations import SubspaceDescent
+from linmeta.backends.meta.adaptation import Rule
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import Rows, State
 
 # The model, K, m, the support set's size, and meta-steps in a round.
 CASES = {"ExpSine": (models.ExpSine(), 2, 1, 5, 10_000), "MLP 1-40-40-1": (models.MLP(), 3, 2, 10, 100)}
@@ -32,19 +34,21 @@ def test_meta_step(benchmark, case, library):
     rng, architecture, n = np.random.default_rng(0), model.architecture(1, 0), support + 10
     x = rng.uniform(-5, 5, (1000 * n, 1))
     rows = Rows(model.features(x), np.sin(x[:, 0]), n * np.arange(1000)[:, None] + [0, support, n])
-    theta, engine = (0.1 * rng.standard_normal((K, m, architecture.size)), make_engine(architecture, rows, None))
+    theta = 0.1 * rng.standard_normal((K, m, architecture.size))
+    engine = make_engine(model, architecture, SubspaceDescent(np.full(K, m)), rows, None)
+    widths = (1, *model.hidden, 1) if isinstance(model, models.MLP) else None
 
     def ours(theta, order):
-        state, count = State.start(theta[None], [m] * K), len(order)
+        state, count = State.start([{"bases": theta, "coordinates": np.full((K, m), 1 / m)}]), len(order)
         schedules = np.full((1, count), TEMPERATURE), np.full(count, RATE)
-        engine.train(state, Rule(STEP, INNER_STEPS, False, False), order[None, :, None], *schedules)
-        return state.theta[0]
+        engine.train(state, Rule(STEP, INNER_STEPS, False), order[None, :, None], *schedules)
+        return state.arrays["bases"][0]
 
     train = ours
     if library != "linmeta":
         pytest.importorskip(library.split(",")[0])
         data = rows.X.reshape(1000, n, -1), rows.y.reshape(1000, n)
-        train = PEERS[library](*data, support, architecture.widths or None)
+        train = PEERS[library](*data, support, widths)
     steps = 20 if "torch" in library else steps
     order, benchmark.group = rng.integers(1000, size=steps), f"MUSML, {case}, {steps} meta-steps"
     np.testing.assert_allclose(train(theta, order), ours(theta, order), atol=1e-7)

@@ -3,6 +3,9 @@
 from . import models as models
 from . import testing as testing
 from .backends.linear import Pass as Pass
+from .backends.meta.adaptation import Adaptation as Adaptation
+from .backends.meta.adaptation import InnerProblem as InnerProblem
+from .backends.meta.adaptation import InnerSolution as InnerSolution
 from .core.errors import DeviceError as DeviceError
 from .core.errors import DivergenceError as DivergenceError
 from .data.episodes import Episodes as Episodes
@@ -25,6 +28,7 @@ from .linear.objective import State as State
 from .linear.simulator import SimulatedAltMinGD as SimulatedAltMinGD
 from .linear.simulator import Simulation as Simulation
 from .linear.varpro import VarPro as VarPro
+from .meta.estimator import MetaLearner as MetaLearner
 from .meta.maml import MAML as MAML
 from .meta.maml import TSAMAML as TSAMAML
 from .meta.selection import choose_subspaces as choose_subspaces

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from linmeta.backends.array.two_loops import two_loops
 from linmeta.core.arrays import Array
 
 _PAIRS = 8
@@ -28,14 +29,8 @@ class Memory:
 
     def step(self, descent: Array, precondition: Callable[[Array], Array]) -> Array:
         """The quasi-Newton step, where ``precondition`` roughly inverts the Hessian."""
-        weights = []
-        for step, change, bend in reversed(self.pairs):
-            weights.append(np.vdot(step, descent) / bend)
-            descent = descent - weights[-1] * change
-        result = precondition(descent)
-        if self.pairs:
-            _, change, bend = self.pairs[-1]
-            result = result * (bend / np.vdot(change, precondition(change)))
-        for (step, change, bend), weight in zip(self.pairs, reversed(weights), strict=True):
-            result = result + (weight - np.vdot(change, result) / bend) * step
-        return result
+        if not self.pairs:
+            return precondition(descent)
+        _, change, bend = self.pairs[-1]
+        scale = bend / np.vdot(change, precondition(change))
+        return two_loops(descent, self.pairs, np.vdot, lambda vector: precondition(vector) * scale)

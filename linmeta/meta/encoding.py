@@ -1,18 +1,22 @@
 """From the user's support and query sets to the rows that the back ends read, and from scores back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import special
 
 from linmeta.backends.devices import Device
-from linmeta.backends.meta import Architecture, Rows
+from linmeta.backends.meta.engine import Rows
+from linmeta.backends.meta.model import Architecture
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn, Tasks, as_tasks, split_task_column
 from linmeta.data.episodes import Episodes, labelled_tasks
 from linmeta.models.base import Model, Units
+
+TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Part:
     classes: Array | None = None
 
     @classmethod
-    def read(cls, model: Model, X: Any, y: Any, tasks: Any) -> "Part":
+    def read(cls, model: Model, X: TaskData, y: TaskData | None, tasks: ArrayLike | None) -> "Part":
         return cls(as_tasks(X, y, tasks)) if model.targets == "values" else cls(*labelled_tasks(X, y, tasks))
 
     @property
@@ -33,20 +37,19 @@ class Part:
     def name(self, task: int) -> str:
         return repr(int(task) if self.data.labels is None else self.data.labels[[task]].tolist()[0])
 
+    def arranged(self, values: Array, gpu: bool) -> Array | list[Array]:
+        """Values for these rows, in the form and on the device that the rows came in."""
+        result = self.data.like_input(values)
+        return [placed(part, gpu) for part in result] if isinstance(result, list) else placed(result, gpu)
+
     def require_rows(self, role: str) -> None:
         if not self.data.sizes.all():
             raise ValueError(f"Task {self.name(int(self.data.sizes.argmin()))} has an empty {role} set.")
 
 
-def placed(values: Any, gpu: bool) -> Any:
+def placed(values: Array, gpu: bool) -> Array:
     """Results go where their input was. Labels that are not numbers can only stay on the host."""
-    if isinstance(values, list):
-        return [placed(part, gpu) for part in values]
     return Device("cuda").put(values) if gpu and values.dtype.kind in "biuf" else values
-
-
-def read_queries(X: Any, tasks: Any) -> Part:
-    return Part(as_tasks(X, None, tasks))
 
 
 def read_episodes(
@@ -118,7 +121,8 @@ class Encoder:
 
     @classmethod
     def fit(cls, model: Model, support: Part, query: Part, standardize: bool) -> "Encoder":
-        data, classes = support.data, None
+        data = support.data
+        classes = None
         if model.targets == "classes":
             classes = pd.factorize(np.concatenate([support.classes, query.classes]), sort=True)[1]
         if support.classes is not None and len(support.classes if classes is None else classes) < 2:
@@ -137,7 +141,7 @@ class Encoder:
 
     def encode(self, support: Part, query: Part | None = None) -> Encoded:
         """Each task's support rows and then its query rows, in the order of the support sets."""
-        t, units = len(support.data), self.units
+        t = len(support.data)
         parts = [(support, np.arange(t))] + ([] if query is None else [(query, match(support, query))])
         sizes = np.zeros((t, 2), dtype=np.int64)
         for side, (part, tasks) in enumerate(parts):
@@ -153,15 +157,16 @@ class Encoder:
             X[place] = data.rows(np.arange(len(task)))
             if data.y is not None:
                 y[place] = self._targets(part, tasks[task], support, cells)
-        units.standardise(X)
+        self.units.standardise(X)
         architecture = self.model.architecture(self.n_features, 0 if classes is None else classes.shape[1])
-        return Encoded(architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, units)
+        return Encoded(architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, self.units)
 
     def _classes(self, support: Part) -> tuple[Array, Array | None]:
         """The sorted pairs of a task and one of its own classes, as numbers, and each task's labels."""
-        t, none = len(support.data), np.empty(0, dtype=np.int64)
+        t = len(support.data)
         if support.classes is None or self.classes is not None:
-            return none, None if self.classes is None else np.broadcast_to(self.classes, (t, len(self.classes)))
+            shared = None if self.classes is None else np.broadcast_to(self.classes, (t, len(self.classes)))
+            return np.empty(0, dtype=np.int64), shared
         count = len(support.classes)
         cells = np.unique(support.task_of_row * count + support.data.targets.astype(np.int64))
         starts = np.searchsorted(cells, np.arange(t + 1) * count)
@@ -172,7 +177,8 @@ class Encoder:
         y = part.data.targets
         if part.classes is None or support.classes is None:
             return (y - self.units.y_centre) / self.units.y_scale
-        known, given = support.classes if self.classes is None else self.classes, y.astype(np.int64)
+        known = support.classes if self.classes is None else self.classes
+        given = y.astype(np.int64)
         codes = pd.Index(known.astype(object)).get_indexer(pd.Index(part.classes.astype(object)))[given]
         if self.classes is None:
             place = pd.Index(cells).get_indexer(np.where(codes < 0, -1, task * len(known) + codes))

@@ -1,11 +1,10 @@
-"""What MUSML and its baselines share: validation, adaptation to new tasks, and prediction."""
+"""The base class of the meta-learners: from the user's tasks to trained arrays."""
 
 import copy
 import math
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import ClassVar, Self
 
@@ -13,44 +12,59 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
-from linmeta.backends.choose_engine import make_engine
 from linmeta.backends.devices import explain_memory_errors, find_device
-from linmeta.backends.meta import Adapted, Architecture, Engine
-from linmeta.core.arrays import Array, on_gpu, to_host
-from linmeta.core.errors import DivergenceError
+from linmeta.backends.meta.adaptation import Adaptation, Arrays
+from linmeta.backends.meta.engine import Counter
+from linmeta.core.arrays import Array, on_gpu
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
 from linmeta.data import TaskColumn, split_task_column
 from linmeta.data.episodes import Episodes
-from linmeta.meta.encoding import Encoded, Encoder, Part, match, placed, probabilities, read_episodes, read_queries
-from linmeta.meta.safeguards import choose_cap, with_recovery
+from linmeta.meta.encoding import Encoded, Encoder, TaskData, read_episodes
+from linmeta.meta.prediction import Predictor
+from linmeta.meta.safeguards import check_outcome, choose_cap, with_recovery
 from linmeta.meta.settings import Annealing, BaseLearner, find_base_learner
-from linmeta.meta.sizes import check_adaptation, check_data, check_training
+from linmeta.meta.sizes import check_data, check_training
 from linmeta.meta.splits import hold_out, scorable, split_again, training_episodes
-from linmeta.meta.training import CHECKS, Trainer
+from linmeta.meta.training import CHECKS, Trainer, untrained
 from linmeta.meta.validation import Judge, Tuned, clearly_lower, unused
 from linmeta.models import Custom, Model, check_derivatives
 
-Fresh = Callable[[Array], Array]
-TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
 Seed = int | np.random.Generator | None
 UNUSED = "Next to no training task chose"
+ANNEALING = Annealing(1.0, 0.1, relative=True)
 _ENOUGH_TO_TUNE = 40  # tasks
+_CHECKED_ROWS = 23  # about so many test a Custom model's derivatives
 _SHIFTS = 2  # of the origin: the first is estimated from subspaces that the wrong origin has bent
 _PATIENT_SECONDS = 3  # a shorter fit shows no progress bar
-_ADVICE = "Use a base learner that backtracks, as the default does, or lower step_size or learning_rate."
 
 
-class MetaLearner(BaseEstimator, ABC):
-    """Components, subspaces or starts, that are trained on episodes and then adapt to new tasks."""
+class MetaLearner(Predictor, BaseEstimator, ABC):
+    """Trains an `Adaptation`'s arrays on episodes by Adam, and adapts to new tasks from them.
 
-    _free: ClassVar[bool]
-    _component: ClassVar[str]
-    _encoder: Encoder
-    _support: Part | None
+    A subclass gives `adaptation`. Its own options go in its constructor, as in scikit-learn.
+
+    Parameters
+    ----------
+    model : linmeta.models.Model
+    base_learner : BaseLearner or {"default", "paper", "paper-classification"}
+        "default" is the class's ``default_base_learner``: here five steps of 0.01, with no safeguards.
+    n_steps, batch_size, learning_rate, halvings, patience, recover, n_init
+        The meta-training, as in `MUSML`.
+    validation_fraction, standardize, task_column, progress, device, random_state
+        As in `MUSML`.
+
+    Attributes
+    ----------
+    arrays_ : dict of ndarray
+        The trained arrays, in the model's own units. The other attributes are those of `MUSML`.
+    """
+
+    default_base_learner: ClassVar[BaseLearner] = BaseLearner(0.01, 5, 5, False, ridge=None, step_per_row=None)
+    _component: ClassVar[str] = "component"  # its name in a warning
     _abandoned: threading.Event | None = None  # stops a fit on a thread, which Ctrl-C does not reach
 
     def __init__(
@@ -95,22 +109,20 @@ class MetaLearner(BaseEstimator, ABC):
         return replace(tags, estimator_type="classifier", classifier_tags=ClassifierTags())
 
     @abstractmethod
-    def _component_ranks(self, architecture: Architecture) -> Array:
-        """The number of rows in each component."""
+    def adaptation(self) -> Adaptation:
+        """What is trained, and how a task is adapted from it."""
 
-    @abstractmethod
-    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
-        """The trained components. ``fresh(ranks)`` draws untrained ones."""
+    def _annealing(self) -> Annealing | None:
+        """The temperature of the softmax over the components, if there is one."""
+        return ANNEALING if self._adaptation.n_components > 1 and self._adaptation.chosen_by is None else None
 
-    @abstractmethod
-    def _annealing(self) -> Annealing:
-        """The temperature of the softmax over the components."""
+    def _learn(self, trainer: Trainer) -> Arrays:
+        starts = [trainer.fresh(self._adaptation) for _ in range(self.n_init)]
+        return trainer.train("train", starts, self.n_steps, self._annealing())
 
-    def _finish(
-        self, trainer: Trainer, theta: Array, ranks: Array, fresh: Fresh, learner: BaseLearner
-    ) -> tuple[Array, Tuned]:
-        """The final components, and how new tasks are adapted from them."""
-        return theta, trainer.tuner.tune(theta, ranks, learner)
+    def _finish(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
+        """The final arrays, and how new tasks are adapted from them."""
+        return arrays, trainer.tuner.tune(arrays, learner)
 
     def _origin_shift(self, data: Encoded) -> float:
         """A change in the centre of y, in standardised units, under which training may do better."""
@@ -147,6 +159,7 @@ class MetaLearner(BaseEstimator, ABC):
             Before training, if it would need more memory than is free.
         """
         learner = self._check_settings()
+        adaptation = self.adaptation()
         rng = np.random.default_rng(self.random_state)
         given = getattr(X, "X_support", X)
         check_data(given, getattr(X, "X_query", []))
@@ -167,6 +180,7 @@ class MetaLearner(BaseEstimator, ABC):
         def trained(encoder: Encoder, rng: np.random.Generator) -> tuple["MetaLearner", float]:
             fit = copy.copy(self)
             fit._encoder = encoder
+            fit._adaptation = adaptation
             data = encoder.encode(*parts)
             held = None if validation is None else encoder.encode(*self._read(self.model, validation))
             fit._meta_train(data, held, not isinstance(X, Episodes), learner, rng)
@@ -191,47 +205,11 @@ class MetaLearner(BaseEstimator, ABC):
             self.__dict__.update(vars(self.adapt(X, y, tasks)))
         return self
 
-    def _read(self, model: Model, episodes: Episodes) -> tuple[Part, Part]:
-        """Episodes that `Episodes.split` made carry their labels, and have no column for them."""
-        labelled = getattr(episodes, "tasks_support", None) is not None
-        return read_episodes(model, episodes, None if labelled else self.task_column)
-
     def _meta_train(
         self, data: Encoded, held: Encoded | None, own_split: bool, learner: BaseLearner, rng: np.random.Generator
     ) -> None:
-        architecture = data.architecture
-        ranks = self._component_ranks(architecture)
+        adaptation = self._adaptation
         temperature = self._annealing()
-        inner = learner.rule(self.model, training=True, free=self._free)
-        rule = learner.rule(self.model, training=False, free=self._free)
-        check_training(
-            architecture,
-            data.rows,
-            runs=self.n_init,
-            descents=1 if self._free else len(ranks),
-            vectors=len(ranks) * int(ranks.max()),
-            steps=max(inner.steps, rule.steps),
-            draws=self.n_steps * self.batch_size // CHECKS,
-        )
-        if isinstance(self.model, Custom):
-            check_derivatives(self.model, data.rows.X[:: 1 + len(data.rows.X) // 23], architecture.n_scores)
-        n_tasks = len(data.rows)
-        rows = split_again(data.rows, data.classes is not None, rng) if own_split else data.rows
-        splits = tuple(range(0, len(rows), n_tasks))
-        engine = make_engine(architecture, rows, self._device)
-        kept = scorable(data.rows)
-        if held is None:
-            held_out, kept = hold_out(kept, self.validation_fraction, rng)
-            judge = Judge(engine, held_out, rule, splits)
-            # On a handful of tasks the best setting is luck. Training tasks make up the number.
-            tuner = replace(judge, tasks=np.concatenate([held_out, kept])[: max(len(held_out), _ENOUGH_TO_TUNE)])
-        else:
-            judge = tuner = Judge(self._engine(held), np.arange(len(held.rows)), rule)
-
-        def fresh(ranks: Array) -> Array:
-            rows = [self.model.initial(architecture, rank, rng) for rank in ranks]
-            return np.stack([np.pad(own, ((0, ranks.max() - len(own)), (0, 0))) for own in rows])
-
         # The bar has no total: early stopping, restarts and reseeding decide the number of steps as they go.
         name = type(self).__name__
         with progress_bar(enabled=self.progress, desc=name, unit=" steps", delay=_PATIENT_SECONDS, leave=False) as bar:
@@ -241,51 +219,70 @@ class MetaLearner(BaseEstimator, ABC):
                     raise InterruptedError("The fit was abandoned.")
                 bar.update(steps)
 
-            trainer = Trainer(
-                engine,
-                training_episodes(rows, kept, splits),
-                judge,
-                tuner,
-                inner,
-                learning_rate=self.learning_rate,
-                halvings=self.halvings,
-                batch_size=self.batch_size,
-                patience=self.patience,
-                rng=rng,
-                watchful=learner.backtrack if self.recover is None else self.recover,
-                count=count,
-            )
-
             def choose() -> float:
-                return choose_cap(trainer, fresh(ranks), ranks, self.n_steps, temperature)
+                return choose_cap(trainer, trainer.fresh(adaptation), self.n_steps, temperature)
 
-            theta, restarts = with_recovery(
-                trainer, lambda: self._learn(trainer, ranks, fresh), choose if learner.chooses_cap(self.model) else None
-            )
-            theta, tuned = self._finish(trainer, theta, ranks, fresh, learner)
-        losses = replace(judge, rule=tuned.rule).run(theta, ranks, tuned.ridge)[0]
+            trainer = self._trainer(data, held, own_split, learner, rng, count)
+            chooser = choose if learner.chooses_cap(self.model) else None
+            arrays, self.n_restarts_ = with_recovery(trainer, lambda: self._learn(trainer), chooser)
+            self.arrays_, tuned = self._finish(trainer, arrays, learner)
         history = pd.DataFrame(trainer.history)
-        skipped = int(history["skipped"].sum())
-        idle = replace(judge, rule=rule._replace(steps=0)).mean_loss(fresh(ranks), ranks)
-        self._check_outcome(skipped, trainer.steps_tried, losses, idle)
-        assignments = Judge(engine, np.arange(n_tasks), trainer.rule).run(theta, ranks)[1]
-        if dead := unused(assignments, len(ranks)):
-            message = f"{UNUSED} {self._component} {', '.join(map(str, dead))} of {len(ranks)}"
+        self.n_skipped_ = int(history["skipped"].sum())
+        losses = replace(trainer.judge, rule=tuned.rule).run(self.arrays_, tuned.ridge)[0]
+        idle = trainer.judge.idle_loss(trainer.fresh(adaptation))
+        check_outcome(name, self.n_skipped_, trainer.steps_tried, losses, idle)
+        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), trainer.rule).run(self.arrays_)[1]
+        if dead := unused(self.assignments_, adaptation.n_components):
+            message = f"{UNUSED} {self._component} {', '.join(map(str, dead))} of {adaptation.n_components}"
             warnings.warn(f"{message}. Use fewer, or train for longer.", ConvergenceWarning, stacklevel=5)
-
-        self._theta = theta
-        self._ranks = ranks
         self._rule = tuned.rule
         self.test_steps_ = tuned.rule.steps
         self.step_per_row_ = tuned.rule.step_per_row if tuned.rule.step_per_row < math.inf else None
         self.ridge_ = tuned.ridge
-        self.n_skipped_ = skipped
-        self.n_restarts_ = restarts
-        self.assignments_ = assignments
         with np.errstate(over="ignore"):
-            self.validation_losses_ = losses * data.units.y_scale * data.units.y_scale
+            self.validation_losses_: Array = losses * data.units.y_scale * data.units.y_scale
             history[["train_loss", "validation_loss"]] *= np.square(data.units.y_scale)
         self.history_ = history
+
+    def _trainer(
+        self, data: Encoded, held: Encoded | None, own_split: bool, learner: BaseLearner, rng: np.random.Generator,
+        count: Counter,
+    ) -> Trainer:  # fmt: skip
+        """Check that the fit can run, and divide the tasks between training and validation."""
+        architecture = data.architecture
+        training_rule = learner.rule(self.model, training=True)
+        rule = learner.rule(self.model, training=False)
+        steps = max(training_rule.steps, rule.steps)
+        draws = self.n_steps * self.batch_size // CHECKS
+        check_training(architecture, self._adaptation, data.rows, runs=self.n_init, steps=steps, draws=draws)
+        if isinstance(self.model, Custom):
+            check_derivatives(self.model, data.rows.X[:: 1 + len(data.rows.X) // _CHECKED_ROWS], architecture.n_scores)
+        rows = split_again(data.rows, data.classes is not None, rng) if own_split else data.rows
+        splits = tuple(range(0, len(rows), len(data.rows)))
+        engine = self._engine(replace(data, rows=rows))
+        kept = scorable(data.rows)
+        if held is None:
+            held_out, kept = hold_out(kept, self.validation_fraction, rng)
+            judge = Judge(engine, held_out, rule, splits)
+            # On a handful of tasks the best setting is luck. Training tasks make up the number.
+            tuner = replace(judge, tasks=np.concatenate([held_out, kept])[: max(len(held_out), _ENOUGH_TO_TUNE)])
+        else:
+            judge = tuner = Judge(self._engine(held), np.arange(len(held.rows)), rule)
+        return Trainer(
+            engine,
+            training_episodes(rows, kept, splits),
+            judge,
+            tuner,
+            training_rule,
+            learning_rate=self.learning_rate,
+            halvings=self.halvings,
+            batch_size=self.batch_size,
+            patience=self.patience,
+            rng=rng,
+            watchful=learner.backtrack if self.recover is None else self.recover,
+            count=count,
+            fresh=lambda adaptation: untrained(adaptation, self.model, architecture, rng),
+        )
 
     def _check_settings(self) -> BaseLearner:
         if not isinstance(self.model, Model):
@@ -298,127 +295,4 @@ class MetaLearner(BaseEstimator, ABC):
         check_number("learning_rate", self.learning_rate, above=True)
         check_count("halvings", self.halvings, 0)
         check_number("validation_fraction", self.validation_fraction, 0, 0.99, above=True)
-        return find_base_learner(self.base_learner)
-
-    def _check_outcome(self, skipped: int, steps: int, losses: Array, idle: float) -> None:
-        name, loss = type(self).__name__, float(np.sum(losses / len(losses)))
-        comparison = f"its validation loss is {loss:.3g}, against {idle:.3g} with no training or adaptation"
-        if 2 * skipped > steps:
-            raise DivergenceError(f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {_ADVICE}")
-        if not loss < np.inf or loss > 10 * idle + 1e-12:
-            raise DivergenceError(f"{name} diverged: {comparison}. {_ADVICE}")
-        if loss > 2 * idle + 1e-12:
-            warnings.warn(f"{name} overfits: {comparison}.", ConvergenceWarning, stacklevel=6)
-        if skipped:
-            message = f"{name} skipped {skipped} of {steps} meta-steps, whose loss or gradient was not finite."
-            warnings.warn(message, ConvergenceWarning, stacklevel=6)
-
-    def _engine(self, data: Encoded) -> Engine:
-        return make_engine(data.architecture, data.rows, self._device)
-
-    def _require_fit(self) -> None:
-        if not hasattr(self, "_theta"):
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-
-    def _reported(self, W: Array) -> Array:
-        """Points of parameter space, in the user's units."""
-        units = self._encoder.units
-        return self._encoder.model.in_user_units(W, units) + units.origin
-
-    def _descend(self, data: Encoded) -> Adapted:
-        check_adaptation(data.architecture, data.rows, self._rule.steps)
-        return self._engine(data).adapt(self._theta, self._ranks, self._rule, self.ridge_, np.arange(len(data.rows)))
-
-    def adapt(self, X: TaskData, y: TaskData | None, tasks: ArrayLike | None = None) -> Self:
-        """A copy adapted to new tasks: it has their ``coef_`` and ``assignments_``, and can `predict`.
-
-        Parameters
-        ----------
-        X, y, tasks
-            The tasks' support sets, in any of the three input forms.
-        """
-        self._require_fit()
-        X, tasks = split_task_column(X, tasks, self.task_column)
-        support = Part.read(self._encoder.model, X, y, tasks)
-        support.require_rows("support")
-        adapted = self._adapted(support, self._encoder.encode(support))
-        adapted.coef_ = placed(adapted.coef_, on_gpu(X))
-        return adapted
-
-    @explain_memory_errors()
-    def _adapted(self, support: Part, data: Encoded) -> Self:
-        result = self._descend(data)
-        if len(failed := np.flatnonzero(~np.isfinite(result.objective))):
-            raise DivergenceError(
-                f"The loss was not finite in {len(failed)} task(s), first in task {support.name(failed[0])}. "
-                f"Is the data on the scale of the training data? {_ADVICE}"
-            )
-        adapted = copy.copy(self)
-        adapted._support, adapted._coef, adapted.tasks_ = support, result.coef, support.data.labels
-        adapted.coef_, adapted.assignments_ = self._reported(result.coef), result.choice
-        return adapted
-
-    @explain_memory_errors()
-    def _scores(self, X: TaskData, tasks: ArrayLike | None) -> tuple[Part, Encoded, Array, Array]:
-        self._require_fit()
-        if self._support is None:
-            raise NotFittedError("Predictions are for adapted tasks: use adapt(X_support, y_support).predict(X).")
-        query = read_queries(*split_task_column(X, tasks, self.task_column))
-        data, positions = self._encoder.encode(self._support, query), match(self._support, query)
-        return query, data, positions, self._engine(data).score(self._coef[positions], positions)[1]
-
-    def predict(self, X: TaskData, tasks: ArrayLike | None = None) -> Array | list[Array]:
-        """The values or class labels for query rows of the adapted tasks, arranged as X is."""
-        query, data, positions, scores = self._scores(X, tasks)
-        return placed(query.data.like_input(data.predictions(scores, positions)), on_gpu(X))
-
-    def predict_proba(self, X: TaskData, tasks: ArrayLike | None = None) -> Array | list[Array]:
-        """Probabilities along a last axis: of ``classes_``, or of each task's own classes in sorted order."""
-        query, data, _, scores = self._scores(X, tasks)
-        if data.classes is None:
-            raise ValueError(f"{self.model!r} is a regression model: it has no class probabilities.")
-        return placed(query.data.like_input(probabilities(scores)), on_gpu(X))
-
-    def score(
-        self, X: TaskData, y: TaskData, tasks: ArrayLike | None = None, sample_weight: ArrayLike | None = None
-    ) -> float:
-        """The :math:`R^2` of `predict` over all rows, or a classifier's accuracy."""
-        from sklearn.metrics import accuracy_score, r2_score
-
-        def flat(values: TaskData) -> Array:
-            parts = values if isinstance(values, list | tuple) else [values]
-            return np.concatenate([to_host(part).ravel() for part in parts])
-
-        metric = r2_score if self.model.targets == "values" else accuracy_score
-        weights = None if sample_weight is None else flat(sample_weight)
-        return float(metric(flat(y), flat(self.predict(X, tasks)), sample_weight=weights))
-
-    @explain_memory_errors()
-    def evaluate(self, episodes: Episodes) -> pd.DataFrame:
-        """Adapt on each support set and score on its query set.
-
-        Returns
-        -------
-        DataFrame
-            A row for each task: its ``assignment``, its ``support_loss`` and ``query_loss`` (mean squared
-            error or cross-entropy), and a classifier's ``accuracy``. The losses are infinite if the task
-            diverged.
-        """
-        self._require_fit()
-        support, query = self._read(self._encoder.model, episodes)
-        data = self._encoder.encode(support, query)
-        (first, split, last), tasks = data.rows.cuts.T, np.arange(len(data.rows))
-        engine = self._engine(data)
-        result = self._descend(data)
-        losses, scores = engine.score(result.coef, tasks)
-        twice = self._encoder.encode(support, support)
-        table = pd.DataFrame({"assignment": result.choice}, index=support.data.labels)
-        for name, values in (("support", self._engine(twice).score(result.coef, tasks)[0]), ("query", losses)):
-            finite = np.isfinite(result.objective) & np.isfinite(values)
-            table[f"{name}_loss"] = np.where(finite, values, np.inf) * np.square(data.units.y_scale)
-        if data.classes is not None:
-            sizes = last - split
-            truth = data.rows.y[np.arange(len(data.rows.y)) >= np.repeat(split, last - first)]
-            right = probabilities(np.nan_to_num(scores, neginf=-np.inf, posinf=0.0)).argmax(axis=1) == truth
-            table["accuracy"] = np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(result.objective)
-        return table
+        return find_base_learner(self.base_learner, self.default_base_learner)

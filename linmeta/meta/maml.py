@@ -5,17 +5,17 @@ import warnings
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from linmeta.backends.meta import Architecture
+from linmeta.backends.array.meta.adaptations import StartDescent
+from linmeta.backends.meta.adaptation import Arrays
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count
 from linmeta.data import TaskColumn
 from linmeta.meta.encoding import placed
-from linmeta.meta.estimator import Fresh, MetaLearner, Seed
-from linmeta.meta.settings import Annealing, BaseLearner
+from linmeta.meta.estimator import MetaLearner, Seed
+from linmeta.meta.settings import BaseLearner
 from linmeta.meta.training import Trainer
 from linmeta.models import Model
 
-_UNUSED = Annealing(1.0, 1.0)  # a task descends from one start, so there is no softmax
 _CLUSTERED = 2000  # tasks, at most
 
 
@@ -39,23 +39,16 @@ class MAML(MetaLearner):
     starts_ : ndarray of shape (1, parameters)
     """
 
-    _free = True
+    default_base_learner = BaseLearner()
     _component = "start"
 
     @property
     def starts_(self) -> Array:
         self._require_fit()
-        return placed(self._reported(self._theta[:, 0]).copy(), self._from_gpu)
+        return placed(self._reported(self.arrays_["starts"]).copy(), self._from_gpu)
 
-    def _component_ranks(self, architecture: Architecture) -> Array:
-        return np.ones(1, dtype=np.int64)
-
-    def _annealing(self) -> Annealing:
-        return _UNUSED
-
-    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
-        starts = np.stack([fresh(ranks[:1]) for _ in range(self.n_init)])
-        return trainer.train("train", starts, ranks[:1], self.n_steps, _UNUSED)[0]
+    def adaptation(self) -> StartDescent:
+        return StartDescent()
 
 
 class TSAMAML(MAML):
@@ -114,21 +107,20 @@ class TSAMAML(MAML):
         )
         self.n_clusters = n_clusters
 
-    def _component_ranks(self, architecture: Architecture) -> Array:
-        check_count("n_clusters", self.n_clusters)
-        return np.ones(self.n_clusters, dtype=np.int64)
+    def adaptation(self) -> StartDescent:
+        return StartDescent(check_count("n_clusters", self.n_clusters))
 
-    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
+    def _learn(self, trainer: Trainer) -> Arrays:
         from sklearn.cluster import KMeans
 
         tasks = trainer.rng.permutation(trainer.tasks)[:_CLUSTERED]
-        if len(ranks) > len(tasks):
-            raise ValueError(f"n_clusters is {len(ranks)}, but only {len(tasks)} training tasks are clustered.")
-        start = super()._learn(trainer, ranks, fresh)
-        adapted = trainer.engine.adapt(start, ranks[:1], trainer.judge.rule, None, tasks)
+        if self.n_clusters > len(tasks):
+            raise ValueError(f"n_clusters is {self.n_clusters}, but only {len(tasks)} training tasks are clustered.")
+        maml = trainer.train("train", [trainer.fresh(StartDescent()) for _ in range(self.n_init)], self.n_steps, None)
+        adapted = trainer.engine.adapt(maml, trainer.judge.rule, None, tasks)
         # A task whose descent raised its loss has diverged, and would claim a centroid for itself.
-        before = trainer.engine.adapt(start, ranks[:1], trainer.rule._replace(steps=0), None, tasks).objective
-        coef = np.where((adapted.objective < before)[:, None], adapted.coef, start[0])
+        before = trainer.engine.adapt(maml, trainer.rule._replace(steps=0), None, tasks).objective
+        coef = np.where((adapted.objective < before)[:, None], adapted.coef, maml["starts"])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # of equal tasks
-            centroids = KMeans(len(ranks), random_state=trainer.rng.integers(2**31)).fit(coef).cluster_centers_
-        return trainer.train("clusters", centroids[None, :, None], ranks, self.n_steps, _UNUSED)[0]
+            centroids = KMeans(self.n_clusters, random_state=trainer.rng.integers(2**31)).fit(coef).cluster_centers_
+        return trainer.train("clusters", [{"starts": centroids}], self.n_steps, None)

@@ -6,7 +6,7 @@ subspaces may truly meet elsewhere, and each would need a further dimension to m
 
 import numpy as np
 
-from linmeta.backends.meta import Rows
+from linmeta.backends.meta.engine import Rows
 from linmeta.core.arrays import Array
 
 _MOST_TASKS = 500
@@ -15,7 +15,7 @@ _STANDARD_ERRORS = 4  # a shift costs a second training, so it must be beyond do
 _NEGLIGIBLE = 0.003  # of y's spread
 
 
-def origin_shift(rows: Rows, theta: Array, ranks: Array, assignments: Array) -> float:
+def origin_shift(rows: Rows, bases: Array, ranks: Array, assignments: Array) -> float:
     """How far the subspaces' meeting point lies from y = 0, or 0 if that is not clear.
 
     Each task is refitted in its subspace with a free constant b. Were the subspaces to meet at c, b would be
@@ -26,12 +26,12 @@ def origin_shift(rows: Rows, theta: Array, ranks: Array, assignments: Array) -> 
     tasks = tasks[:: 1 + len(tasks) // _MOST_TASKS]
     if len(tasks) <= _SPARE * (ranks.sum() + 1):
         return 0.0
-    coordinates = np.zeros((len(tasks), *theta.shape[:2]))
+    coordinates = np.zeros((len(tasks), *bases.shape[:2]))
     constants = np.empty(len(tasks))
     for i, task in enumerate(tasks):
         k = assignments[task]
         span = slice(rows.cuts[task, 0], rows.cuts[task, 2])
-        design = np.column_stack([np.ones(sizes[task]), rows.X[span] @ theta[k].T])
+        design = np.column_stack([np.ones(sizes[task]), rows.X[span] @ bases[k].T])
         solution = np.linalg.lstsq(design, rows.y[span])[0]
         constants[i] = solution[0]
         coordinates[i, k] = solution[1:]

@@ -1,17 +1,20 @@
-"""The cap on the inner step, and the recovery from blow-ups. Neither knows which learner is trained."""
+"""The cap on the inner step, the recovery from blow-ups, and the last check. None knows which learner is trained."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
+from linmeta.backends.meta.adaptation import Arrays
 from linmeta.core.arrays import Array
 from linmeta.core.errors import DivergenceError
 from linmeta.meta.settings import Annealing
 from linmeta.meta.training import CHECKS, BlowUp, Trainer
-from linmeta.meta.validation import AS_GOOD, clearly_lower
+from linmeta.meta.validation import AS_GOOD, HUGE, clearly_lower
 
 # On standardised data, five steps of c per row shrink like a prior of variance 10 c, in units of the noise.
 # New tasks may take two or four times the steps, which fills the gaps.
@@ -20,23 +23,25 @@ _PILOT_STEPS = 2000  # in far fewer nothing is learnt yet, and the tightest cap 
 _ATTEMPTS = 5  # without a cap. One in three may end with two components on one cluster.
 _RESTARTS = 4
 _WORTH_LIFTING = 0.9  # going without a cap is worth its risk if it leaves at most this share of the loss
+_EXACT = 1e-12  # a loss on standardised data that is only rounding
+ADVICE = "Use a base learner that backtracks, as MUSML's default does, or lower step_size or learning_rate."
 
 
-def choose_cap(trainer: Trainer, start: Array, ranks: Array, n_steps: int, temperature: Annealing) -> float:
+def choose_cap(trainer: Trainer, start: Arrays, n_steps: int, temperature: Annealing | None) -> float:
     """Train briefly under each cap, from one start and on the same tasks, and choose on the validation tasks.
 
     Going without a cap must be clearly or much better, since new tasks may have fewer rows than these.
     """
     seed = trainer.rng.integers(2**63 - _ATTEMPTS)
-    idle = replace(trainer.judge, rule=trainer.judge.rule._replace(steps=0)).mean_loss(start, ranks)
-    heat = replace(temperature, start=temperature.floor)(np.zeros(1), np.array([idle])).item()
+    idle = trainer.judge.idle_loss(start)
+    heat = temperature.coldest(idle) if temperature else 1.0
     length = 1 + max(n_steps // CHECKS, min(n_steps // 4, _PILOT_STEPS))
 
     def pilot(cap: float, attempt: int = 0) -> Array:
         own = replace(trainer, rng=np.random.default_rng(seed + attempt), history=[])
         own.cap_steps(cap)
-        theta = own.sketch(start[None], ranks, [own.tasks], length, heat)[0]
-        return np.minimum(own.tuner.run(theta, ranks)[0], 1e100)  # so that sums stay finite
+        arrays = own.sketch([start], [own.tasks], length, heat)[0]
+        return np.minimum(own.tuner.run(arrays)[0], HUGE)
 
     uncapped = pilot(math.inf)
     capped: dict[float, Array] = {}
@@ -56,18 +61,18 @@ def choose_cap(trainer: Trainer, start: Array, ranks: Array, n_steps: int, tempe
     return math.inf if needless or uncapped.mean() < _WORTH_LIFTING * lowest else cap
 
 
-def _lift_needless_cap(trainer: Trainer, theta: Array, ranks: Array) -> None:
+def _lift_needless_cap(trainer: Trainer, arrays: Arrays) -> None:
     """Drop the loosest cap once it holds the tasks back. Nearly exact fits show that only late in training."""
     if trainer.rule.step_per_row != CAPS[0]:
         return
-    uncapped = replace(trainer.tuner, rule=trainer.tuner.rule._replace(step_per_row=math.inf)).run(theta, ranks)[0]
-    if clearly_lower(uncapped, _WORTH_LIFTING * trainer.tuner.run(theta, ranks)[0]):
+    uncapped = replace(trainer.tuner, rule=trainer.tuner.rule._replace(step_per_row=math.inf)).run(arrays)[0]
+    if clearly_lower(uncapped, _WORTH_LIFTING * trainer.tuner.run(arrays)[0]):
         trainer.cap_steps(math.inf)
 
 
 def with_recovery(
-    trainer: Trainer, learn: Callable[[], Array], choose: Callable[[], float] | None
-) -> tuple[Array, int]:
+    trainer: Trainer, learn: Callable[[], Arrays], choose: Callable[[], float] | None
+) -> tuple[Arrays, int]:
     """Choose the cap, if there is a way to, and learn. Start again after a blow-up, and count how often.
 
     A blow-up at once is the rate's doing. A later one is a drift: the meta-gradient holds backtracked steps
@@ -90,3 +95,18 @@ def with_recovery(
         f"Meta-training diverged: its loss blew up {_RESTARTS + 1} times, each at a lower learning rate. "
         "Lower learning_rate, or the base learner's step_size."
     )
+
+
+def check_outcome(name: str, skipped: int, steps: int, losses: Array, idle: float) -> None:
+    """Raise or warn if training went wrong. ``idle`` is the validation loss of an untrained, unadapted model."""
+    loss = float(np.sum(losses / len(losses)))
+    comparison = f"its validation loss is {loss:.3g}, against {idle:.3g} with no training or adaptation"
+    if 2 * skipped > steps:
+        raise DivergenceError(f"{name} diverged: {skipped} of {steps} meta-steps were not finite. {ADVICE}")
+    if not loss < np.inf or loss > 10 * idle + _EXACT:
+        raise DivergenceError(f"{name} diverged: {comparison}. {ADVICE}")
+    if loss > 2 * idle + _EXACT:
+        warnings.warn(f"{name} overfits: {comparison}.", ConvergenceWarning, stacklevel=6)
+    if skipped:
+        message = f"{name} skipped {skipped} of {steps} meta-steps, whose loss or gradient was not finite."
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from linmeta.backends.meta import Rule
+from linmeta.backends.meta.adaptation import Rule
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.models import Model
@@ -65,24 +65,23 @@ class BaseLearner:
     def chooses_cap(self, model: Model) -> bool:
         return self.step_per_row == "auto" and (self.step_size or model.step_limit) == math.inf
 
-    def rule(self, model: Model, *, training: bool, free: bool) -> Rule:
+    def rule(self, model: Model, *, training: bool) -> Rule:
         steps = self.steps if training or self.test_steps == "auto" else self.test_steps
         cap = math.inf if self.step_per_row is None or self.step_per_row == "auto" else float(self.step_per_row)
-        return Rule(float(self.step_size or model.step_limit), int(steps), bool(self.backtrack), free, cap)
+        return Rule(float(self.step_size or model.step_limit), int(steps), bool(self.backtrack), cap)
 
 
 _PRESETS = {
-    "default": BaseLearner(),
     "paper": BaseLearner(0.05, 5, 20, backtrack=False, ridge=None),
     "paper-classification": BaseLearner(0.01, 5, 15, backtrack=False, ridge=None),
 }
 
 
-def find_base_learner(choice: str | BaseLearner) -> BaseLearner:
+def find_base_learner(choice: str | BaseLearner, default: BaseLearner) -> BaseLearner:
     if isinstance(choice, BaseLearner):
         return choice
-    check_choice("base_learner, if not a BaseLearner,", choice, _PRESETS)
-    return _PRESETS[choice]
+    check_choice("base_learner, if not a BaseLearner,", choice, ["default", *_PRESETS])
+    return _PRESETS.get(choice, default)
 
 
 @dataclass(frozen=True)
@@ -112,3 +111,7 @@ class Annealing:
         """The temperatures at these shares of training, with a row for each run's validation loss."""
         units = np.clip(np.nan_to_num(losses), 1e-100, 1e100) if self.relative else np.ones_like(losses)
         return self.scale * units[:, None] * np.maximum(self.floor, self.start - progress)
+
+    def coldest(self, loss: float) -> float:
+        """The temperature at the floor, for this validation loss."""
+        return self(np.array([math.inf]), np.array([loss])).item()

@@ -2,7 +2,9 @@
 
 import math
 
-from linmeta.backends.meta import Architecture, Rows
+from linmeta.backends.meta.adaptation import Adaptation
+from linmeta.backends.meta.engine import Rows
+from linmeta.backends.meta.model import Architecture
 from linmeta.core.memory import check_memory
 
 _FLOAT = 8
@@ -21,7 +23,7 @@ def _check(numbers: float, what: str, advice: str) -> None:
 def _descent(model: Architecture, rows: Rows, steps: int) -> int:
     """The numbers in one descent's trace: parameters, gradient and activations at each step."""
     longest = int((rows.cuts[:, 2] - rows.cuts[:, 0]).max())
-    return (steps + 2) * (2 * model.size + longest * (model.n_scores + 2 + 2 * sum(model.widths[1:])))
+    return (steps + 2) * (2 * model.size + longest * (model.n_scores + 2 + model.activations))
 
 
 def check_data(*features: object) -> None:
@@ -32,9 +34,11 @@ def check_data(*features: object) -> None:
 
 
 def check_training(
-    model: Architecture, rows: Rows, *, runs: int, descents: int, vectors: int, steps: int, draws: int
+    model: Architecture, adaptation: Adaptation, rows: Rows, *, runs: int, steps: int, draws: int
 ) -> None:
-    """For runs of so many parameter vectors, with so many descents for a task, and draws between checks."""
+    """For so many runs, inner steps, and draws of a task between two checks."""
+    vectors = adaptation.n_components * adaptation.n_vectors
+    descents = 1 if adaptation.chosen_by else adaptation.n_components
     run = _STATE_COPIES * vectors * model.size + descents * _descent(model, rows, steps) + _SCHEDULES * draws
     what = f"Training a model of {model.size:,} parameters"
     advice = "Use a smaller model or smaller tasks, or lower n_init, batch_size, n_steps or the number of components."

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from linmeta.backends.meta import Rows
+from linmeta.backends.meta.engine import Rows
 from linmeta.core.arrays import Array
 
 _EPISODES = 2000  # with fewer, training fits the accidents of one split

@@ -5,20 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from linmeta.backends.meta import Architecture
+from linmeta.backends.array.meta.adaptations import SubspaceDescent
+from linmeta.backends.meta.adaptation import Arrays
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.meta.encoding import Encoded, placed
-from linmeta.meta.estimator import Fresh, MetaLearner, Seed
+from linmeta.meta.estimator import ANNEALING, MetaLearner, Seed
 from linmeta.meta.origin import origin_shift
 from linmeta.meta.reseeding import reseed
 from linmeta.meta.settings import Annealing, BaseLearner
 from linmeta.meta.training import Trainer
 from linmeta.meta.validation import Tuned
 from linmeta.models import Model
-
-_ANNEALING = Annealing(1.0, 0.1, relative=True)
 
 
 class MUSML(MetaLearner):
@@ -96,7 +95,8 @@ class MUSML(MetaLearner):
         Meta-steps that were not finite, recoveries from a blow-up, and the times that reseeding changed the subspaces.
     """
 
-    _free = False
+    default_base_learner = BaseLearner()
+    _adaptation: SubspaceDescent
     _component = "subspace"
 
     def __init__(
@@ -157,55 +157,48 @@ class MUSML(MetaLearner):
     @property
     def bases_(self) -> list[Array]:
         self._require_fit()
-        directions = self._encoder.model.in_user_units(self._theta, self._encoder.units)
-        return placed([S[:rank].T.copy() for S, rank in zip(directions, self._ranks, strict=True)], self._from_gpu)
+        bases = self._encoder.model.in_user_units(self.arrays_["bases"], self._encoder.units)
+        ranks = self._adaptation.ranks
+        return [placed(S[:rank].T.copy(), self._from_gpu) for S, rank in zip(bases, ranks, strict=True)]
 
     @property
     def origin_(self) -> Array:
         self._require_fit()
-        return placed(self._reported(np.zeros(self._theta.shape[-1])), self._from_gpu)
+        return placed(self._reported(np.zeros(self.arrays_["bases"].shape[-1])), self._from_gpu)
 
-    def _component_ranks(self, architecture: Architecture) -> Array:
+    def adaptation(self) -> SubspaceDescent:
         if self.n_subspaces is not None:
             check_count("n_subspaces", self.n_subspaces)
-        given: Any = self.rank
-        ranks = list(given) if np.ndim(given) == 1 else [given] * (self.n_subspaces or 2)
+        given = np.asarray(self.rank, dtype=object)
+        ranks = given.tolist() if given.ndim == 1 else [self.rank] * (self.n_subspaces or 2)
         if not ranks or self.n_subspaces not in (None, len(ranks)):
             raise ValueError(f"rank gives {len(ranks)} dimensions, but n_subspaces is {self.n_subspaces}.")
         for rank in ranks:
             check_count("rank", rank)
-            if rank > architecture.size:
-                raise ValueError(f"rank {rank} is above the {architecture.size} parameters of {self.model!r}.")
-        return np.array(ranks, dtype=np.int64)
+        return SubspaceDescent(np.array(ranks, dtype=np.int64))
 
     def _annealing(self) -> Annealing:
-        temperature = _ANNEALING if self.temperature is None else self.temperature
+        temperature = ANNEALING if self.temperature is None else self.temperature
         if isinstance(temperature, Annealing):
             return temperature
         check_number("temperature", temperature, above=True)
         return Annealing(temperature, temperature)
 
-    def _learn(self, trainer: Trainer, ranks: Array, fresh: Fresh) -> Array:
-        starts = np.stack([fresh(ranks) for _ in range(self.n_init)])
-        return trainer.train("train", starts, ranks, self.n_steps, self._annealing())[0]
-
     def _origin_shift(self, data: Encoded) -> float:
-        return (
-            0.0 if data.units.constant is None else origin_shift(data.rows, self._theta, self._ranks, self.assignments_)
-        )
+        if data.units.constant is None:
+            return 0.0
+        return origin_shift(data.rows, self.arrays_["bases"], self._adaptation.ranks, self.assignments_)
 
-    def _finish(
-        self, trainer: Trainer, theta: Array, ranks: Array, fresh: Fresh, learner: BaseLearner
-    ) -> tuple[Array, Tuned]:
-        tuned = trainer.tuner.tune(theta, ranks, learner)
+    def _finish(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
+        tuned = trainer.tuner.tune(arrays, learner)
         self.n_reseeded_ = 0
-        if not (self.reseed and len(ranks) > 1 and np.isfinite(tuned.losses).all()):
-            return theta, tuned
-        reseeded, rounds = reseed(trainer, theta, ranks, self.n_steps, self._annealing(), fresh)
+        if not (self.reseed and self._adaptation.n_components > 1 and np.isfinite(tuned.losses).all()):
+            return arrays, tuned
+        reseeded, rounds = reseed(trainer, self._adaptation, arrays, self.n_steps, self._annealing())
         if rounds:
             # Reseeding compares plain descents. More steps or a ridge may reverse their order.
-            retuned = trainer.tuner.tune(reseeded, ranks, learner)
+            retuned = trainer.tuner.tune(reseeded, learner)
             if retuned.losses.mean() < tuned.losses.mean():
                 self.n_reseeded_ = rounds
                 return reseeded, retuned
-        return theta, tuned
+        return arrays, tuned

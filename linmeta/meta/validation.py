@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from linmeta.backends.meta import Adapted, Engine, Rule
+from linmeta.backends.meta.adaptation import Arrays, Rule
+from linmeta.backends.meta.engine import Engine
 from linmeta.core.arrays import Array
 from linmeta.meta.settings import BaseLearner
 
 AS_GOOD = 1.02  # of two settings whose losses are within this ratio, the more cautious is taken
+HUGE = 1e100  # stands for an infinite loss where sums must stay finite
 _RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
+_MOST_ADAPTED = 2**23  # parameters held at once
 
 
 @np.errstate(all="ignore")
@@ -51,12 +54,13 @@ class Judge:
     rule: Rule
     splits: tuple[int, ...] = (0,)
 
-    def run(self, theta: Array, ranks: Array, ridge: float | None = None) -> tuple[Array, Array, Array]:
+    def run(self, arrays: Arrays, ridge: float | None = None) -> tuple[Array, Array, Array]:
         """Each task's query loss, component and objective. The losses are infinite where it diverged."""
         parts = []
         episodes = np.add.outer(self.splits, self.tasks).ravel()
-        for block in np.array_split(episodes, min(len(episodes), 1 + len(episodes) * theta.shape[-1] // 2**23)):
-            adapted: Adapted = self.engine.adapt(theta, ranks, self.rule, ridge, block)
+        blocks = 1 + len(episodes) * self.engine.architecture.size // _MOST_ADAPTED
+        for block in np.array_split(episodes, min(len(episodes), blocks)):
+            adapted = self.engine.adapt(arrays, self.rule, ridge, block)
             losses = self.engine.score(adapted.coef, block)[0]
             finite = np.isfinite(losses) & np.isfinite(adapted.objective)
             parts.append((np.where(finite, losses, np.inf), adapted.choice, adapted.objective))
@@ -65,29 +69,33 @@ class Judge:
         )
         return np.sum(losses / len(losses), axis=0), choice[0], objective[0]
 
-    def mean_loss(self, theta: Array, ranks: Array, ridge: float | None = None) -> float:
-        return float(np.sum(self.run(theta, ranks, ridge)[0] / len(self.tasks)))
+    def mean_loss(self, arrays: Arrays, ridge: float | None = None) -> float:
+        return float(np.sum(self.run(arrays, ridge)[0] / len(self.tasks)))
 
-    def tune(self, theta: Array, ranks: Array, learner: BaseLearner) -> Tuned:
+    def idle_loss(self, arrays: Arrays) -> float:
+        """The mean loss with no inner step."""
+        return replace(self, rule=self.rule._replace(steps=0)).mean_loss(arrays)
+
+    def tune(self, arrays: Arrays, learner: BaseLearner) -> Tuned:
         """Settle what the base learner leaves as "auto" for new tasks."""
-        judge = self.with_best_steps(theta, ranks) if learner.test_steps == "auto" else self
-        ridge = judge.best_ridge(theta, ranks) if learner.ridge == "auto" else learner.ridge
-        return Tuned(judge.rule, ridge, judge.run(theta, ranks, ridge)[0])
+        judge = self.with_best_steps(arrays) if learner.test_steps == "auto" else self
+        ridge = judge.best_ridge(arrays) if learner.ridge == "auto" else learner.ridge
+        return Tuned(judge.rule, ridge, judge.run(arrays, ridge)[0])
 
-    def with_best_steps(self, theta: Array, ranks: Array) -> "Judge":
+    def with_best_steps(self, arrays: Arrays) -> "Judge":
         """More steps fit the support set better, but may overfit it."""
         judges = [replace(self, rule=self.rule._replace(steps=factor * self.rule.steps)) for factor in (1, 2, 4)]
-        return min(judges, key=lambda judge: judge.mean_loss(theta, ranks))
+        return min(judges, key=lambda judge: judge.mean_loss(arrays))
 
-    def best_ridge(self, theta: Array, ranks: Array) -> float | None:
+    def best_ridge(self, arrays: Arrays) -> float | None:
         """The heaviest ridge, None first, within 2% of the lowest loss: a light one risks wild fits.
 
         The search ends once two ridges in a row are clearly worse than an earlier one.
         """
-        losses: dict[float | None, float] = {None: self.mean_loss(theta, ranks)}
+        losses: dict[float | None, float] = {None: self.mean_loss(arrays)}
         path: list[float] = []
         for ridge in _RIDGES:
-            losses[ridge] = self.mean_loss(theta, ranks, ridge)
+            losses[ridge] = self.mean_loss(arrays, ridge)
             path.append(losses[ridge])
             if min(path[-2:]) > 1.5 * min(path):
                 break

@@ -1,15 +1,18 @@
-"""What the meta-learners need to know of a model."""
+"""The contract that a model meets, and the units in which it sees the data."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from linmeta.backends.meta import Architecture
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss, Objective
 from linmeta.core.arrays import Array
 
 Targets = Literal["values", "classes", "each task's classes"]
 SMALL = 0.01  # subspaces that start near 0 grow towards the tasks; large ones often stick
+_BLOCK = 2**18  # entries, which fit the processor's cache
+_CONSTANT = 1e-11  # a column with so small a spread for its size varies only by rounding
 
 
 class Units(NamedTuple):
@@ -37,17 +40,38 @@ class Units(NamedTuple):
 
 
 class Model(ABC):
-    """A function f(x; w) with a loss. It holds no parameters: those are the meta-learner's."""
+    """A function f(x; w) with a loss. It holds no parameters: those are the meta-learner's.
+
+    A subclass gives `architecture` and `loss_at`, and `linmeta.testing.check_model` tests them. The rest is optional.
+    """
 
     step_limit: ClassVar[float] = np.inf  # of a backtracking base learner that sets none
 
     @property
     def targets(self) -> Targets:
+        """What y holds: "values", "classes" that all tasks share, or "each task's classes"."""
         return "values"
 
     @abstractmethod
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        """The model for such data, or a ValueError if it cannot take them."""
+        """The model's sizes for such data, or a ValueError if it cannot take them."""
+
+    @abstractmethod
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        """Each task's loss at parameters of shape (..., size), with its gradient and Hessian product."""
+
+    def objective(self, batch: Batch) -> Objective:
+        """`loss_at` on one batch. Override it to keep work between the points of a descent."""
+        return partial(self.loss_at, batch=batch)
+
+    def compiled(self, architecture: Architecture) -> Kernels | None:
+        """The same loss for the compiled engine, if there is such a form."""
+        return None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if {"loss_at", "objective"} & set(vars(cls)) and "compiled" not in vars(cls):
+            cls.compiled = Model.compiled  # type: ignore[method-assign]  # inherited kernels compute another loss
 
     def units(self, X: Array, y: Array) -> Units:
         """The standardisation that leaves the set of functions as it is."""
@@ -68,7 +92,7 @@ class Model(ABC):
 
 def row_blocks(X: Array) -> list[Array]:
     """Views of X that are quick to work on, so that Ctrl-C is seen, and taller than wide."""
-    height = max(2**18 // X.shape[1], X.shape[1])
+    height = max(_BLOCK // X.shape[1], X.shape[1])
     return [X[start : start + height] for start in range(0, len(X), height)]
 
 
@@ -80,7 +104,7 @@ def location_and_scale(values: Array, centred: bool) -> tuple[Array, Array]:
     centre = scaled.mean(axis=0) * centred
     scaled -= centre
     spread = np.sqrt(np.einsum("i...,i...->...", scaled, scaled) / len(values))
-    return centre * size, np.where(spread > 1e-11, spread, 1.0) * size
+    return centre * size, np.where(spread > _CONSTANT, spread, 1.0) * size
 
 
 def check_two_classes(model: Model, n_classes: int) -> None:

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmeta.backends.meta import SQUARED, Architecture
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.models.base import Model
+from linmeta.models.heads import squared_error
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,28 @@ class ExpSine(Model):
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
         if n_features != 1:
             raise ValueError(f"ExpSine takes one feature, but X has {n_features}.")
-        return Architecture("exp_sine", SQUARED, 2)
+        return Architecture(((2,),))
 
     def features(self, X: Array) -> Array:
         return np.hstack([0.1 * X, np.abs(np.sin(X))])
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        xp = batch.xp
+        x, wave = batch.X[..., :1], batch.X[..., 1:]
+        growth = xp.exp(W[..., None, :1] * x)
+        head = squared_error(growth + W[..., None, 1:] * wave, batch)
+        rise = x * growth  # the output's derivative in w_1
+
+        def back(of_growth: Array, of_wave: Array) -> Array:
+            return xp.sum(xp.concatenate([of_growth * rise, of_wave * wave], axis=-1), axis=-2)
+
+        def hessian_product(U: Array) -> Array:
+            RD = head.curvature(U[..., None, :1] * rise + U[..., None, 1:] * wave)
+            return back(RD + head.slope * x * U[..., None, :1], RD)
+
+        return LocalLoss(head.value, lambda: back(head.slope, head.slope), hessian_product, head.scores)
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        from linmeta.backends.cpu.meta import exp_sine  # numba is slow to import
+
+        return exp_sine.KERNELS

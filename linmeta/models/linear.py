@@ -4,10 +4,31 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from linmeta.backends.meta import LOGISTIC, SOFTMAX, SQUARED, Architecture
+from linmeta.backends.meta.constants import LOGISTIC, SOFTMAX, SQUARED
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss, flip
 from linmeta.core.arrays import Array
 from linmeta.models.base import Model, Targets, Units, check_two_classes
+from linmeta.models.dense import dense_architecture, dense_kernels, dense_loss
+from linmeta.models.heads import HeadFunction, logistic_loss, softmax_loss, squared_error
 from linmeta.models.whitening import linear_units
+
+
+def _linear_loss(W: Array, batch: Batch, loss: HeadFunction) -> LocalLoss:
+    head = loss(batch.X @ W[..., None], batch)
+
+    def back(D: Array) -> Array:
+        return (flip(batch.xp, batch.X) @ D)[..., 0]
+
+    def hessian_product(U: Array) -> Array:
+        return back(head.curvature(batch.X @ U[..., None]))
+
+    return LocalLoss(head.value, lambda: back(head.slope), hessian_product, head.scores)
+
+
+def _linear_kernels(architecture: Architecture, head: int) -> Kernels:
+    from linmeta.backends.cpu.meta import linear  # numba is slow to import
+
+    return linear.kernels(architecture.size, head)
 
 
 def _with_ones(X: Array) -> Array:
@@ -39,7 +60,13 @@ class Linear(Model):
     intercept: bool = False
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        return Architecture("linear", SQUARED, n_features + bool(self.intercept))
+        return Architecture(((n_features + bool(self.intercept),),))
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        return _linear_loss(W, batch, squared_error)
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        return _linear_kernels(architecture, SQUARED)
 
     def units(self, X: Array, y: Array) -> Units:
         units, constant = linear_units(X, y, centred=bool(self.intercept), regression=True)
@@ -71,7 +98,13 @@ class Logistic(_Classifier):
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
         check_two_classes(self, n_classes)
-        return Architecture("linear", LOGISTIC, n_features + 1)
+        return Architecture(((n_features + 1,),))
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        return _linear_loss(W, batch, logistic_loss)
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        return _linear_kernels(architecture, LOGISTIC)
 
     def features(self, X: Array) -> Array:
         return _with_ones(X)
@@ -88,7 +121,13 @@ class Softmax(_Classifier):
     """
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        return Architecture("network", SOFTMAX, (n_features + 1) * n_classes, n_classes, (n_features, n_classes))
+        return dense_architecture((n_features, n_classes), n_classes)
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        return dense_loss(W, batch, softmax_loss)
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        return dense_kernels(architecture, SOFTMAX)
 
     def in_user_units(self, W: Array, units: Units) -> Array:
         if np.ndim(units.scale) == 0:

@@ -4,17 +4,20 @@ Their parameters are each layer's weights, (inputs, outputs) in C order, and the
 standardised data.
 """
 
-import itertools
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import ClassVar, Literal
 
 import numpy as np
 
-from linmeta.backends.meta import COSINE, SOFTMAX, SQUARED, Architecture
+from linmeta.backends.meta.constants import COSINE, SOFTMAX, SQUARED
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.models.base import Model, Targets, Units, location_and_scale
+from linmeta.models.dense import dense_architecture, dense_kernels, dense_loss
+from linmeta.models.heads import prototype_loss, softmax_loss, squared_error
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,13 @@ class _Network(Model):
             raise ValueError(f"hidden must be a tuple of positive layer widths; got {self.hidden!r}.")
         check_choice("activation", self.activation, ("relu", "tanh"))
 
-    def _build(self, head: int, inputs: int, outputs: int, n_scores: int, sharpness: float = 0.0) -> Architecture:
-        widths = (inputs, *map(int, self.hidden), outputs)
-        size = sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(widths))
-        return Architecture("network", head, size, n_scores, widths, self.activation == "tanh", sharpness)
-
     def units(self, X: Array, y: Array) -> Units:
         of_y = map(float, location_and_scale(y, True)) if self.targets == "values" else ()
         return Units(*location_and_scale(X, True), *of_y)
 
     def initial(self, architecture: Architecture, count: int, rng: np.random.Generator) -> Array:
         """Rows whose mean, where descent starts, is uniform within 1 / sqrt(inputs) in variance."""
-        limits = [np.full((a + 1) * b, a**-0.5) for a, b in itertools.pairwise(architecture.widths)]
+        limits = [np.full((a + 1) * b, a**-0.5) for a, b in architecture.shapes[::2]]
         return np.sqrt(count) * np.concatenate(limits) * rng.uniform(-1, 1, (count, architecture.size))
 
 
@@ -66,8 +64,15 @@ class MLP(_Network):
         return "values" if self.loss == "squared" else "classes"
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        head, outputs = (SQUARED, 1) if self.loss == "squared" else (SOFTMAX, n_classes)
-        return self._build(head, n_features, outputs, outputs)
+        outputs = 1 if self.loss == "squared" else n_classes
+        return dense_architecture((n_features, *map(int, self.hidden), outputs), outputs)
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        loss = squared_error if self.loss == "squared" else softmax_loss
+        return dense_loss(W, batch, loss, self.activation == "tanh")
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        return dense_kernels(architecture, SQUARED if self.loss == "squared" else SOFTMAX, self.activation == "tanh")
 
 
 @dataclass(frozen=True)
@@ -105,4 +110,12 @@ class Prototype(_Network):
         return "each task's classes"
 
     def architecture(self, n_features: int, n_classes: int) -> Architecture:
-        return self._build(COSINE, n_features, int(self.embedding), n_classes, float(self.sharpness))
+        widths = (n_features, *map(int, self.hidden), int(self.embedding))
+        return dense_architecture(widths, n_classes, reads_support=True)
+
+    def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
+        loss = partial(prototype_loss, sharpness=float(self.sharpness))
+        return dense_loss(W, batch, loss, self.activation == "tanh")
+
+    def compiled(self, architecture: Architecture) -> Kernels:
+        return dense_kernels(architecture, COSINE, self.activation == "tanh", float(self.sharpness))

@@ -67,7 +67,7 @@ def loss_and_gradient(model, w, X, y, support, n_classes):
     return value, back(D[:, -Z.shape[1] :])
 
 
-def descend(loss, S, v, rule):
+def descend(loss, S, v, rule, free=False):
     step = rule.step
     for t in range(rule.steps):
         value, g = loss(S @ v)
@@ -75,7 +75,7 @@ def descend(loss, S, v, rule):
         if rule.backtrack:
             slope = (direction @ direction).real
             if t == 0:
-                size = 1.0 if rule.free else np.sum(S * S)
+                size = 1.0 if free else np.sum(S * S)
                 longest = 2.0 ** math.floor(math.log2(2 * value.real * size.real / slope)) / size if slope else 0.0
                 step = min(step, longest, key=np.real)
             taken = 0.0
@@ -88,17 +88,17 @@ def descend(loss, S, v, rule):
     return S @ v
 
 
-def meta_loss(model, components, task, rule, temperature, n_classes=0):
-    """Equation 2, for bases of shape (m, d); or the query loss from the best start, under a free rule."""
+def meta_loss(model, components, task, rule, temperature, n_classes=0, free=False):
+    """Equation 2, for bases of shape (m, d); or the query loss from the best start, if ``free``."""
     support, query = task
 
     def own(w):
         return loss_and_gradient(model, w, *support, support, n_classes)
 
     rule = rule._replace(step=min(rule.step, rule.step_per_row * len(support[1])))
-    if rule.free:
+    if free:
         start = min((S[0] for S in components), key=lambda w: own(w)[0].real)
-        ends = [descend(own, np.eye(len(start)), start, rule)]
+        ends = [descend(own, np.eye(len(start)), start, rule, free)]
     else:
         ends = [descend(own, S.T, np.full(len(S), 1 / len(S)), rule) for S in components]
     o = np.array([own(w)[0] for w in ends])

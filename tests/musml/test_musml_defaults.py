@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 import linmeta as lm
 from linmeta import models
 from linmeta.backends.cpu.meta import engine
-from linmeta.backends.meta import Rows
+from linmeta.backends.meta.engine import Rows
 from linmeta.meta import estimator, subspaces
 from linmeta.meta.splits import split_again
 from linmeta.testing import episodes
@@ -165,7 +165,10 @@ def test_a_subspace_that_no_task_uses_is_reported():
 
 
 def test_reseeding_that_ends_worse_is_undone(monkeypatch):
-    monkeypatch.setattr(subspaces, "reseed", lambda trainer, theta, *rest: (theta[..., ::-1].copy(), 1))
+    def reverse(trainer, adaptation, arrays, *rest):
+        return arrays | {"bases": arrays["bases"][..., ::-1].copy()}, 1
+
+    monkeypatch.setattr(subspaces, "reseed", reverse)
     train = UNION.sample(400, seed=0)
     plain, spoiled = (
         lm.MUSML(models.Linear(), reseed=reseed, n_steps=2000, random_state=0).fit(train) for reseed in (False, True)

@@ -8,9 +8,11 @@ from musml_reference import descend, loss_and_gradient, meta_loss
 
 import linmeta as lm
 from linmeta import models
-from linmeta.backends.choose_engine import make_engine
+from linmeta.backends.array.meta.adaptations import StartDescent, SubspaceDescent
 from linmeta.backends.devices import find_device
-from linmeta.backends.meta import Rule, State
+from linmeta.backends.meta.adaptation import Rule
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import State
 from linmeta.meta.encoding import Encoder, read_episodes
 
 WAVE = {"output": lambda w, X: np.sin(X @ w), "gradient": lambda w, X: np.cos(X @ w)[:, None] * X, "n_parameters": 3}
@@ -61,29 +63,37 @@ def draw(name, ranks, seed):
     return data, tasks, classes, ranks, theta, direction
 
 
-def engine_for(data, device):
-    return make_engine(data.architecture, data.rows, find_device(device))
+def engine_for(name, data, device, free=False):
+    adaptation = StartDescent() if free else SubspaceDescent(np.array([1]))
+    return make_engine(MODELS[name], data.architecture, adaptation, data.rows, find_device(device))
+
+
+def named(theta, ranks, free=False):
+    if free:
+        return {"starts": theta[:, 0]}
+    return {"bases": theta, "coordinates": (np.arange(ranks.max()) < ranks[:, None]) / ranks[:, None]}
 
 
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=20)
 @given(
     ranks=st.lists(st.integers(1, 4), min_size=1, max_size=3),
-    rule=st.builds(Rule, st.just(0.02), st.integers(1, 4), st.just(False), st.booleans(), CAPS)
-    | st.builds(Rule, st.sampled_from([0.3, np.inf]), st.integers(1, 3), st.just(True), st.booleans(), CAPS),
+    rule=st.builds(Rule, st.just(0.02), st.integers(1, 4), st.just(False), CAPS)
+    | st.builds(Rule, st.sampled_from([0.3, np.inf]), st.integers(1, 3), st.just(True), CAPS),
+    free=st.booleans(),
     temperature=st.sampled_from([0.05, 0.5, 5.0]),
     seed=st.integers(0, 2**32),
 )
-def test_meta_gradient_matches_the_complex_step(name, ranks, rule, temperature, seed):
-    data, tasks, classes, ranks, theta, direction = draw(name, [1] * len(ranks) if rule.free else ranks, seed)
+def test_meta_gradient_matches_the_complex_step(name, ranks, rule, free, temperature, seed):
+    data, tasks, classes, ranks, theta, direction = draw(name, [1] * len(ranks) if free else ranks, seed)
     moved = [S[:rank] for S, rank in zip(theta + 1e-30j * direction, ranks, strict=True)]
     with np.errstate(all="ignore"):
-        truth = np.mean([meta_loss(MODELS[name], moved, task, rule, temperature, classes) for task in tasks])
+        truth = np.mean([meta_loss(MODELS[name], moved, task, rule, temperature, classes, free) for task in tasks])
     for device in ("cpu", "numpy"):
-        state = State.start(theta[None], ranks)
+        state = State.start([named(theta, ranks, free)])
         order, heat = np.arange(3).reshape(1, 1, 3), np.array([[temperature]])
-        loss = engine_for(data, device).train(state, rule, order, heat, np.zeros(1))
-        gradient = state.moments[0, 0]
+        loss = engine_for(name, data, device, free).train(state, rule, order, heat, np.zeros(1))
+        gradient = state.moments["starts" if free else "bases"][0, 0]
         assert loss.item() == pytest.approx(truth.real, rel=1e-10)
         assert np.vdot(gradient, direction) == pytest.approx(truth.imag * 1e30, rel=1e-7, abs=0)
 
@@ -98,8 +108,8 @@ def test_the_reference_gradient_is_that_of_the_reference_loss(name):
 
 def test_training_is_adam_on_the_literal_loss(device):
     data, tasks, _, ranks, theta, _ = draw("exp-sine", [1, 1], 1)
-    rule, order, rates = Rule(0.05, 5, False, False), np.array([2, 0, 1, 1, 0, 2]), np.linspace(0.1, 0.01, 6)
-    state, engine = State.start(theta[None], ranks), engine_for(data, device)
+    rule, order, rates = Rule(0.05, 5, False), np.array([2, 0, 1, 1, 0, 2]), np.linspace(0.1, 0.01, 6)
+    state, engine = State.start([named(theta, ranks)]), engine_for("exp-sine", data, device)
     for half in np.split(np.arange(6), 2):
         engine.train(state, rule, order[None, half, None], np.full((1, 3), 0.3), rates[half])
     mean = square = 0
@@ -108,20 +118,21 @@ def test_training_is_adam_on_the_literal_loss(device):
         g = [meta_loss(MODELS["exp-sine"], theta + move, tasks[task], rule, 0.3).imag * 1e30 for move in moves]
         mean, square = 0.9 * mean + 0.1 * np.array(g), 0.999 * square + 0.001 * np.square(g)
         theta = theta - (rate * mean / (1 - 0.9**t) / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)).reshape(2, 1, 2)
-    np.testing.assert_allclose(state.theta[0], theta, rtol=1e-10)
+    np.testing.assert_allclose(state.arrays["bases"][0], theta, rtol=1e-10)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
 @pytest.mark.parametrize("free", [False, True])
 def test_a_gpu_agrees_with_the_compiled_loops_and_waits_once_a_call(name, free, gpu):
     data, _, _, ranks, theta, direction = draw(name, [1, 1] if free else [2, 1], 2)
-    rule, order = Rule(0.5, 2, not free, free, 0.06), np.random.default_rng(0).integers(3, size=(2, 2, 2))
+    rule, order = Rule(0.5, 2, not free, 0.06), np.random.default_rng(0).integers(3, size=(2, 2, 2))
     results = []
     for device in ("cpu", "cuda"):
-        state, engine = State.start(np.stack([theta, direction]), ranks), engine_for(data, device)
+        state = State.start([named(theta, ranks, free), named(direction, ranks, free)])
+        engine = engine_for(name, data, device, free)
         losses = engine.train(state, rule._replace(step=0.05), order, np.full((2, 2), 0.5), np.full(2, 1e-3))
-        adapted = engine.adapt(theta, ranks, rule, None, np.array([2, 0, 1]))
-        results.append([losses, state.theta, *adapted, *engine.score(adapted.coef, np.array([2, 0, 1]))])
+        adapted = engine.adapt(named(theta, ranks, free), rule, None, np.array([2, 0, 1]))
+        results.append([losses, *state.arrays.values(), *adapted, *engine.score(adapted.coef, np.array([2, 0, 1]))])
     assert gpu.waits == 3
     for compiled, batched in zip(*results, strict=True):
         np.testing.assert_allclose(batched, compiled, rtol=1e-9, atol=1e-10)
@@ -129,8 +140,8 @@ def test_a_gpu_agrees_with_the_compiled_loops_and_waits_once_a_call(name, free, 
 
 def test_adaptation_keeps_the_subspace_with_the_lowest_support_loss(device):
     data, tasks, _, ranks, theta, _ = draw("tanh", [2, 3, 1], 3)
-    rule = Rule(np.inf, 4, True, False)
-    adapted = engine_for(data, device).adapt(theta, ranks, rule, None, np.arange(3))
+    rule = Rule(np.inf, 4, True)
+    adapted = engine_for("tanh", data, device).adapt(named(theta, ranks), rule, None, np.arange(3))
     for (support, _), coef, choice in zip(tasks, adapted.coef, adapted.choice, strict=True):
 
         def loss(w, support=support):
@@ -144,7 +155,7 @@ def test_adaptation_keeps_the_subspace_with_the_lowest_support_loss(device):
 @pytest.mark.parametrize("ridge", [0.3, 50.0, np.inf])
 def test_the_step_off_the_subspace_is_ridge_regression(ridge, device):
     data, tasks, _, ranks, theta, _ = draw("linear", [1, 2], 4)
-    adapted = engine_for(data, device).adapt(theta, ranks, Rule(np.inf, 1, True, False), ridge, np.arange(3))
+    adapted = engine_for("linear", data, device).adapt(named(theta, ranks), Rule(np.inf, 1, True), ridge, np.arange(3))
     for ((X, y), _), coef, objective in zip(tasks, adapted.coef, adapted.objective, strict=True):
         fits = []
         for S, m in zip(theta, ranks, strict=True):
@@ -158,9 +169,9 @@ def test_the_step_off_the_subspace_is_ridge_regression(ridge, device):
 def test_a_step_that_is_not_finite_is_skipped(device):
     data, _, _, ranks, theta, _ = draw("exp-sine", [1, 1], 5)
     data.rows.y[data.rows.cuts[1, 1]] = 1e200
-    states = [State.start(theta[None], ranks) for _ in range(2)]
+    states = [State.start([named(theta, ranks)]) for _ in range(2)]
     for state, order in zip(states, ([0, 2], [0, 1, 2]), strict=True):
         arguments = np.reshape(order, (1, -1, 1)), np.ones((1, len(order))), np.full(len(order), 0.1)
-        losses = engine_for(data, device).train(state, Rule(0.05, 2, False, False), *arguments)
+        losses = engine_for("exp-sine", data, device).train(state, Rule(0.05, 2, False), *arguments)
     assert np.isnan(losses[0]).tolist() == [False, True, False]
-    np.testing.assert_array_equal(states[0].theta, states[1].theta)
+    np.testing.assert_array_equal(states[0].arrays["bases"], states[1].arrays["bases"])

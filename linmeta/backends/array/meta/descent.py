@@ -1,89 +1,93 @@
 """Gradient descent in many components at once, and the adjoint that carries a gradient back through it."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.backends.array.meta.bodies import Local
-from linmeta.backends.array.meta.heads import flip, inner
-from linmeta.backends.meta import ROUNDING, SUFFICIENT, TRIALS, Rule
-
-Objective = Callable[[Any], Local]
+from linmeta.backends.meta.adaptation import InnerProblem
+from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
+from linmeta.backends.meta.model import LocalLoss, flip, inner
+from linmeta.core.arrays import Array
 
 
 class Iterate(NamedTuple):
-    v: Any
-    gradient: Any
-    step: Any
-    point: Local
+    v: Array
+    gradient: Array
+    step: float | Array
+    point: LocalLoss
 
 
-def all_on_host(xp: Any, flags: Any) -> bool:
+def all_on_host(xp: ModuleType, flags: Array) -> bool:
     """Whether a loop may end early. On a GPU asking would cost a wait, so it runs its course to no effect."""
     return xp is np and bool(flags.all())
 
 
 class Descent:
-    """The steps ``v <- v - step S grad L(S'v)``, for bases S of shape (..., m, d).
+    """The steps ``v <- v - step S grad L(S'v)``, for bases S of shape (..., m, d). None stands for the identity.
 
-    Under a free rule S is None and v is the parameters themselves.
-
-    Attributes
-    ----------
-    v, w : array of shape (..., m) and (..., d)
-        The last coordinates and parameters.
-    value : array of shape (...)
-        The last loss, infinite if it is not a number.
-    trace : list of Iterate
-        With ``record``, the points from which the steps were taken.
+    It ends at the coordinates ``v`` and the parameters ``w``, with the loss ``end``. In training, ``trace``
+    holds the points from which the steps were taken.
     """
 
-    def __init__(self, xp: Any, objective: Objective, S: Any, v: Any, rule: Rule, record: bool = False) -> None:
-        self.xp, self.S, self.trace = xp, S, list[Iterate]()
-        self._shrinkage: Any = 0.0  # the derivative of -log(step) in S, as a multiple of S
-        here, step = objective(self._lift(v)), rule.step
-        for t in range(rule.steps):
-            g = here.gradient()
-            direction, taken = self._project(g), step
-            if rule.backtrack:
-                slope, value = inner(xp, direction, direction), here.value[..., None]
-                if t == 0:  # no quadratic that stays above 0 has a longer exact step
-                    size = xp.ones_like(slope) if S is None else xp.sum(S * S, axis=(-2, -1))[..., None]
-                    longest = 2.0 ** xp.floor(xp.log2(2 * value * size / slope)) / size
-                    longest = xp.where(slope > 1e-290, longest, 0.0)
-                    self._shrinkage = xp.where((longest > 0) & (longest < step), 2 / size, 0.0)
-                    step = xp.where(longest < step, longest, step)
+    def __init__(self, problem: InnerProblem, S: Array | None, v: Array) -> None:
+        self.xp = xp = problem.xp
+        self.S = S
+        self.trace: list[Iterate] = []
+        self._shrinkage: float | Array = 0.0  # the derivative of -log(step) in S, as a multiple of S
+        here = problem.loss(self._lift(v))
+        step = taken = problem.step
+        for t in range(problem.steps):
+            gradient = here.gradient()
+            direction = self._project(gradient)
+            finished = False
+            if problem.backtrack:
+                slope = inner(xp, direction, direction)
+                value = here.value[..., None]
+                if t == 0:
+                    step = self._first_step(step, value, slope)
                 for _ in range(TRIALS):
-                    after, taken = objective(self._lift(v - step * direction)), step
+                    after = problem.loss(self._lift(v - step * direction))
                     accepted = after.value[..., None] <= value * ROUNDING - SUFFICIENT * step * slope
+                    taken = xp.where(accepted, step, 0.0)
                     if finished := all_on_host(xp, accepted):
                         break
-                    step, taken = xp.where(accepted, step, step / 2), xp.where(accepted, step, 0.0)
-            if not (rule.backtrack and finished):
-                after = objective(self._lift(v - taken * direction))
-            if record:
-                self.trace.append(Iterate(v, g, taken, here))
-            v, here = v - taken * direction, after
-        self.v, self.w, self.end = v, self._lift(v), here
-        self.value = xp.where(xp.isfinite(here.value), here.value, xp.inf)
+                    step = xp.where(accepted, step, step / 2)
+            if problem.training:
+                self.trace.append(Iterate(v, gradient, taken, here))
+            v = v - taken * direction
+            here = after if finished else problem.loss(self._lift(v))
+        self.v = v
+        self.w = self._lift(v)
+        self.end = here
 
-    def _lift(self, v: Any) -> Any:
+    def _lift(self, v: Array) -> Array:
         return v if self.S is None else (v[..., None, :] @ self.S)[..., 0, :]
 
-    def _project(self, g: Any) -> Any:
-        return g if self.S is None else (self.S @ g[..., None])[..., 0]
+    def _project(self, gradient: Array) -> Array:
+        return gradient if self.S is None else (self.S @ gradient[..., None])[..., 0]
 
-    def pull_back(self, u: Any) -> Any:
-        """The gradient in S, or in a free start, of a function whose gradient in w is u."""
-        xp, a, left, right, gain = self.xp, self._project(u), [self.v], [u], 0.0
-        for v, g, step, point in reversed(self.trace):
-            h = point.hessian_product(self._lift(a))
+    def _first_step(self, limit: float | Array, value: Array, slope: Array) -> Array:
+        """The longest 2^j / |S|^2 below 2 value / slope: no quadratic that stays above 0 has a longer exact step."""
+        xp = self.xp
+        size = xp.ones_like(slope) if self.S is None else xp.sum(self.S * self.S, axis=(-2, -1))[..., None]
+        longest = xp.where(slope > FLAT, 2.0 ** xp.floor(xp.log2(2 * value * size / slope)) / size, 0.0)
+        self._shrinkage = xp.where((longest > 0) & (longest < limit), 2 / size, 0.0)
+        return xp.where(longest < limit, longest, limit)
+
+    def pull_back(self, u: Array) -> Array:
+        """The gradient in S, or with no S in the first v, of a function whose gradient in w is u."""
+        xp = self.xp
+        adjoint = self._project(u)
+        outer_products = [(self.v, u)]
+        gain: float | Array = 0.0  # the function's derivative in -log(step)
+        for v, gradient, step, point in reversed(self.trace):
+            product = point.hessian_product(self._lift(adjoint))
             if self.S is not None:
-                left, right = [*left, -step * a, -step * v], [*right, g, h]
-                gain = gain + step * inner(xp, a, self._project(g))
-            a = a - step * self._project(h)
+                outer_products += [(-step * adjoint, gradient), (-step * v, product)]
+                gain = gain + step * inner(xp, adjoint, self._project(gradient))
+            adjoint = adjoint - step * self._project(product)
         if self.S is None:
-            return a
-        through_steps = (gain * self._shrinkage)[..., None] * self.S
-        return flip(xp, xp.stack(xp.broadcast_arrays(*left), axis=-2)) @ xp.stack(right, axis=-2) + through_steps
+            return adjoint
+        left, right = (xp.stack(xp.broadcast_arrays(*side), axis=-2) for side in zip(*outer_products, strict=True))
+        return flip(xp, left) @ right + xp.asarray(gain * self._shrinkage)[..., None] * self.S

@@ -1,144 +1,176 @@
 """The `Engine` interface on an array namespace. A call waits once, or once for each block of tasks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
-from linmeta.backends.array.meta.bodies import objective
-from linmeta.backends.array.meta.descent import Descent, Objective
-from linmeta.backends.array.meta.heads import Batch, flip, inner
 from linmeta.backends.array.meta.quasi_newton import refine
 from linmeta.backends.devices import Device
-from linmeta.backends.meta import (
-    ADAM_DECAY,
-    ADAM_EPSILON,
-    ADAM_SQUARE_DECAY,
-    COSINE,
-    NEGLIGIBLE,
-    Adapted,
-    Architecture,
-    Counter,
-    Rows,
-    Rule,
-    State,
-    in_use,
-    unpenalised,
-)
+from linmeta.backends.meta.adaptation import Adaptation, Arrays, InnerProblem, Rule
+from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
+from linmeta.backends.meta.engine import Adapted, Counter, Rows, State
+from linmeta.backends.meta.model import Architecture, Batch, Differentiable, Objective, flip, inner
 from linmeta.core.arrays import Array
 
-_COPIES = 64  # of a task's parameters and activations that adapting it may hold at once
+_PARAMETER_COPIES = 64  # that adapting a task may hold at once
+_ROW_COPIES = 8  # likewise, of its rows and their activations
+_HOST_BLOCK = 2**26  # bytes
 
 
 class BatchedEngine:
     """Keeps the rows on the device, and works on all runs, tasks of a step and components together."""
 
-    def __init__(self, model: Architecture, rows: Rows, device: Device) -> None:
-        self.model, self.rows, self.device, self.xp = model, rows, device, device.xp
-        self._X, self._y, self._cuts = device.put(rows.X), device.put(rows.y), device.put(rows.cuts)
+    def __init__(
+        self, model: Differentiable, architecture: Architecture, adaptation: Adaptation, rows: Rows, device: Device
+    ) -> None:
+        self.model = model
+        self.architecture = architecture
+        self.adaptation = adaptation
+        self.rows = rows
+        self.device = device
+        self.xp = device.xp
+        self._on_device = Rows(device.put(rows.X), device.put(rows.y), device.put(rows.cuts))
 
-    def _objective(self, tasks: Array, placed: Any, query: bool) -> Objective:
+    def _cuts(self, placed: Array) -> Array:
+        return self.xp.take(self._on_device.cuts, self.xp.reshape(placed, (-1,)), axis=0)
+
+    def _objective(self, tasks: Array, placed: Array, query: bool) -> Objective:
         """The support or query loss of `tasks`, also `placed` on the device, with a component axis."""
-        xp, (first, last) = self.xp, (int(query and self.model.head != COSINE), 1 + query)
+        xp = self.xp
+        first = int(query and not self.architecture.reads_support)  # the cut at which the batch begins
+        last = 1 + query
         n = max(1, int((self.rows.cuts[tasks, last] - self.rows.cuts[tasks, first]).max()))
-        cuts = xp.reshape(xp.take(self._cuts, xp.reshape(placed, (-1,)), axis=0), (*tasks.shape, 1, 1, 3))
+        cuts = xp.reshape(self._cuts(placed), (*tasks.shape, 1, 1, 3))
         start, stop = cuts[..., last - 1 : last], cuts[..., last : last + 1]
         rows = cuts[..., first : first + 1] + xp.arange(n)[:, None]
         # Padding repeats a task's last row, at no weight: zeros might lie outside the model's domain.
-        index, counted = xp.reshape(xp.minimum(rows, stop - 1), (-1,)), (rows >= start) & (rows < stop)
-        X, y = (xp.reshape(xp.take(a, index, axis=0), (*rows.shape[:-1], -1)) for a in (self._X, self._y))
-        weight = xp.where(counted, 1 / xp.asarray(stop - start, dtype=xp.float64), 0.0)
-        batch = Batch(X, y, weight, xp.asarray(rows < cuts[..., 1:2], dtype=xp.float64))
-        return objective(xp, self.model, batch)
+        index = xp.reshape(xp.minimum(rows, stop - 1), (-1,))
+        X = xp.reshape(xp.take(self._on_device.X, index, axis=0), (*rows.shape[:-1], -1))
+        y = xp.reshape(xp.take(self._on_device.y, index, axis=0), rows.shape)
+        weight = xp.where((rows >= start) & (rows < stop), 1 / xp.asarray(stop - start, dtype=xp.float64), 0.0)
+        in_support = xp.asarray(rows < cuts[..., 1:2], dtype=xp.float64)
+        return self.model.objective(Batch(xp, self.architecture, X, y, weight, in_support))
 
-    def _lowest(self, values: Any) -> Any:
-        """A mask of the lowest value along the last axis."""
+    def _problem(self, tasks: Array, placed: Array, rule: Rule, training: bool) -> InnerProblem:
         xp = self.xp
-        best = xp.argmin(xp.where(xp.isnan(values), xp.inf, values), axis=-1, keepdims=True)
-        return best == xp.arange(values.shape[-1])
-
-    def _descend(
-        self, support: Objective, placed: Any, theta: Any, v: Any, rule: Rule, record: bool
-    ) -> tuple[Descent, Any]:
-        """The descent in every subspace, or from the start with the lowest loss, which a mask then gives."""
-        xp = self.xp
+        step = rule.step
         if rule.step_per_row < np.inf:
-            cuts = xp.take(self._cuts, xp.reshape(placed, (-1,)), axis=0)
+            cuts = self._cuts(placed)
             caps = rule.step_per_row * xp.asarray(cuts[:, 1] - cuts[:, 0], dtype=xp.float64)
-            rule = rule._replace(step=xp.reshape(xp.where(caps < rule.step, caps, rule.step), (*placed.shape, 1, 1)))
-        if not rule.free:
-            return Descent(xp, support, theta, v, rule, record), None
-        chosen = xp.asarray(self._lowest(support(theta[..., 0, :]).value), dtype=xp.float64)[..., None, :]
-        return Descent(xp, support, None, chosen @ theta[..., 0, :], rule, record), chosen
+            step = xp.reshape(xp.where(caps < step, caps, step), (*placed.shape, 1, 1))
+        return InnerProblem(xp, self._objective(tasks, placed, False), step, rule.steps, rule.backtrack, training)
+
+    def _finite(self, values: Array) -> Array:
+        return self.xp.where(self.xp.isfinite(values), values, self.xp.inf)
+
+    def _lowest(self, values: Array) -> Array:
+        """A mask of the lowest value along the last axis."""
+        return self.xp.argmin(self._finite(values), axis=-1, keepdims=True) == self.xp.arange(values.shape[-1])
+
+    def _choose(self, arrays: Arrays, problem: InnerProblem) -> Array | None:
+        """If a task picks one of several components before it descends, a one-hot (..., 1, components)."""
+        name = self.adaptation.chosen_by
+        if name is None or arrays[name].shape[-2] == 1:
+            return None
+        return self.xp.asarray(self._lowest(problem.loss(arrays[name]).value), dtype=self.xp.float64)[..., None, :]
+
+    def _mix(self, weights: Array | None, arrays: Arrays) -> Arrays:
+        """Matrices of weights times the arrays, along the axis of the components."""
+        if weights is None:
+            return arrays
+        axes = weights.ndim - 1
+        mixed = {}
+        for name, array in arrays.items():
+            flat = weights @ self.xp.reshape(array, (*array.shape[:axes], -1))
+            mixed[name] = self.xp.reshape(flat, (*flat.shape[:axes], *array.shape[axes:]))
+        return mixed
 
     def _meta_gradient(
-        self, theta: Any, v: Any, rule: Rule, tasks: Array, placed: Any, temperature: Any
-    ) -> tuple[Any, Any]:
+        self, arrays: Arrays, rule: Rule, tasks: Array, placed: Array, temperature: Array
+    ) -> tuple[Array, Arrays]:
         """Each run's mean of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
         xp = self.xp
-        support = self._objective(tasks, placed, False)
-        descent, chosen = self._descend(support, placed, theta[:, None, ...], v, rule, True)
-        query = self._objective(tasks, placed, True)(descent.w)
-        p = xp.exp((xp.min(descent.value, axis=-1, keepdims=True) - descent.value) / temperature)
+        arrays = {name: array[:, None, ...] for name, array in arrays.items()}
+        problem = self._problem(tasks, placed, rule, training=True)
+        chosen = self._choose(arrays, problem)
+        solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
+        query = self._objective(tasks, placed, True)(solution.w)
+        o = self._finite(solution.loss.value)
+        p = xp.exp((xp.min(o, axis=-1, keepdims=True) - o) / temperature)
         counts = p > NEGLIGIBLE
-        p, q = xp.where(counts, p, 0.0), xp.where(counts, query.value, 0.0)
+        q = xp.where(counts, query.value, 0.0)
+        p = xp.where(counts, p, 0.0)
         p = p / xp.sum(p, axis=-1, keepdims=True)
         total = inner(xp, p, q)
-        pull = p * (total - q) / temperature
-        back = descent.pull_back(p[..., None] * query.gradient() + pull[..., None] * descent.end.gradient())
-        back = (flip(xp, chosen) @ back)[..., None, :] if rule.free else xp.where(counts[..., None, None], back, 0.0)
-        return xp.mean(total[..., 0], axis=1), xp.mean(back, axis=1)
+        u = p[..., None] * query.gradient()
+        if o.shape[-1] > 1:  # the softmax's own share
+            u = u + (p * (total - q) / temperature)[..., None] * solution.loss.gradient()
+        back = {name: xp.where(_along(counts, g), g, 0.0) for name, g in solution.pull_back(u).items()}
+        back = self._mix(None if chosen is None else flip(xp, chosen), back)
+        return xp.mean(total[..., 0], axis=1), {name: xp.mean(g, axis=1) for name, g in back.items()}
 
     @np.errstate(all="ignore")  # trial steps may overflow, and the results are tested for that
     def train(
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
     ) -> Array:
         xp, put = self.xp, self.device.put
-        theta, placed, heat = put(state.theta), put(order), put(temperatures)
-        v, updates = put(_start(state.theta, state.ranks)), put(state.updates[:, None, None, None])
-        g, mean, square = (put(state.moments[:, part]) for part in range(3))
+        placed, heat, updates = put(order), put(temperatures), put(state.updates)
+        arrays = {name: put(array) for name, array in state.arrays.items()}
+        trained = [name for name in arrays if name not in self.adaptation.fixed]
+        moments = {name: [put(state.moments[name][:, part]) for part in range(3)] for name in trained}
         losses = []
         for step, rate in enumerate(rates.tolist()):
             temperature = heat[:, step, None, None]
-            value, g = self._meta_gradient(theta, v, rule, order[:, step], placed[:, step, :], temperature)
-            finite = xp.isfinite(value + xp.sum(g * g, axis=(1, 2, 3)))
+            value, gradients = self._meta_gradient(arrays, rule, order[:, step], placed[:, step, :], temperature)
+            _check_gradients(gradients, {name: arrays[name] for name in trained})
+            finite = xp.isfinite(sum((xp.sum(g * g, axis=tuple(range(1, g.ndim))) for g in gradients.values()), value))
             losses.append(xp.where(finite, value, xp.nan))
-            finite = finite[:, None, None, None]
             updates = xp.where(finite, updates + 1, updates)
-            mean = xp.where(finite, ADAM_DECAY * mean + (1 - ADAM_DECAY) * g, mean)
-            square = xp.where(finite, ADAM_SQUARE_DECAY * square + (1 - ADAM_SQUARE_DECAY) * g * g, square)
-            size = xp.sqrt(square / (1 - ADAM_SQUARE_DECAY**updates)) + ADAM_EPSILON
-            theta = xp.where(finite, theta - rate * mean / ((1 - ADAM_DECAY**updates) * size), theta)
+            for name, g in gradients.items():
+                taken, t = _along(finite, g), _along(updates, g)
+                _, mean, square = moments[name]
+                mean = xp.where(taken, ADAM_DECAY * mean + (1 - ADAM_DECAY) * g, mean)
+                square = xp.where(taken, ADAM_SQUARE_DECAY * square + (1 - ADAM_SQUARE_DECAY) * g * g, square)
+                size = xp.sqrt(square / (1 - ADAM_SQUARE_DECAY**t)) + ADAM_EPSILON
+                arrays[name] = xp.where(taken, arrays[name] - rate * mean / ((1 - ADAM_DECAY**t) * size), arrays[name])
+                moments[name] = [g, mean, square]
             if count is not None:
                 count(1)
-        results = theta, xp.stack([g, mean, square], axis=1), updates[:, 0, 0, 0], xp.stack(losses, axis=1)
-        state.theta[:], state.moments[:], state.updates[:], history = self.device.get_all(*results)
+        packed = [xp.stack([arrays[name], *moments[name]], axis=1) for name in trained]
+        history, state.updates[:], *packed = self.device.get_all(xp.stack(losses, axis=1), updates, *packed)
+        for name, results in zip(trained, packed, strict=True):
+            state.arrays[name][:] = results[:, 0]
+            state.moments[name][:] = results[:, 1:]
         return history
 
     def _blocks(self, tasks: Array, components: int) -> Iterator[slice]:
-        cuts, model = self.rows.cuts[tasks], self.model
-        row = self.rows.X.shape[1] + sum(model.widths) + model.n_scores * (model.size if model.functions else 1)
-        each = 8 * components * (_COPIES * model.size + 8 * row * int((cuts[:, 2] - cuts[:, 0]).max()))
-        budget = 2**26 if self.xp is np else self.device.free_bytes() / 2
+        cuts, model = self.rows.cuts[tasks], self.architecture
+        task = int((cuts[:, 2] - cuts[:, 0]).max()) * (self.rows.X.shape[1] + model.activations + model.n_scores)
+        each = self.rows.X.itemsize * components * (_PARAMETER_COPIES * model.size + _ROW_COPIES * task)
+        budget = _HOST_BLOCK if self.xp is np else self.device.free_bytes() / 2
         size = max(1, int(budget // each))
         return (slice(start, start + size) for start in range(0, len(tasks), size))
 
     @np.errstate(all="ignore")
-    def adapt(self, theta: Array, ranks: Array, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
-        xp, put, parts = self.xp, self.device.put, []
-        bases, v = put(theta), put(_start(theta, ranks))
-        Q = None if ridge is None else put(unpenalised(theta[:1] if rule.free else theta, ranks, rule))
-        for block in self._blocks(tasks, len(theta)):
+    def adapt(self, arrays: Arrays, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
+        xp, put = self.xp, self.device.put
+        components = len(next(iter(arrays.values())))
+        spans = None if ridge is None else self.adaptation.unpenalised(arrays, rule)
+        spans = put(np.zeros((components, 1, self.architecture.size)) if spans is None else spans)[None, ...]
+        arrays = {name: put(array[None]) for name, array in arrays.items()}
+        parts = []
+        for block in self._blocks(tasks, components):
             own = tasks[block]
-            placed = put(own)
-            support = self._objective(own, placed, False)
-            descent, chosen = self._descend(support, placed, bases, v, rule, False)
-            w, value = descent.w, descent.value
+            problem = self._problem(own, put(own), rule, training=False)
+            chosen = self._choose(arrays, problem)
+            w, loss, _ = self.adaptation.descend(self._mix(chosen, arrays), problem)
+            value = self._finite(loss.value)
+            w = xp.broadcast_to(w, (*value.shape, w.shape[-1]))  # with no steps, the tasks share it
             if ridge is not None:
                 weight = put(ridge / (self.rows.cuts[own, 1] - self.rows.cuts[own, 0]))[:, None, None]
-                w, value = refine(xp, support, Q, weight, w)
+                w, value = refine(xp, problem.loss, self._mix(chosen, {"spans": spans})["spans"], weight, w)
             best = self._lowest(value)
-            choice = xp.argmax(xp.asarray(chosen[:, 0, :] if rule.free else best, dtype=xp.float64), axis=-1)
+            choice = xp.argmax(xp.asarray(best if chosen is None else chosen[:, 0, :], dtype=xp.float64), axis=-1)
             coef = xp.sum(xp.where(best[..., None], w, 0.0), axis=1)
             parts.append(self.device.get_all(coef, choice, xp.min(value, axis=-1)))
         coef, choice, lowest = (np.concatenate(part) for part in zip(*parts, strict=True))
@@ -148,14 +180,23 @@ class BatchedEngine:
     def score(self, coef: Array, tasks: Array) -> tuple[Array, Array]:
         losses, scores = [], []
         for block in self._blocks(tasks, 1):
-            own, cuts = tasks[block], self.rows.cuts[tasks[block]]
+            own = tasks[block]
+            cuts = self.rows.cuts[own]
             local = self._objective(own, self.device.put(own), True)(self.device.put(coef[block, None]))
             value, padded = self.device.get_all(local.value[:, 0], local.scores[:, 0, ...])
-            rows = cuts[:, int(self.model.head != COSINE), None] + np.arange(padded.shape[1])
+            rows = cuts[:, int(not self.architecture.reads_support), None] + np.arange(padded.shape[1])
             losses.append(value)
             scores.append(padded[(rows >= cuts[:, 1:2]) & (rows < cuts[:, 2:])])
         return np.concatenate(losses), np.concatenate(scores)
 
 
-def _start(theta: Array, ranks: Array) -> Array:
-    return in_use(theta, ranks) / ranks[:, None]
+def _along(leading: Array, array: Array) -> Array:
+    """``leading`` with further axes, so that it broadcasts against the first axes of ``array``."""
+    return leading[(..., *[None] * (array.ndim - leading.ndim))]
+
+
+def _check_gradients(gradients: Arrays, trained: Arrays) -> None:
+    """A missing or misshapen gradient would otherwise broadcast, or leave its array untrained, in silence."""
+    found, expected = ({name: array.shape[1:] for name, array in own.items()} for own in (gradients, trained))
+    if found != expected:
+        raise ValueError(f"pull_back gave gradients of shapes {found}, but the trained arrays are {expected}.")

@@ -1,6 +1,6 @@
 """Gradient descent in one component, and the adjoint that carries a gradient back through it.
 
-S holds a basis as m rows of d numbers or, under a free rule, a start as one row.
+S holds a basis as m rows of d numbers or, with ``from_start``, a start as one row.
 """
 
 import math
@@ -11,7 +11,17 @@ import numpy as np
 from linmeta.backends.codegen.jit import inlined
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
 from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
-from linmeta.backends.meta import ROUNDING, SUFFICIENT, TRIALS, Rule
+from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
+
+
+class Plan(NamedTuple):
+    """A `Rule`, and which of the two known adaptations follows it. They share one compiled line search."""
+
+    step: float
+    steps: int
+    backtrack: bool
+    step_per_row: float
+    from_start: bool
 
 
 class Slot(NamedTuple):
@@ -31,7 +41,7 @@ def slot_size(d: int, m: int, tape: int) -> int:
 
 @inlined
 def aligned(n: int) -> int:
-    return (n + 7) & -8
+    return (n + 7) & -8  # up to a cache line of 8 numbers
 
 
 @inlined
@@ -53,29 +63,32 @@ def _lift(S: Pointer, m: int, d: int, v: Pointer, out: Pointer) -> None:
 
 
 @inlined
-def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, stride: int) -> float:
+def descend(task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, stride: int) -> float:
     """Take the steps v <- v - step S grad L(S'v) from v = 1/m, and return the last support loss."""
     here = slot(trace, d, m)
-    step = min(rule.step, rule.step_per_row * task.split)
-    w = trace if rule.free else shift(trace, rule.steps * stride)  # in a subspace, only the last w is kept
+    step = min(plan.step, plan.step_per_row * task.split)
+    w = trace if plan.from_start else shift(trace, plan.steps * stride)  # in a subspace, only the last w is kept
     fill(here.v, 1.0 / m, m)
     _lift(S, m, d, here.v, w)
     value = loss(task, w, here.tape)
-    for t in range(rule.steps + 1):
+    for t in range(plan.steps + 1):
         gradient(task, w, here.tape, here.g)
-        if t == rule.steps:
+        if t == plan.steps:
             break
-        after, slope = slot(shift(here.w, stride), d, m), 0.0
-        for j in range(m):  # a free rule has one row, and its gradient is the direction
-            along = dot(here.g if rule.free else shift(S, j * d), here.g, d)
-            here.direction[j], slope = along, slope + (along if rule.free else along * along)
-        if rule.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
-            size = 1.0 if rule.free else dot(S, S, m * d)
-            longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > 1e-290 else 0.0
-            step, here.step[1] = min(step, longest), 2 / size if 0 < longest < step else 0.0
+        after = slot(shift(here.w, stride), d, m)
+        slope = 0.0
+        for j in range(m):  # a start has one row, and its gradient is the direction
+            along = dot(here.g if plan.from_start else shift(S, j * d), here.g, d)
+            here.direction[j] = along
+            slope += along if plan.from_start else along * along
+        if plan.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
+            size = 1.0 if plan.from_start else dot(S, S, m * d)
+            longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > FLAT else 0.0
+            here.step[1] = 2 / size if 0 < longest < step else 0.0
+            step = min(step, longest)
         for trial in range(TRIALS + 1):
             here.step[0] = taken = step if trial < TRIALS else 0.0
-            if rule.free:
+            if plan.from_start:
                 w = after.w
                 for i in range(d):
                     w[i] = here.w[i] - taken * here.g[i]
@@ -84,7 +97,7 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
                     after.v[j] = here.v[j] - taken * here.direction[j]
                 _lift(S, m, d, after.v, w)
             reached = loss(task, w, after.tape)
-            if not rule.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
+            if not plan.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
                 break
             step /= 2
         here, value = after, reached
@@ -93,36 +106,40 @@ def descend(task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, 
 
 @inlined
 def pull_back(
-    task: Task, S: Pointer, m: int, d: int, rule: Rule, trace: Pointer, stride: int, u: Pointer,
+    task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, stride: int, u: Pointer,
     spare: Slot, dS: Pointer,
 ) -> None:  # fmt: skip
     """Add to dS the gradient in S of a function whose gradient in the adapted parameters is u, and spoil u.
 
     Backtracked steps are piecewise constant in S but for their factor 1 / |S|^2, which adds the last term.
     """
-    a, h, end = spare.v, spare.w, slot(shift(trace, rule.steps * stride), d, m)
-    if not rule.free:
+    a, h = spare.v, spare.w  # the adjoint of v, and a Hessian product
+    end = slot(shift(trace, plan.steps * stride), d, m)
+    if not plan.from_start:
         for j in range(m):
             a[j] = dot(shift(S, j * d), u, d)
             add(shift(dS, j * d), end.v[j], u, d)
     gain = 0.0  # the function's derivative in -log(step)
-    for t in range(rule.steps - 1, -1, -1):
+    for t in range(plan.steps - 1, -1, -1):
         here = slot(shift(trace, t * stride), d, m)
         step = here.step[0]
-        if not rule.free:
+        if not plan.from_start:
             _lift(S, m, d, a, u)
             _lift(S, m, d, here.v, end.w)  # sooner done again than fetched from beyond the cache
-        hessian_product(task, here.w if rule.free else end.w, u, here.tape, h)
-        if rule.free:
+        hessian_product(task, here.w if plan.from_start else end.w, u, here.tape, h)
+        if plan.from_start:
             add(u, -step, h, d)
             continue
         for j in range(m):
-            row, target, of_g, of_h, along = (shift(S, j * d), shift(dS, j * d), step * a[j], step * here.v[j], 0.0)
+            row, target = shift(S, j * d), shift(dS, j * d)
+            of_g, of_h = step * a[j], step * here.v[j]
+            along = 0.0
             for i in range(d):
                 target[i] -= of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]
-            gain, a[j] = gain + of_g * here.direction[j], a[j] - step * along
-    if rule.free:
+            gain += of_g * here.direction[j]
+            a[j] -= step * along
+    if plan.from_start:
         add(dS, 1.0, u, d)
-    elif rule.backtrack:
+    elif plan.backtrack:
         add(dS, gain * slot(trace, d, m).step[1], S, m * d)

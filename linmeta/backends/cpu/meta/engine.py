@@ -6,18 +6,23 @@ from itertools import pairwise
 
 import numpy as np
 
-from linmeta.backends.cpu.meta import exp_sine, linear, loops, network, quasi_newton
-from linmeta.backends.cpu.meta.descent import slot_size
+from linmeta.backends.array.meta.adaptations import StartDescent, ranks_of
+from linmeta.backends.cpu.meta import exp_sine, loops, quasi_newton
+from linmeta.backends.cpu.meta.descent import Plan, slot_size
 from linmeta.backends.cpu.meta.operations import compile_operation
-from linmeta.backends.meta import EVALUATIONS, Adapted, Architecture, Counter, Rows, Rule, State, unpenalised
+from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
+from linmeta.backends.meta.constants import EVALUATIONS
+from linmeta.backends.meta.engine import Adapted, Counter, Rows, State
+from linmeta.backends.meta.model import Architecture, Kernels
 from linmeta.core.arrays import Array, aligned
 from linmeta.core.threads import default_threads, run_shares
 
-_BODIES = {"linear": linear, "exp_sine": exp_sine, "network": network}
 # Python sees Ctrl-C only between calls of a kernel. This many multiplications take about a tenth of a second.
 _WORK_A_CALL = 2**28
 _WORK_A_ROW = 40  # calls, exponentials and the like, counted as multiplications
 _PASSES = 4  # over the parameters for an inner step's loss and gradient, and as many again for its adjoint
+_WORTH_A_THREAD = 2000  # adapted parameters
+_NO_RIDGE = -1.0  # None would compile the kernel again
 
 
 def _pieces(work: Array) -> Iterator[slice]:
@@ -28,45 +33,55 @@ def _pieces(work: Array) -> Iterator[slice]:
 
 
 class CompiledEngine:
-    """Runs a built-in model. Runs of training, and the tasks to adapt, are shared among threads."""
+    """Runs a compiled model in subspaces or from starts. Runs, and the tasks to adapt, are shared among threads."""
 
-    def __init__(self, model: Architecture, rows: Rows) -> None:
-        self.model, self.rows = model, rows
-        body = _BODIES[model.body]
-        loss, gradient, product = (compile_operation(function).address for function in body.OPERATIONS)
+    def __init__(self, kernels: Kernels, architecture: Architecture, adaptation: Adaptation, rows: Rows) -> None:
+        self.kernels = kernels
+        self.architecture = architecture
+        self.adaptation = adaptation
+        self.rows = rows
+        self._from_start = isinstance(adaptation, StartDescent)
+        loss, gradient, product = (compile_operation(function).address for function in kernels.operations)
         self._addresses = (loss, gradient, product)
-        header = (model.size, model.head, model.n_scores, model.tanh, len(model.widths) - 1)
-        self._spec = np.array([*header, *model.widths], dtype=np.int64)
-        n = int((rows.cuts[:, 2] - rows.cuts[:, 0]).max())
-        layered = model.body == "network"
-        self._tape = network.tape_size(model, n) if layered else body.tape_size(n)
-        self._scratch = network.scratch_size(model, n) if layered else 0
+        self._spec = np.array(kernels.spec, dtype=np.int64)
+        self._tape, self._scratch = kernels.space(int((rows.cuts[:, 2] - rows.cuts[:, 0]).max()))
+
+    def _components(self, arrays: Arrays) -> Array:
+        """A view of shape (..., components, rows, size), in which a start is one row."""
+        return arrays["starts"][..., None, :] if self._from_start else arrays["bases"]
+
+    def _ranks(self, arrays: Arrays) -> Array:
+        return np.ones(arrays["starts"].shape[:-1], dtype=np.int64) if self._from_start else ranks_of(arrays)
 
     def _job(self, slots: int, rank: int) -> loops.Job:
-        stride, rows = slot_size(self.model.size, rank, self._tape), self.rows
+        rows = self.rows
+        stride = slot_size(self.architecture.size, rank, self._tape)
         space = (aligned(self._scratch), aligned(slots * stride), stride)
-        return loops.Job(self._addresses, self._spec, self.model.sharpness, rows.X, rows.y, rows.cuts, *space)
+        return loops.Job(self._addresses, self._spec, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
 
     def _work(self, tasks: Array, rank: int) -> Array:
         """The multiplications in one pass over each task's rows and a basis of this rank."""
         rows = self.rows.cuts[tasks, 2] - self.rows.cuts[tasks, 0]
-        return (rows + rank) * float(self.model.size + _WORK_A_ROW)
+        return (rows + rank) * float(self.architecture.size + _WORK_A_ROW)
 
     def train(
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
     ) -> Array:
-        runs, components, rank, _ = state.theta.shape
+        theta, moments = self._components(state.arrays), self._components(state.moments)
+        ranks = self._ranks(state.arrays)
+        plan = Plan(*rule, self._from_start)
+        runs, components, rank, _ = theta.shape
         losses = np.empty(order.shape[:2])
-        descents = 1 if rule.free else components
+        descents = 1 if self._from_start else components
         jobs = [self._job(descents * (rule.steps + 2), rank) for _ in range(min(runs, default_threads()))]
-        direct = (self.model.body == "exp_sine" and rank == 1) or None
+        direct = (self.kernels is exp_sine.KERNELS and rank == 1) or None
 
         def work(steps: slice, share: int) -> None:
             table = np.zeros(3 * components)
             for run in range(share, runs, len(jobs)):
                 loops.train(
-                    jobs[share], state.theta[run], state.ranks, rule, order[run, steps], temperatures[run, steps],
-                    rates[steps], state.moments[run], state.updates[run], table, losses[run, steps], direct,
+                    jobs[share], theta[run], ranks[run], plan, order[run, steps], temperatures[run, steps],
+                    rates[steps], moments[run], state.updates[run], table, losses[run, steps], direct,
                 )  # fmt: skip
 
         passes = components + descents * 2 * _PASSES * rule.steps
@@ -77,22 +92,28 @@ class CompiledEngine:
                 count(steps.stop - steps.start)
         return losses
 
-    def adapt(self, theta: Array, ranks: Array, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
+    def adapt(self, arrays: Arrays, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
+        theta = self._components(arrays)
+        ranks = self._ranks(arrays)
+        plan = Plan(*rule, self._from_start)
         components, rank, size = theta.shape
         t = len(tasks)
         result = Adapted(np.empty((t, size)), np.zeros(t, dtype=np.int64), np.full(t, np.inf))
-        Q, weight = (theta, -1.0) if ridge is None else (unpenalised(theta, ranks, rule), float(ridge))
-        jobs = [self._job(rule.steps + 1, rank) for _ in range(min(default_threads(), t, 1 + t * size // 2000))]
+        weight = _NO_RIDGE if ridge is None else float(ridge)
+        spans = theta if ridge is None else self.adaptation.unpenalised(arrays, rule)
+        Q = np.zeros_like(theta) if spans is None else spans
+        threads = min(default_threads(), t, 1 + t * size // _WORTH_A_THREAD)
+        jobs = [self._job(rule.steps + 1, rank) for _ in range(threads)]
 
         def work(piece: slice, share: int) -> None:
             first, last = (piece.start + (piece.stop - piece.start) * end // len(jobs) for end in (share, share + 1))
             result.coef[first:last] = np.nan  # which a task keeps if it diverges
             space = np.zeros(quasi_newton.work_size(rank, size))
             results = (part[first:last] for part in result)
-            loops.adapt(jobs[share], theta, Q, ranks, rule, weight, tasks[first:last], space, *results)
+            loops.adapt(jobs[share], theta, Q, ranks, plan, weight, tasks[first:last], space, *results)
 
         evaluations = rule.steps + (0 if ridge is None else EVALUATIONS)
-        passes = components + (1 if rule.free else components) * _PASSES * evaluations
+        passes = components + (1 if self._from_start else components) * _PASSES * evaluations
         for piece in _pieces(passes * self._work(tasks, rank)):
             run_shares(partial(work, piece), len(jobs))
         return result
@@ -101,7 +122,7 @@ class CompiledEngine:
         cuts = self.rows.cuts[tasks]
         offsets = np.concatenate([[0], np.cumsum(cuts[:, 2] - cuts[:, 1])])
         losses = np.empty(len(tasks))
-        scores = np.empty((offsets[-1], self.model.n_scores))
+        scores = np.empty((offsets[-1], self.architecture.n_scores))
         job = self._job(1, 1)
         for piece in _pieces(self._work(tasks, 1)):
             loops.score(job, coef[piece], tasks[piece], losses[piece], scores[offsets[piece.start] :])

@@ -3,10 +3,7 @@
 import math
 
 from linmeta.backends.codegen.pointers import Pointer, shift
-
-
-def tape_size(n: int) -> int:
-    return n + 5
+from linmeta.backends.meta.model import Kernels
 
 
 def loss(
@@ -14,7 +11,9 @@ def loss(
     w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
 ) -> float:  # fmt: skip
     """f = exp(w0 x0) + w1 x1, with squared loss. The tape holds f, the loss's gradient and its Hessian."""
-    n, rows, rate, height = stop - start, shift(X, 2 * start), w[0], w[1]
+    n = stop - start
+    rows = shift(X, 2 * start)
+    rate, height = w[0], w[1]
     share = 2.0 / n
     for i in range(n):
         tape[i] = math.exp(rate * rows[2 * i])
@@ -47,4 +46,4 @@ def hessian_product(
     return 0.0
 
 
-OPERATIONS = (loss, gradient, hessian_product)
+KERNELS = Kernels((loss, gradient, hessian_product), spec=(), space=lambda n: (n + 5, 0))

@@ -8,7 +8,7 @@ import math
 
 from linmeta.backends.codegen.jit import helper, inlined
 from linmeta.backends.codegen.pointers import Pointer, shift
-from linmeta.backends.meta import SQUARED, TINY_NORM
+from linmeta.backends.meta.constants import SQUARED, TINY_NORM
 
 
 @inlined

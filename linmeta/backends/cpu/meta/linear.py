@@ -3,10 +3,7 @@
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
 from linmeta.backends.cpu.meta.heads import pointwise
 from linmeta.backends.cpu.meta.operations import HEAD, SIZE
-
-
-def tape_size(n: int) -> int:
-    return 3 * n
+from linmeta.backends.meta.model import Kernels
 
 
 def loss(
@@ -14,11 +11,13 @@ def loss(
     w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
 ) -> float:  # fmt: skip
     """f = x'w. The tape holds f and the loss's two derivatives."""
-    d, n, total = spec[SIZE], stop - start, 0.0
+    d, n = spec[SIZE], stop - start
+    total = 0.0
     for i in range(n):
         tape[i] = dot(shift(X, (start + i) * d), w, d)
         value, slope, curvature = pointwise(spec[HEAD], tape[i], y[start + i])
-        total, tape[n + i], tape[2 * n + i] = total + value, slope / n, curvature / n
+        total += value
+        tape[n + i], tape[2 * n + i] = slope / n, curvature / n
     return total / n
 
 
@@ -45,4 +44,5 @@ def hessian_product(
     return 0.0
 
 
-OPERATIONS = (loss, gradient, hessian_product)
+def kernels(size: int, head: int) -> Kernels:
+    return Kernels((loss, gradient, hessian_product), spec=(size, head), space=lambda n: (3 * n, 0))

@@ -3,13 +3,17 @@
 import math
 from typing import NamedTuple
 
-from linmeta.backends.codegen.jit import inlined, kernel
+from linmeta.backends.codegen.jit import ZERO, inlined, kernel
 from linmeta.backends.codegen.pointers import Pointer, assign, dot, fill, pointer, shift
-from linmeta.backends.cpu.meta.descent import descend, pull_back, slot
+from linmeta.backends.cpu.meta.descent import Plan, descend, pull_back, slot
 from linmeta.backends.cpu.meta.operations import Task, gradient, loss
 from linmeta.backends.cpu.meta.quasi_newton import refine
-from linmeta.backends.meta import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE, Rule
+from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
 from linmeta.core.arrays import Array
+
+# Decaying numbers stop at these floors, since subnormal ones are slow.
+_LEAST_DECAY = 1e-30
+_LEAST_MEAN = 1e-200
 
 
 class Job(NamedTuple):
@@ -31,17 +35,18 @@ def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
     """Task i's support and query sets."""
     cut = shift(pointer(job.cuts), 3 * i)
     X, y = shift(pointer(job.X), cut[0] * job.X.shape[1]), shift(pointer(job.y), cut[0])
-    spec, scratch, split, stop = pointer(job.spec), pointer(job.scratch), cut[1] - cut[0], cut[2] - cut[0]
+    spec, scratch = pointer(job.spec), pointer(job.scratch)
+    split, stop = cut[1] - cut[0], cut[2] - cut[0]
     return (
-        Task(job.addresses, direct, spec, job.sharpness, X, y, split, split - split, split, scratch),
+        Task(job.addresses, direct, spec, job.sharpness, X, y, split, ZERO, split, scratch),
         Task(job.addresses, direct, spec, job.sharpness, X, y, split, split, stop, scratch),
     )
 
 
 @inlined
-def _candidates(support: Task, starts: Pointer, count: int, d: int, free: bool, tape: Pointer) -> tuple[int, int]:
+def _candidates(support: Task, starts: Pointer, count: int, d: int, plan: Plan, tape: Pointer) -> tuple[int, int]:
     """The range of components to descend in: every subspace, or the start with the lowest support loss."""
-    if not free or count == 1:
+    if not plan.from_start or count == 1:
         return 0, count
     best, lowest = 0, math.inf
     for k in range(count):
@@ -53,17 +58,17 @@ def _candidates(support: Task, starts: Pointer, count: int, d: int, free: bool, 
 
 @inlined
 def _add_meta_gradient(
-    support: Task, query: Task, theta: Pointer, ranks: Pointer, count: int, size: int, d: int, rule: Rule,
+    support: Task, query: Task, theta: Pointer, ranks: Pointer, count: int, size: int, d: int, plan: Plan,
     temperature: float, share: float, traces: Pointer, stride: int, table: Pointer, out: Pointer,
 ) -> float:  # fmt: skip
     """Return ``share`` of sum_k softmax(-o / temperature)_k q_k, and add its gradient to ``out``."""
     o, p, q = table, shift(table, count), shift(table, 2 * count)
-    length, last = (rule.steps + 2) * stride, rule.steps * stride  # the slot after the last is the query's
-    low, high = _candidates(support, theta, count, d, rule.free, traces)
+    length, last = (plan.steps + 2) * stride, plan.steps * stride  # the slot after the last is the query's
+    low, high = _candidates(support, theta, count, d, plan, traces)
     lowest, mass, total = math.inf, 0.0, 0.0
     for k in range(low, high):
         m = ranks[k] if support.direct is None else 1
-        o[k] = descend(support, shift(theta, k * size), m, d, rule, shift(traces, (k - low) * length), stride)
+        o[k] = descend(support, shift(theta, k * size), m, d, plan, shift(traces, (k - low) * length), stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
         p[k] = math.exp((lowest - o[k]) / temperature)
@@ -74,7 +79,8 @@ def _add_meta_gradient(
     total /= mass
     for k in range(high - 1, low - 1, -1):  # the last trace is still in cache
         if p[k] > NEGLIGIBLE:
-            trace, m = shift(traces, (k - low) * length), ranks[k] if support.direct is None else 1
+            trace = shift(traces, (k - low) * length)
+            m = ranks[k] if support.direct is None else 1
             end, spare = slot(shift(trace, last), d, m), slot(shift(trace, last + stride), d, m)
             gradient(query, end.w, spare.tape, spare.g)
             weight = share * p[k] / mass
@@ -82,19 +88,20 @@ def _add_meta_gradient(
             for i in range(d):
                 spare.g[i] = weight * spare.g[i] + pull * end.g[i]
             S, dS = shift(theta, k * size), shift(out, k * size)
-            pull_back(support, S, m, d, rule, trace, stride, spare.g, spare, dS)
+            pull_back(support, S, m, d, plan, trace, stride, spare.g, spare, dS)
     return share * total
 
 
 @kernel
 def train(
-    job: Job, theta: Array, ranks: Array, rule: Rule, order: Array, temperatures: Array, rates: Array,
+    job: Job, theta: Array, ranks: Array, plan: Plan, order: Array, temperatures: Array, rates: Array,
     moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
 ) -> None:  # fmt: skip
-    """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1."""
+    """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1, with its sizes as constants."""
     count, batch = len(theta), order.shape[1]
     d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
-    x, g, n = pointer(theta), pointer(moments), count * size
+    n = count * size
+    x, g = pointer(theta), pointer(moments)
     mean, square = shift(g, n), shift(g, 2 * n)
     decay, square_decay = ADAM_DECAY**updates, ADAM_SQUARE_DECAY**updates
     for step in range(len(order)):
@@ -103,19 +110,19 @@ def train(
         for member in range(batch):
             support, query = _sets(job, order[step, member], direct)
             value += _add_meta_gradient(
-                support, query, x, pointer(ranks), count, size, d, rule, temperatures[step], 1 / batch,
+                support, query, x, pointer(ranks), count, size, d, plan, temperatures[step], 1 / batch,
                 pointer(job.trace), job.stride, pointer(table), g,
             )  # fmt: skip
         if not value + dot(g, g, n) < math.inf:  # under reassociation, isfinite of a sum is always true
             losses[step] = math.nan
             continue
-        # The floors here and below keep decaying numbers from turning subnormal, which is slow.
-        decay, square_decay = max(ADAM_DECAY * decay, 1e-30), max(ADAM_SQUARE_DECAY * square_decay, 1e-30)
+        decay = max(ADAM_DECAY * decay, _LEAST_DECAY)
+        square_decay = max(ADAM_SQUARE_DECAY * square_decay, _LEAST_DECAY)
         correction = math.sqrt(1 - square_decay)
         rate, epsilon = rates[step] * correction / (1 - decay), ADAM_EPSILON * correction
         for i in range(n):
             average = ADAM_DECAY * mean[i] + (1 - ADAM_DECAY) * g[i]
-            mean[i] = average if abs(average) > 1e-200 else 0.0
+            mean[i] = average if abs(average) > _LEAST_MEAN else 0.0
             square[i] = ADAM_SQUARE_DECAY * square[i] + (1 - ADAM_SQUARE_DECAY) * g[i] * g[i]
             x[i] -= rate * mean[i] / (math.sqrt(square[i]) + epsilon)
         losses[step] = value
@@ -123,7 +130,7 @@ def train(
 
 @kernel
 def adapt(
-    job: Job, theta: Array, spans: Array, ranks: Array, rule: Rule, ridge: float, tasks: Array, work: Array,
+    job: Job, theta: Array, spans: Array, ranks: Array, plan: Plan, ridge: float, tasks: Array, work: Array,
     coef: Array, choice: Array, objective: Array,
 ) -> None:  # fmt: skip
     """Keep each task's best component, if it beats ``objective``. A negative ridge means no refinement."""
@@ -131,12 +138,12 @@ def adapt(
     trace = pointer(job.trace)
     for i in range(len(tasks)):
         support, _ = _sets(job, tasks[i], None)
-        low, high = _candidates(support, pointer(theta), count, d, rule.free, trace)
+        low, high = _candidates(support, pointer(theta), count, d, plan, trace)
         for k in range(low, high):
-            value = descend(support, shift(pointer(theta), k * widest * d), ranks[k], d, rule, trace, job.stride)
-            end = slot(shift(trace, rule.steps * job.stride), d, ranks[k])
+            value = descend(support, shift(pointer(theta), k * widest * d), ranks[k], d, plan, trace, job.stride)
+            end = slot(shift(trace, plan.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
-                Q, m = shift(pointer(spans), k * widest * d), 0 if rule.free else ranks[k]
+                Q, m = shift(pointer(spans), k * widest * d), 0 if plan.from_start else ranks[k]
                 value = refine(support, Q, m, d, ridge, end.w, end.tape, pointer(work))
             if value < objective[i]:
                 objective[i], choice[i] = value, k

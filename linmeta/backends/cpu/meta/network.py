@@ -12,16 +12,8 @@ from linmeta.backends.codegen.pointers import Pointer, shift
 from linmeta.backends.codegen.products import NO_BASE, multiply, multiply_transposed
 from linmeta.backends.cpu.meta.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
 from linmeta.backends.cpu.meta.operations import DEPTH, HEAD, N_SCORES, SIZE, TANH, WIDTHS
-from linmeta.backends.meta import COSINE, SOFTMAX, Architecture
-
-
-def tape_size(network: Architecture, n: int) -> int:
-    return n * (network.n_scores + 2 * sum(network.widths[1:]))
-
-
-def scratch_size(network: Architecture, n: int) -> int:
-    spare = max(2 * max(network.widths) * n, cosine_scratch(n, network.widths[-1], network.n_scores))
-    return 2 * tape_size(network, n) + spare
+from linmeta.backends.meta.constants import COSINE, SOFTMAX
+from linmeta.backends.meta.model import Architecture, Kernels
 
 
 @inlined
@@ -104,7 +96,8 @@ def gradient(
         _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first))
         if layer > 1:
             multiply_transposed(scratch, D, shift(w, first), n, fan_out, fan_in)
-            count, tanh = n * fan_in, spec[TANH]
+            count = n * fan_in
+            tanh = spec[TANH]
             for i in range(count):
                 below[count + i] = scratch[i] * _slope(tanh, below[i])
     return 0.0
@@ -115,7 +108,10 @@ def hessian_product(
     w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
 ) -> float:  # fmt: skip
     inputs, n, end = _layout(spec, X, start, stop)
-    at, first, below, tanh, spare = n * spec[N_SCORES], 0, inputs, spec[TANH], shift(scratch, 2 * end)
+    tanh = spec[TANH]
+    spare = shift(scratch, 2 * end)
+    at, first = n * spec[N_SCORES], 0  # where the layer lies on the tape, and in the parameters
+    below = inputs
     for layer in range(1, spec[DEPTH] + 1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
         A, RA, U = shift(tape, at), shift(scratch, at), shift(u, first)
@@ -147,4 +143,12 @@ def hessian_product(
     return 0.0
 
 
-OPERATIONS = (loss, gradient, hessian_product)
+def kernels(network: Architecture, head: int, tanh: bool, sharpness: float) -> Kernels:
+    widths = (network.shapes[0][0], *(fan_out for _, fan_out in network.shapes[::2]))
+
+    def space(n: int) -> tuple[int, int]:
+        tape = n * (network.n_scores + network.activations)
+        return tape, 2 * tape + max(2 * max(widths) * n, cosine_scratch(n, widths[-1], network.n_scores))
+
+    spec = (network.size, head, network.n_scores, tanh, len(widths) - 1, *widths)
+    return Kernels((loss, gradient, hessian_product), spec, space, sharpness)

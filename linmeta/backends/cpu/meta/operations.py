@@ -41,7 +41,7 @@ class Task(NamedTuple):
 
 
 def _operation(position: int) -> Any:
-    direct_call = inlined(exp_sine.OPERATIONS[position])
+    direct_call = inlined(exp_sine.KERNELS.operations[position])
 
     @inlined
     def operate(direct: bool | None, t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:

@@ -5,7 +5,7 @@ import math
 from linmeta.backends.codegen.jit import helper
 from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, shift
 from linmeta.backends.cpu.meta.operations import Task, gradient, loss
-from linmeta.backends.meta import EVALUATIONS, MEMORY, SETTLED
+from linmeta.backends.meta.constants import ARMIJO, EVALUATIONS, MEMORY, SETTLED
 
 
 def work_size(m: int, d: int) -> int:
@@ -19,13 +19,15 @@ def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tap
     The unknowns are x = (v, z / spread), so that a heavy ridge leaves the problem well conditioned.
     """
     spread = 1 / math.sqrt(1 + ridge / task.split)
-    penalty, off = 1 - spread * spread, d if spread > 0 else 0
+    penalty = 1 - spread * spread
+    off = d if spread > 0 else 0  # the unknowns off the subspace: none under an infinite ridge
     n, row = m + off, m + d
     x, g, direction, point = work, shift(work, row), shift(work, 2 * row), shift(work, 3 * row)
     slopes, trial, moves = shift(work, 4 * row), shift(work, 5 * row), shift(work, 6 * row)
     changes, inverses = shift(moves, MEMORY * row), shift(moves, 2 * MEMORY * row)
     fill(work, 0.0, 3 * row)
-    value, slope, step, scale, stored = math.inf, 0.0, 1.0, 0.0, 0
+    value, slope, step = math.inf, 0.0, 1.0  # the first trial moves nowhere, and is accepted
+    scale, stored = 0.0, 0  # the initial inverse Hessian, and the pairs so far
     for _ in range(EVALUATIONS):
         for i in range(n):
             trial[i] = x[i] + step * direction[i]
@@ -34,7 +36,7 @@ def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tap
             add(point, step * direction[j], shift(Q, j * d), d)
         add(point, step * spread, shift(direction, m), off)
         reached = loss(task, point, tape) + penalty * dot(shift(trial, m), shift(trial, m), off)
-        if not reached < value + 1e-4 * step * slope:
+        if not reached < value + ARMIJO * step * slope:
             step /= 4
             continue
         gradient(task, point, tape, slopes)
@@ -43,7 +45,8 @@ def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tap
         curvature, size, length = 0.0, 0.0, 0.0
         for i in range(n):
             new = dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
-            move[i], change[i], x[i], g[i] = step * direction[i], new - g[i], trial[i], new
+            move[i], change[i] = step * direction[i], new - g[i]
+            x[i], g[i] = trial[i], new
             curvature, size, length = (curvature + move[i] * change[i], size + change[i] ** 2, length + new * new)
         if curvature > 0:
             scale, inverses[stored % MEMORY], stored = curvature / size, 1 / curvature, stored + 1

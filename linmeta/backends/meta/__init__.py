@@ -1,0 +1,1 @@
+"""The contracts between meta-learners, models and the engines that run them."""

@@ -1,0 +1,160 @@
+"""What a trained meta-learner does: adapt to new tasks, predict their rows, and score them."""
+
+import copy
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.exceptions import NotFittedError
+
+from linmeta.backends.devices import Device, explain_memory_errors
+from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import Adapted, Engine
+from linmeta.core.arrays import Array, on_gpu, to_host
+from linmeta.core.errors import DivergenceError
+from linmeta.data import TaskColumn, as_tasks, split_task_column
+from linmeta.data.episodes import Episodes
+from linmeta.meta.encoding import Encoded, Encoder, Part, TaskData, match, placed, probabilities, read_episodes
+from linmeta.meta.safeguards import ADVICE
+from linmeta.meta.sizes import check_adaptation
+from linmeta.models import Model
+
+
+class Predictor:
+    """The half of `MetaLearner` that follows ``fit``, which sets these attributes."""
+
+    model: Model
+    task_column: TaskColumn
+    arrays_: Arrays
+    ridge_: float | None
+    _adaptation: Adaptation
+    _rule: Rule
+    _device: Device | None
+    _encoder: Encoder
+    _support: Part | None
+    _coef: Array
+    coef_: Array
+    assignments_: Array
+    tasks_: pd.Index | None
+
+    def _read(self, model: Model, episodes: Episodes) -> tuple[Part, Part]:
+        """Episodes that `Episodes.split` made carry their labels, and have no column for them."""
+        labelled = getattr(episodes, "tasks_support", None) is not None
+        return read_episodes(model, episodes, None if labelled else self.task_column)
+
+    def _engine(self, data: Encoded) -> Engine:
+        return make_engine(self._encoder.model, data.architecture, self._adaptation, data.rows, self._device)
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "arrays_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def _reported(self, W: Array) -> Array:
+        """Points of parameter space, in the user's units."""
+        units = self._encoder.units
+        return self._encoder.model.in_user_units(W, units) + units.origin
+
+    def _descend(self, data: Encoded) -> Adapted:
+        check_adaptation(data.architecture, data.rows, self._rule.steps)
+        return self._engine(data).adapt(self.arrays_, self._rule, self.ridge_, np.arange(len(data.rows)))
+
+    def adapt(self, X: TaskData, y: TaskData | None, tasks: ArrayLike | None = None) -> Self:
+        """A copy adapted to new tasks: it has their ``coef_`` and ``assignments_``, and can `predict`.
+
+        Parameters
+        ----------
+        X, y, tasks
+            The tasks' support sets, in any of the three input forms.
+        """
+        self._require_fit()
+        X, tasks = split_task_column(X, tasks, self.task_column)
+        support = Part.read(self._encoder.model, X, y, tasks)
+        support.require_rows("support")
+        adapted = self._adapted(support, self._encoder.encode(support))
+        adapted.coef_ = placed(adapted.coef_, on_gpu(X))
+        return adapted
+
+    @explain_memory_errors()
+    def _adapted(self, support: Part, data: Encoded) -> Self:
+        result = self._descend(data)
+        if len(failed := np.flatnonzero(~np.isfinite(result.objective))):
+            raise DivergenceError(
+                f"The loss was not finite in {len(failed)} task(s), first in task {support.name(failed[0])}. "
+                f"Is the data on the scale of the training data? {ADVICE}"
+            )
+        adapted = copy.copy(self)
+        adapted._support = support
+        adapted._coef = result.coef
+        adapted.tasks_ = support.data.labels
+        adapted.coef_ = self._reported(result.coef)
+        adapted.assignments_ = result.choice
+        return adapted
+
+    @explain_memory_errors()
+    def _scores(self, X: TaskData, tasks: ArrayLike | None) -> tuple[Part, Encoded, Array, Array]:
+        self._require_fit()
+        if self._support is None:
+            raise NotFittedError("Predictions are for adapted tasks: use adapt(X_support, y_support).predict(X).")
+        features, labels = split_task_column(X, tasks, self.task_column)
+        query = Part(as_tasks(features, None, labels))
+        data = self._encoder.encode(self._support, query)
+        positions = match(self._support, query)
+        return query, data, positions, self._engine(data).score(self._coef[positions], positions)[1]
+
+    def predict(self, X: TaskData, tasks: ArrayLike | None = None) -> Array | list[Array]:
+        """The values or class labels for query rows of the adapted tasks, arranged as X is."""
+        query, data, positions, scores = self._scores(X, tasks)
+        return query.arranged(data.predictions(scores, positions), on_gpu(X))
+
+    def predict_proba(self, X: TaskData, tasks: ArrayLike | None = None) -> Array | list[Array]:
+        """Probabilities along a last axis: of ``classes_``, or of each task's own classes in sorted order."""
+        query, data, _, scores = self._scores(X, tasks)
+        if data.classes is None:
+            raise ValueError(f"{self.model!r} is a regression model: it has no class probabilities.")
+        return query.arranged(probabilities(scores), on_gpu(X))
+
+    def score(
+        self, X: TaskData, y: TaskData, tasks: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """The :math:`R^2` of `predict` over all rows, or a classifier's accuracy."""
+        from sklearn.metrics import accuracy_score, r2_score
+
+        def flat(values: TaskData) -> Array:
+            parts = values if isinstance(values, list | tuple) else [values]
+            return np.concatenate([to_host(part).ravel() for part in parts])
+
+        metric = r2_score if self.model.targets == "values" else accuracy_score
+        weights = None if sample_weight is None else flat(sample_weight)
+        return float(metric(flat(y), flat(self.predict(X, tasks)), sample_weight=weights))
+
+    @explain_memory_errors()
+    def evaluate(self, episodes: Episodes) -> pd.DataFrame:
+        """Adapt on each support set and score on its query set.
+
+        Returns
+        -------
+        DataFrame
+            A row for each task: its ``assignment``, its ``support_loss`` and ``query_loss`` (mean squared
+            error or cross-entropy), and a classifier's ``accuracy``. The losses are infinite if the task
+            diverged.
+        """
+        self._require_fit()
+        support, query = self._read(self._encoder.model, episodes)
+        data = self._encoder.encode(support, query)
+        tasks = np.arange(len(data.rows))
+        result = self._descend(data)
+        losses, scores = self._engine(data).score(result.coef, tasks)
+        twice = self._encoder.encode(support, support)
+        table = pd.DataFrame({"assignment": result.choice}, index=support.data.labels)
+        for name, values in (("support", self._engine(twice).score(result.coef, tasks)[0]), ("query", losses)):
+            finite = np.isfinite(result.objective) & np.isfinite(values)
+            table[f"{name}_loss"] = np.where(finite, values, np.inf) * np.square(data.units.y_scale)
+        if data.classes is not None:
+            first, split, last = data.rows.cuts.T
+            sizes = last - split
+            truth = data.rows.y[np.arange(len(data.rows.y)) >= np.repeat(split, last - first)]
+            right = probabilities(np.nan_to_num(scores, neginf=-np.inf, posinf=0.0)).argmax(axis=1) == truth
+            table["accuracy"] = np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(result.objective)
+        return table
