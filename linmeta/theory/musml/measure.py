@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from linmeta.backends.array.meta.bodies import Local
 from linmeta.backends.array.meta.descent import Descent
-from linmeta.backends.meta import Rule
+from linmeta.backends.meta.adaptation import InnerProblem
+from linmeta.backends.meta.model import LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.theory.musml.instances import Instance
 
@@ -22,10 +22,10 @@ class Measured:
     assumptions: dict[str, float]
 
 
-def _objective(instance: Instance, optimum: Array, weights: Array) -> Callable[[Array], Local]:
-    def at(W: Array) -> Local:
+def _objective(instance: Instance, optimum: Array, weights: Array) -> Callable[[Array], LocalLoss]:
+    def at(W: Array) -> LocalLoss:
         values, gradient = instance.loss(W, optimum)
-        return Local(np.sum(weights * values, axis=-1), partial(gradient, weights))
+        return LocalLoss(np.sum(weights * values, axis=-1), partial(gradient, weights), NotImplemented, values)
 
     return at
 
@@ -40,9 +40,12 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     support, swapped, population, single = (
         _objective(instance, optimum, weights) for weights in ((rest + own) / N, (rest + other) / N, uniform, own)
     )
-    rule, start = Rule(instance.alpha, instance.T, False, False), np.full((trials, *S.shape[:2]), instance.start)
-    fit, refit, ideal = (Descent(np, loss, S, start, rule, True) for loss in (support, swapped, population))
-    exact = Descent(np, support, S, start, Rule(np.inf, 40, True, False))
+    start = np.full((trials, *S.shape[:2]), instance.start)
+    fit, refit, ideal = (
+        Descent(InnerProblem(np, loss, instance.alpha, instance.T, False, True), S, start)
+        for loss in (support, swapped, population)
+    )
+    exact = Descent(InnerProblem(np, support, np.inf, 40, True, False), S, start)
     chosen = partial(lambda k, values: values[np.arange(trials), k], fit.value.argmin(axis=1))
     risk, best = chosen(population(fit.w).value), population(optimum).value[:, 0]
     # At parameters that ignore the support set the gap has mean 0: subtracting it removes most of the noise.
@@ -65,7 +68,7 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     }
     if instance.curvature is not None:
         # The least loss over all parameters, sought from the population's optimum.
-        floor = Descent(np, support, None, optimum, Rule(np.inf, 40, True, True)).value
+        floor = Descent(InnerProblem(np, support, np.inf, 40, True, False), None, optimum).value
         tasks["least loss anywhere"] = floor[:, 0]
         assumptions |= _assumption_3_4(instance, fit, floor, exact.value)
     if broken := {name: ratio for name, ratio in assumptions.items() if not ratio <= 1 + 1e-6}:
