@@ -31,7 +31,9 @@ def reseed(
     cold = replace(temperature, start=temperature.floor)
     brief = 1 + n_steps // CHECKS  # steps for a candidate
     for accepted in range(_ROUNDS):
-        sample = Judge(trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, _LEAST_SAMPLE)], trainer.rule)
+        sample = Judge(
+            trainer.engine, trainer.rng.permutation(trainer.tasks)[: max(brief, _LEAST_SAMPLE)], trainer.rule
+        )
         pool = _candidates(trainer, sample, adaptation, arrays, brief, temperature)
         chosen = _best_combination(*_alone(sample, pool), ranks_of(pool), adaptation.ranks, trainer.rng)
         if chosen.max() < adaptation.n_components:

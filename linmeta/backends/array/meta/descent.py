@@ -26,8 +26,8 @@ def all_on_host(xp: ModuleType, flags: Array) -> bool:
 class Descent:
     """The steps ``v <- v - step S grad L(S'v)``, for bases S of shape (..., m, d). None stands for the identity.
 
-    It ends at the coordinates ``v`` and the parameters ``w``, with the loss ``end``. In training, ``trace``
-    holds the points from which the steps were taken.
+    It ends at the coordinates ``v`` and the parameters ``w``, with the loss ``end`` and its ``value``. In training,
+    ``trace`` holds the points from which the steps were taken.
     """
 
     def __init__(self, problem: InnerProblem, S: Array | None, v: Array) -> None:
@@ -60,6 +60,7 @@ class Descent:
         self.v = v
         self.w = self._lift(v)
         self.end = here
+        self.value = here.value
 
     def _lift(self, v: Array) -> Array:
         return v if self.S is None else (v[..., None, :] @ self.S)[..., 0, :]

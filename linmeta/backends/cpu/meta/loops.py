@@ -38,7 +38,7 @@ def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
     spec, scratch = pointer(job.spec), pointer(job.scratch)
     split, stop = cut[1] - cut[0], cut[2] - cut[0]
     return (
-        Task(job.addresses, direct, spec, job.sharpness, X, y, split, ZERO, split, scratch),
+        Task(job.addresses, direct, spec, job.sharpness, X, y, split, ZERO, split, scratch),  # type: ignore[arg-type]
         Task(job.addresses, direct, spec, job.sharpness, X, y, split, split, stop, scratch),
     )
 
@@ -97,7 +97,7 @@ def train(
     job: Job, theta: Array, ranks: Array, plan: Plan, order: Array, temperatures: Array, rates: Array,
     moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
 ) -> None:  # fmt: skip
-    """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1, with its sizes as constants."""
+    """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1, with constant sizes."""
     count, batch = len(theta), order.shape[1]
     d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
     n = count * size
