@@ -1,0 +1,1 @@
+"""A Gaussian X that is drawn only along the directions in which it is multiplied."""
