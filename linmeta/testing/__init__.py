@@ -7,6 +7,7 @@ except ImportError as error:
 
 from linmeta.testing.checks import check_estimator, check_meta_learner, check_problem, parametrize_with_properties
 from linmeta.testing.meta_learners import LEARNER_PROPERTIES
+from linmeta.testing.models import check_meta_gradient, check_model
 from linmeta.testing.problem_properties import PROBLEM_PROPERTIES
 from linmeta.testing.properties import PROPERTIES
 from linmeta.testing.strategies import TaskSet, bases, episodes, problems, subspace_pairs, task_sets
@@ -18,7 +19,9 @@ __all__ = [
     "TaskSet",
     "bases",
     "check_estimator",
+    "check_meta_gradient",
     "check_meta_learner",
+    "check_model",
     "check_problem",
     "episodes",
     "parametrize_with_properties",

@@ -1,0 +1,198 @@
+"""Properties of a model's derivatives, and of a meta-learner's adjoint."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from linmeta.backends.devices import find_device
+from linmeta.backends.meta.adaptation import Arrays
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import Rows, State
+from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_count
+from linmeta.meta.estimator import MetaLearner
+from linmeta.meta.settings import find_base_learner
+from linmeta.meta.training import untrained
+from linmeta.models import Architecture, Batch, Model
+
+_WIDTHS = (1e-5, 1e-3, 1e-7, 1e-4, 1e-6)  # of central differences. One must agree, so a kink raises no false alarm.
+_TOLERANCE = 1e-6  # relative. The best difference of a smooth function is good to about 1e-9.
+_ROUNDING = 1e-9  # of a function's size: a smaller derivative is lost in its differences
+_COORDINATES = 16  # tried one by one, so that a small entry's error is not hidden by large ones
+_COLD = 1e-100  # a temperature at which the softmax picks the lowest support loss
+
+
+def check_model(model: Model, X: ArrayLike, *, n_classes: int = 2, trials: int = 3, seed: int = 0) -> None:
+    """Raise an AssertionError that names the first property that a model breaks, on random tasks and parameters.
+
+    - The value, scores, gradient and Hessian product have their documented shapes, and are finite.
+    - A task's results do not depend on the tasks beside it, or on rows of weight 0.
+    - The gradient matches central differences of the value, and the Hessian product those of the gradient.
+
+    Parameters
+    ----------
+    model : linmeta.models.Model
+    X : array-like of shape (rows, features)
+        Examples of the model's input, from which the tasks' rows are drawn.
+    n_classes : int
+        For a classifier.
+    trials, seed : int
+    """
+    rng = np.random.default_rng(seed)
+    for _ in range(check_count("trials", trials)):
+        n = 2 * n_classes + 1
+        architecture, rows = _tasks(model, X, n_classes, [(n, n), (n, n)], rng)
+        in_support = np.broadcast_to(np.arange(2 * n)[:, None] < n, (2, 1, 2 * n, 1)) * 1.0
+        weight = rng.uniform(0.5, 1.5, in_support.shape) / (2 * n)
+        batch = Batch(
+            np, architecture, rows.X.reshape(2, 1, 2 * n, -1), rows.y.reshape(weight.shape), weight, in_support
+        )
+        W = model.initial(architecture, 3, rng)[None] + 0.1 * rng.standard_normal((2, 3, architecture.size))
+        U = rng.standard_normal(W.shape)
+        _check_batching(model, batch, W, U)
+        _check_derivatives(model, batch, W, _directions(W, rng, axes=1))
+
+
+def _check_derivatives(model: Model, batch: Batch, W: Array, directions: list[tuple[str, Array]]) -> None:
+    """The gradient comes first, since a wrong one makes a right Hessian product look wrong."""
+
+    def value(direction: Array, width: float) -> Array:
+        return model.objective(batch)(W + width * direction).value
+
+    def gradient(direction: Array, width: float) -> Array:
+        return model.objective(batch)(W + width * direction).gradient()
+
+    local = model.objective(batch)(W)
+    for where, direction in directions:
+        slope = np.sum(local.gradient() * direction, axis=-1)
+        _require_derivative(f"The gradient {where}", slope, partial(value, direction))
+    for where, direction in directions:
+        _require_derivative(
+            f"The Hessian product {where}", local.hessian_product(direction), partial(gradient, direction)
+        )
+
+
+def _check_batching(model: Model, batch: Batch, W: Array, U: Array) -> None:
+    def results(batch: Batch, W: Array, U: Array) -> dict[str, Array]:
+        local = model.objective(batch)(W)
+        return {"value": local.value, "gradient": local.gradient(), "Hessian product": local.hessian_product(U)}
+
+    def with_rows(change: Callable[[Array], Array]) -> Batch:
+        return Batch(np, batch.architecture, *map(change, (batch.X, batch.y, batch.weight, batch.in_support)))
+
+    def require_same(found: dict[str, Array], expected: dict[str, Array], fault: str) -> None:
+        for name, array in expected.items():
+            if np.shape(found[name]) != array.shape or abs(found[name] - array).max() > _TOLERANCE * abs(array).max():
+                raise AssertionError(f"The {name} {fault}.")
+
+    together = results(batch, W, U)
+    shapes = [W.shape[:-1], W.shape, W.shape, (*W.shape[:-1], batch.X.shape[-2], batch.architecture.n_scores)]
+    for (name, array), shape in zip(
+        [*together.items(), ("scores", model.objective(batch)(W).scores)], shapes, strict=True
+    ):
+        if np.shape(array) != shape:
+            raise AssertionError(f"The {name} has shape {np.shape(array)}, not {shape}, for W of shape {W.shape}.")
+        if not np.isfinite(array).all():
+            raise AssertionError(f"The {name} is not finite near the model's initial parameters.")
+    alone = results(with_rows(lambda rows: rows[1:]), W[1:, 2:], U[1:, 2:])
+    require_same(alone, {name: array[1:, 2:] for name, array in together.items()}, "depends on the rest of the batch")
+    repeated = results(batch, np.repeat(W[:1], 2, axis=0), U)
+    require_same(results(batch, W[:1], U), repeated, "changes when tasks share their parameters by broadcasting")
+    padded = with_rows(lambda rows: np.concatenate([rows, rows[..., -1:, :]], axis=-2))
+    padded.weight[..., -1, :] = 0
+    require_same(results(padded, W, U), together, "counts rows of weight 0")
+
+
+def check_meta_gradient(
+    learner: MetaLearner, X: ArrayLike, *, n_classes: int = 2, trials: int = 3, seed: int = 0
+) -> None:
+    """Raise an AssertionError that names the array, if a meta-learner's adjoint is wrong.
+
+    On random tasks of unequal sizes, near the initial arrays, each trained array's meta-gradient must match
+    central differences of the meta-loss. New tasks must also be adapted as training tasks are.
+
+    Parameters
+    ----------
+    learner : MetaLearner
+        It need not be fitted. Its model, base learner and device are used.
+    X, n_classes, trials, seed
+        As in `check_model`, which tells a fault of the model from one of the adaptation.
+    """
+    rng = np.random.default_rng(seed)
+    for _ in range(check_count("trials", trials)):
+        _check_adjoint(learner, X, n_classes, rng)
+
+
+def _check_adjoint(learner: MetaLearner, X: ArrayLike, n_classes: int, rng: np.random.Generator) -> None:
+    model, adaptation = learner.model, learner.adaptation()
+    rule = find_base_learner(learner.base_learner, learner.default_base_learner).rule(model, training=True)
+    tasks = np.arange(3)
+    architecture, rows = _tasks(model, X, n_classes, rng.integers(2 * n_classes, 4 * n_classes, (3, 2)), rng)
+    engine = make_engine(model, architecture, adaptation, rows, find_device(learner.device))
+    arrays = untrained(adaptation, model, architecture, rng)
+    trained = [name for name in arrays if name not in adaptation.fixed]
+    for name in trained:  # zeros and identities would hide terms of the adjoint
+        arrays[name] += 0.3 * (abs(arrays[name]).mean() or 0.01) * rng.standard_normal(arrays[name].shape)
+
+    def step(arrays: Arrays, temperature: float) -> tuple[Array, State]:
+        state = State.start([arrays])
+        return engine.train(state, rule, tasks[None, None], np.array([[temperature]]), np.zeros(1)), state
+
+    def moved(name: str, direction: Array, width: float) -> Array:
+        return step(arrays | {name: arrays[name] + width * direction}, loss)[0]
+
+    loss = step(arrays, _COLD)[0].item()  # as a temperature, it gives every component some weight
+    if not np.isfinite(loss):
+        raise AssertionError("The meta-loss or its gradient is not finite near the initial arrays.")
+    as_new = engine.score(engine.adapt(arrays, rule, None, tasks).coef, tasks)[0].mean()
+    if not abs(as_new - loss) <= _TOLERANCE * loss:
+        raise AssertionError(f"The query loss is {loss:.8g} in training, but {as_new:.8g} for the same new tasks.")
+    moments = step(arrays, loss)[1].moments
+    for name in trained:
+        for where, direction in _directions(arrays[name], rng, axes=arrays[name].ndim):
+            claimed = np.vdot(moments[name][0, 0], direction)
+            _require_derivative(f"The meta-gradient in {name!r} {where}", claimed, partial(moved, name, direction))
+
+
+def _tasks(
+    model: Model, X: ArrayLike, n_classes: int, sizes: ArrayLike, rng: np.random.Generator
+) -> tuple[Architecture, Rows]:
+    """Tasks with these numbers of support and query rows, in which every set has every class."""
+    X = np.asarray(X, dtype=np.float64)
+    if X.ndim != 2 or not X.size:
+        raise ValueError(f"X must have shape (rows, features); got {X.shape}.")
+    ends = np.cumsum(sizes).reshape(-1, 2)
+    n = ends[-1, -1]
+    regression = model.targets == "values"
+    y = rng.standard_normal(n) if regression else np.arange(n) % float(n_classes)
+    cuts = np.column_stack([np.append(0, ends[:-1, 1]), ends])
+    features = np.ascontiguousarray(model.features(rng.choice(X, n)), dtype=np.float64)
+    return model.architecture(X.shape[1], 0 if regression else n_classes), Rows(features, y, cuts)
+
+
+def _directions(point: Array, rng: np.random.Generator, axes: int) -> list[tuple[str, Array]]:
+    """Some coordinates of the last axes, and then a direction through all of them, each with words for a message."""
+    shape = point.shape[-axes:]
+    directions = []
+    for position in np.sort(rng.permutation(np.prod(shape))[:_COORDINATES]):
+        index = tuple(map(int, np.unravel_index(position, shape)))
+        direction = np.zeros(point.shape)
+        direction[..., *index] = 1
+        directions.append((f"at entry {list(index)}", direction))
+    return [*directions, ("along a random direction", rng.standard_normal(point.shape) / np.sqrt(np.prod(shape)))]
+
+
+def _require_derivative(what: str, claimed: Array, moved: Callable[[float], Array]) -> None:
+    """``moved(width)`` is the function at that distance along the direction."""
+    errors = []
+    for width in _WIDTHS:
+        above, below = moved(width), moved(-width)
+        found = (above - below) / (2 * width)
+        error = abs(found - claimed).max()
+        size = max(abs(found).max(), abs(claimed).max())
+        if error <= _TOLERANCE * size + _ROUNDING * abs(above).max():
+            return
+        errors.append(error / size)
+    raise AssertionError(f"{what} is wrong: it differs from finite differences by {min(errors):.2g} of its size.")
