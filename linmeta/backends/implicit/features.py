@@ -44,10 +44,14 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
     def n_directions(self) -> int:
         return self._matrix.n_directions
 
-    @cached_property
-    def variances(self) -> Array:
-        """Each feature's variance under the law."""
-        return np.ones(self.shape[1]) if self._root is None else np.vecdot(self._root, self._root)
+    def check_room(self, count: int) -> None:
+        """Raise a MemoryError unless a product with so many new vectors fits in memory."""
+        self._matrix.check_room(count)
+
+    def variances(self, combinations: Array | None = None) -> Array:
+        """Under the law, the variance of each feature, or of each column's combination of them."""
+        vectors = self._root if combinations is None else self._mixed(combinations.T)
+        return np.ones(self.shape[1]) if vectors is None else np.vecdot(vectors, vectors)
 
     @cached_property
     def is_isotropic(self) -> bool:

@@ -57,7 +57,7 @@ class LazyGaussian:
         if not finite.all():
             vectors = np.where(finite[:, None], vectors, 0.0)
         with self._lock:
-            self._check_room(len(vectors))
+            self.check_room(len(vectors))
             products = np.zeros((len(vectors), far.span.length))
             for start in range(0, len(vectors), _BLOCK):
                 block = slice(start, start + _BLOCK)
@@ -85,12 +85,12 @@ class LazyGaussian:
             near.draws.append(draws)
         return coordinates
 
-    def _check_room(self, count: int) -> None:
+    def check_room(self, count: int) -> None:
         """Refuse, before anything changes, a product whose directions would not fit in memory."""
         if self.n_directions + count <= self._affordable:
             return
         ahead = count + PAGE  # so that few products have to ask
-        workspace = count + 4 * min(count, _BLOCK)  # the result, and the copies that a block makes
+        workspace = 2 * count + 4 * min(count, _BLOCK)  # the result, the caller's copy of it, and the copies that a block makes
         needed = 8 * sum(self.shape) * (ahead + workspace)
         if needed > _WORTH_CHECKING:
             rows, columns = self.shape
