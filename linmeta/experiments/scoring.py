@@ -56,10 +56,14 @@ class Scoring:
         return notes
 
     def __call__(self, problem: Any, fit: Any, sample: Any, seeds: Seeds) -> dict[str, Any]:
-        scores = as_problem(problem).score(fit, sample)
+        scores: Mapping[str, float]
+        if isinstance(fit, Recovered) and "error" in self.metrics:  # its own error would be thrown away
+            scores = fit.clustering_scores()
+        else:
+            scores = as_problem(problem).score(fit, sample)
         if not isinstance(fit, Recovered):
             check_scores(problem, scores)
-        scores = {"error": math.nan} | {name: float(value) for name, value in scores.items()}
+        row = {"error": math.nan} | {name: float(value) for name, value in scores.items()}
         offered = {"fit": fit, "data": sample, "problem": problem, "seed": seeds.data} | self.settings
         for name, metric in self.metrics.items():
             compared = fit, sample
@@ -68,8 +72,8 @@ class Scoring:
                 offered |= {"fit": fit.fit, "data": fit.data}
             if "rng" in self.wanted[name]:
                 offered["rng"] = np.random.default_rng([seeds.method, 1])
-            scores[name] = float(metric(*compared, **{keyword: offered[keyword] for keyword in self.wanted[name]}))
-        return scores
+            row[name] = float(metric(*compared, **{keyword: offered[keyword] for keyword in self.wanted[name]}))
+        return row
 
 
 def check_scores(problem: Any, scores: object) -> None:

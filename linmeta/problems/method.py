@@ -61,6 +61,7 @@ class Method:
     device: str | Device | None = None
     copies: bool = True
     seconds: float = 0.0
+    _keywords: dict[int, dict[str, inspect.Parameter]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.estimator, type):
@@ -87,11 +88,17 @@ class Method:
         if self.is_object:
             own = self.estimator.get_params() if hasattr(self.estimator, "get_params") else vars(self.estimator)
             return dict(own)
-        keywords = keywords_of(self.estimator, 1)
-        return {name: None if own.default is own.empty else own.default for name, own in keywords.items()}
+        return {name: None if own.default is own.empty else own.default for name, own in self.keywords(1).items()}
+
+    def keywords(self, after: int) -> dict[str, inspect.Parameter]:
+        """`keywords_of` a function. The copies for trials share the answers, which cost as much as a small fit."""
+        if after not in self._keywords:
+            self._keywords[after] = keywords_of(self.estimator, after)
+        return self._keywords[after]
 
     def for_trial(self, seed: int, data_seed: int, device: str | Device | None) -> Self:
         bound = copy.copy(self)
+        bound.accepted = self.accepted  # found once, and not for each copy
         bound.seed = seed
         bound.data_seed = data_seed
         bound.device = device
@@ -130,7 +137,7 @@ class Method:
         return fitted if hasattr(fitted, "basis_") or hasattr(fitted, "fit") else fresh
 
     def _returned(self, data: tuple[Any, ...], offered: dict[str, Any]) -> Any:
-        keywords = keywords_of(self.estimator, len(data))
+        keywords = self.keywords(len(data))
         if "rng" in keywords:
             offered["rng"] = np.random.default_rng(self.seed)
         named = offered | dict(self.parameters)
@@ -141,6 +148,8 @@ def copy_of(data: Any, keep_device: bool = False) -> Any:
     """A copy that its receiver may write to."""
     if isinstance(data, list):
         return [copy_of(part, keep_device) for part in data]
+    if isinstance(data, np.ndarray):
+        return data.copy(order="K")
     if on_gpu(data):
         return data * 1 if keep_device else np.array(to_host(data))
     return copy.deepcopy(data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from linmeta.core.arrays import Array, on_gpu, to_host
 from linmeta.metrics import clustering_error, subspace_error
-from linmeta.problems.method import Method, keywords_of
+from linmeta.problems.method import Method
 from linmeta.problems.protocol import Problem, SubspaceProblem, scores_itself
 
 
@@ -21,6 +21,12 @@ class Recovered(NamedTuple):
     @property
     def converged_(self) -> bool:
         return bool(getattr(self.fit, "converged_", True))
+
+    def clustering_scores(self) -> dict[str, float]:
+        """The clustering error, if the fit assigns tasks and the sample knows their groups."""
+        if not hasattr(self.fit, "assignments_") or getattr(self.data, "group", None) is None:
+            return {}
+        return {"clustering_error": clustering_error(self.fit.assignments_, self.data.group)}
 
 
 @dataclass(frozen=True)
@@ -47,10 +53,7 @@ class BasisRecovery:
         return Recovered(basis_of(fit, len(sample.basis), rank), fit, sample)
 
     def score(self, fit: Recovered, sample: Any) -> dict[str, float]:
-        scores = {"error": subspace_error(fit.basis, fit.data.basis)}
-        if hasattr(fit.fit, "assignments_") and getattr(sample, "group", None) is not None:
-            scores["clustering_error"] = clustering_error(fit.fit.assignments_, sample.group)
-        return scores
+        return {"error": subspace_error(fit.basis, fit.data.basis)} | fit.clustering_scores()
 
 
 def as_problem(problem: Problem | SubspaceProblem) -> Problem:
@@ -67,7 +70,7 @@ def fit_subspace(method: Method, X: Any, y: Any, rank: Any, **offered: Any) -> A
     """Fit an estimator, or call a function of ``(X, y, rank)``, whatever it names the third."""
     if not method.is_ours:  # others' code gets arrays
         X, y = _as_arrays(X), _as_arrays(y)
-    if method.is_object or "rank" in keywords_of(method.estimator, 2):
+    if method.is_object or "rank" in method.keywords(2):
         return method(X, y, rank=rank, **offered)
     return method(X, y, rank, **offered)
 

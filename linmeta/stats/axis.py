@@ -9,6 +9,7 @@ import pandas as pd
 
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
+from linmeta.stats.intervals import t_quantile
 
 _TREND_TERMS = 3  # a parabola on log axes, so that a bend is not put down to another variable
 _LEAST_SPREAD = 0.1  # in logarithms. With less the settings lie on a path, and nothing tells the variables apart
@@ -50,27 +51,32 @@ class Axis:
 
 def lack_of_collapse(rows: pd.DataFrame, x: str, metric: str, tolerance: float) -> list[str]:
     """Whether a formula's variables matter beside its value. On a square grid, 1/t would pass for 1/sqrt(m t)."""
-    sources = [name for name in tables.sources_of(rows, x) if (tables.numbers(rows, name) > 0).all()]
-    if len(sources) < 2:
+    if len(sources := tables.sources_of(rows, x)) < 2:
         return []
     values, failed = tables.scores(rows, metric)
     kept = ~failed & (values > 0)
-    point = pd.Series(tables.numbers(rows, x)[kept])
-    if not kept.any():
+    trial = tables.codes(rows[kept], "trial")
+    if trial.max(initial=0) == 0:
         return []
-    logs = pd.DataFrame({name: np.log(tables.numbers(rows, name)[kept]) for name in sources})
-    # What is left of each variable, and of the error, once a smooth function of x is taken out.
-    centred = np.log(point) - np.log(point).mean()
-    trend = np.vander(centred, min(_TREND_TERMS, point.nunique()))
-    left = logs - trend @ np.linalg.lstsq(trend, logs, rcond=None)[0]
+    log_x = np.log(tables.numbers(rows, x)[kept])
+    trend = np.vander(log_x - log_x.mean(), min(_TREND_TERMS, len(np.unique(log_x))))
+
+    def beyond_trend(logs: Array) -> Array:
+        return np.asarray(logs - trend @ np.linalg.lstsq(trend, logs, rcond=None)[0])
+
+    errors = beyond_trend(np.log(values[kept]))
     for name in sources:
-        if left[name].std() > _LEAST_SPREAD:
-            exponent = left[name] @ np.log(values[kept]) / (left[name] @ left[name])
-            if abs(exponent) > tolerance:
-                return [
-                    f"The error is not shown to depend on {x} alone: at a fixed {x} its exponent in {name} is "
-                    f"{exponent:.2f}. Use check_law or fit_law, which judge each variable."
-                ]
+        own = tables.numbers(rows, name)[kept]
+        if own.min() <= 0 or (across := beyond_trend(np.log(own))).std() < _LEAST_SPREAD:
+            continue
+        weights = across / (across @ across)
+        exponent = weights @ errors
+        standard_error = np.linalg.norm(np.bincount(trial, weights * (errors - exponent * across)))  # trials share data
+        if abs(exponent) > max(tolerance, t_quantile(trial.max()) * standard_error):
+            return [
+                f"The error does not depend on {x} alone: at a fixed {x} its exponent in {name} is {exponent:.2f}. "
+                "Use check_law or fit_law, which judge each variable."
+            ]
     return []
 
 

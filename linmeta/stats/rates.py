@@ -108,8 +108,8 @@ def check_rate(
         whose metric is not finite, or whose ``status`` is not "ok" or "unconverged", is a failed trial. A rate
         holds only if it would whatever the failed trials hid.
     x : str
-        A column, or a formula of columns such as "m*t", all of which may then vary. The error must depend on them
-        through its value alone, to within ``tolerance`` in each exponent.
+        A column, or a formula of columns such as "m*t", all of which may then vary. The check is
+        inconclusive if, at a fixed x, one of them has a significant exponent beyond ``tolerance``.
     exponent : float
     estimator : str, optional
         Needed if the table has several.

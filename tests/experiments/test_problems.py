@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+import distributed
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -152,6 +154,14 @@ def test_few_shot_in_the_store_and_on_workers(tmp_path):
     assert set(stored.inner_seed) == {3, 4}
 
 
+def test_few_shot_on_dask():
+    arguments = least_squares, lm.FewShot(PLANE, 2, 20), {"n_support": [6, 12]}
+    with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
+        with joblib.parallel_config(backend="dask"):
+            table = lm.sweep(*arguments, trials=2)
+    assert table.error.tolist() == lm.sweep(*arguments, trials=2, **QUIET).error.tolist()
+
+
 def test_sample_complexity_in_a_field_of_the_inner_problem():
     problem = lm.FewShot(PLANE, 1, 100)
     found = lm.sample_complexity(least_squares, problem, "n_support", error=0.35, probability=0.5, trials=10, **QUIET)
@@ -231,6 +241,13 @@ def test_a_derived_axis_needs_the_error_to_depend_on_it_alone():
     assert only_t.slope == pytest.approx(-0.5, abs=0.01)
     assert only_t.verdict == "inconclusive"
     assert "depend on m*t alone" in only_t.reason
+
+
+def test_noise_is_rarely_taken_for_a_second_variable():
+    table = grid_of(lambda m, t: (m * t) ** -0.5).query("trial < 8")
+    noises = np.exp(np.random.default_rng(1).normal(size=(40, len(table))))
+    reasons = [lm.check_rate(table.assign(error=table.error * noise), "m*t", -0.5).reason for noise in noises]
+    assert sum("alone" in reason for reason in reasons) <= 7  # 2 are expected
 
 
 def test_a_floor_along_a_derived_axis():
