@@ -11,13 +11,15 @@ from linmeta.problems.method import Method
 Sample = TypeVar("Sample")
 Fit = TypeVar("Fit")
 
+_HOLDERS = "inner", "parts"  # the fields whose own fields count as the problem's
+
 
 @runtime_checkable
 class Problem(Protocol[Sample, Fit]):
     """A dataclass with these three methods. It need not inherit from this class.
 
-    Its fields are the columns of a table, and `sweep` can vary each. So it can those of a dataclass in a field named
-    ``inner``. The attributes below are optional.
+    Its fields are the columns of a table, and `sweep` can vary each. So it can those of the dataclasses in a field
+    named ``inner`` or ``parts``. The attributes below are optional.
 
     Attributes
     ----------
@@ -80,27 +82,42 @@ def _takes_seed_first(sample: Any) -> bool:
 
 
 def fields_of(problem: Any) -> dict[str, Any]:
-    """A problem's fields, and those of its ``inner``, which itself goes by the name of its class."""
+    """A problem's fields, and those of its ``inner`` and its ``parts``, which themselves go by their classes' names."""
     fields = {field.name: getattr(problem, field.name) for field in dataclasses.fields(problem)}
-    if not is_dataclass_instance(inner := fields.get("inner")):
-        return fields
-    inner_fields = {_inner_column(name, problem): value for name, value in fields_of(inner).items()}
-    return fields | {"inner": type(inner).__name__} | inner_fields
+    for holder in _HOLDERS:
+        if members := _members(fields.get(holder)):
+            fields[holder] = " + ".join(type(member).__name__ for member in members)
+            for member in members:
+                fields |= {_column(name, holder, problem): value for name, value in fields_of(member).items()}
+    return fields
 
 
 def with_fields(problem: Any, changes: Mapping[str, Any]) -> Any:
     """A copy with other values for some of `fields_of`. Other names are passed over."""
     own = {field.name: changes[field.name] for field in dataclasses.fields(problem) if field.name in changes}
-    if is_dataclass_instance(inner := own.get("inner", getattr(problem, "inner", None))):
-        columns = {name: _inner_column(name, problem) for name in fields_of(inner)}
-        if inner_changes := {name: changes[column] for name, column in columns.items() if column in changes}:
-            own["inner"] = with_fields(inner, inner_changes)
+
+    def changed(member: Any, holder: str) -> Any:
+        columns = {name: _column(name, holder, problem) for name in fields_of(member)}
+        wanted = {name: changes[column] for name, column in columns.items() if column in changes}
+        return with_fields(member, wanted) if wanted else member
+
+    for holder in problem.__dataclass_fields__.keys() & _HOLDERS:
+        held = own.get(holder, getattr(problem, holder))
+        members = [changed(member, holder) for member in _members(held)]
+        if any(new is not old for new, old in zip(members, _members(held), strict=True)):
+            own[holder] = members[0] if is_dataclass_instance(held) else tuple(members)
     return dataclasses.replace(problem, **own)
 
 
-def _inner_column(name: str, outer: Any) -> str:
+def _members(held: object) -> list[Any]:
+    """The dataclasses in a field that holds one or several."""
+    members = list(held) if isinstance(held, list | tuple) else [held]
+    return members if all(map(is_dataclass_instance, members)) else []
+
+
+def _column(name: str, holder: str, outer: Any) -> str:
     is_taken = name == "seed" or name in outer.__dataclass_fields__  # a store records the sweep's own seed
-    return f"inner_{name}" if is_taken else name
+    return f"{holder}_{name}" if is_taken else name
 
 
 def limit_of(problem: Any) -> float | None:

@@ -110,7 +110,13 @@ def check_meta_learner(
     check_number("tolerance", tolerance, above=True)
     for name in _chosen(LEARNER_PROPERTIES, skip, only):
         check = LEARNER_PROPERTIES[name]
-        _require(check, lambda case: LearnerTrial(learner, *case, tolerance), _cases(problem, vary), examples, seed)
+        _require(
+            check,
+            lambda case: LearnerTrial(learner, case.problem, case.seed, tolerance),
+            _cases(problem, vary),
+            examples,
+            seed,
+        )
 
 
 def check_problem(

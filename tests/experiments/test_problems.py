@@ -14,6 +14,8 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import linmeta as lm
+from linmeta.problems.composed import ComposedProblem
+from linmeta.problems.feature_laws import DependentRows, TaskMeans
 
 QUIET = {"n_jobs": 1, "progress": False}
 PLANE = lm.SubspaceUnion(d=4, ranks=(2,), n_support=20, n_query=10, sigma=0.5)
@@ -156,9 +158,13 @@ def test_few_shot_in_the_store_and_on_workers(tmp_path):
 
 def test_few_shot_on_dask():
     arguments = least_squares, lm.FewShot(PLANE, 2, 20), {"n_support": [6, 12]}
-    with distributed.Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
-        with joblib.parallel_config(backend="dask"):
-            table = lm.sweep(*arguments, trials=2)
+    options = {"n_workers": 1, "threads_per_worker": 1, "processes": False, "dashboard_address": None}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.Client(**options, protocol="tcp", host="127.0.0.1", scheduler_kwargs=scheduler),
+        joblib.parallel_config(backend="dask"),
+    ):
+        table = lm.sweep(*arguments, trials=2)
     assert table.error.tolist() == lm.sweep(*arguments, trials=2, **QUIET).error.tolist()
 
 
@@ -182,6 +188,18 @@ def test_excess_risk_against_the_shots_has_its_closed_form(tmp_path):
         assert risk == pytest.approx(bias + (bias + 0.25) * 2 / (shots - 3), rel=0.1)
     assert (table.error_ceiling == np.inf).all()
     assert "error_limit" not in table
+
+
+def test_the_fields_of_parts_can_be_varied():
+    def problem(shift):
+        return ComposedProblem(5, 1, 20, 10, 0.1, parts=[TaskMeans(shift), DependentRows(0.5)])
+
+    options = {"trials": 2, "metric": {"risk": lm.excess_risk}, **QUIET}
+    table = lm.sweep(lm.MoM(), problem(1.0), {"shift": [0.5, 2.0]}, **options)
+    separate = pd.concat([lm.sweep(lm.MoM(), problem(shift), **options) for shift in (0.5, 2.0)], ignore_index=True)
+    pd.testing.assert_frame_equal(table.drop(columns="seconds"), separate.drop(columns="seconds"))
+    assert table.risk.nunique() == 4
+    assert table.loc[0, ["parts", "correlation"]].tolist() == ["TaskMeans + DependentRows", 0.5]
 
 
 def test_excess_risk_refuses_a_problem_whose_subspace_moves():
