@@ -59,15 +59,17 @@ def fingerprint(value: Any, lenient: bool = False) -> Fingerprint:
 _compiled_from: weakref.WeakKeyDictionary[Dispatcher, str] = weakref.WeakKeyDictionary()
 
 
-def refresh_compiled(value: Any) -> None:
+def refresh_compiled(value: Any) -> bool:
     """Recompile the user's numba functions in a value, if the globals that they were compiled with may have changed.
 
     numba freezes globals and callees into the machine code, and its disk cache does not notice when they change.
+    Returns whether all are now current. A ufunc cannot be recompiled in place: only a worker builds it anew.
     """
     survey = _Hasher(lenient=True, skip_arrays=True)
     survey.walk(value)
     for dispatcher in survey.dispatchers:
         _refresh(dispatcher)
+    return not survey.has_ufunc
 
 
 def _refresh(dispatcher: Dispatcher) -> None:
@@ -95,6 +97,7 @@ class _Hasher(pickle.Pickler):
         self.namespaces: set[int] = set()
         self.libraries: set[str] = set()
         self.dispatchers: list[Dispatcher] = []
+        self.has_ufunc = False  # of the user's own
         self.open_door: str | None = None
         self.label = ""  # of the part that is being hashed
         self.source: str | None = None  # the file that made this part, or "" if it need not be picklable
@@ -259,6 +262,7 @@ class _Hasher(pickle.Pickler):
             case ReduceMixin():  # numba's vectorize and guvectorize
                 state = value._reduce_states()
                 code = [part for part in state.values() if isinstance(part, FunctionType | ReduceMixin)]
+                self.has_ufunc |= any(map(is_users, code))
                 return code, state.get("signature"), state.get("frozen") and value.types
         return None
 

@@ -48,23 +48,22 @@ def compute(
         return
     count = 1 if on_gpu else max(1, min(requested, int(room), len(works)))
     asked_for_none = (n_jobs or default_jobs or 1) == 1 or getattr(backend, "supports_sharedmem", False)
-    if timeout is None and (on_gpu or asked_for_none or (trusted and count == 1)):
-        yield from _in_process(runner, works, trusted)
+    needs_no_worker = timeout is None and (on_gpu or asked_for_none or (trusted and count == 1))
+    if needs_no_worker and (trusted or refresh_compiled(runner)):
+        yield from _in_process(runner, works)
         return
     # Shared out by the workers asked for, not by the works, so that the next sweep can use the same workers.
     limits = _thread_limits(backend, 1 if on_gpu else max(1, min(requested, int(room))))
     try:
         yield from _on_workers(Orders(pack(runner, patches), columns, timeout, limits), works, count)
     except ShippingError as error:
-        if timeout is not None:
+        if timeout is not None or not refresh_compiled(runner):
             raise
         warnings.warn(f"{error} The trials run in this process instead, one at a time.", stacklevel=3)
-        yield from _in_process(runner, works, trusted)
+        yield from _in_process(runner, works)
 
 
-def _in_process(runner: Runner, works: Sequence[Work], trusted: bool) -> Batches:
-    if not trusted:
-        refresh_compiled(runner)
+def _in_process(runner: Runner, works: Sequence[Work]) -> Batches:
     with runner.conditions():
         for work in works:
             yield from filter(None, runner.steps(work))

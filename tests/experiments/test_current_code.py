@@ -5,6 +5,7 @@ import sys
 from functools import partial, update_wrapper, wraps
 from types import ModuleType
 
+import numba
 import numpy as np
 import pytest
 import sklearn
@@ -302,3 +303,18 @@ def test_an_installed_package_counts_by_its_distribution(tmp_path, monkeypatch):
         error(define("from project import tilt", "value = tilt()"), store=store)
         forget_project()
         assert len(lm.read_store(store)) == (1 if version == "1.0" else 2)
+
+
+def test_a_compiled_ufunc_sees_a_changed_setting():
+    shift = 2.0
+
+    @numba.vectorize
+    def shifted(value):
+        return value + shift
+
+    def mine(X, y, rank, data):
+        return shifted(data.basis)
+
+    mine(None, None, 2, data := lm.LinearProblem(6, 2, 5, 4).sample(0))  # compiled here, with the first value
+    shift = 0.0
+    assert lm.sweep(mine, data.problem, trials=1, n_jobs=1)["error"][0] < 1e-12
