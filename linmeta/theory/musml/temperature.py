@@ -1,51 +1,58 @@
-"""Table 9: the annealed temperature against constant ones, on the two lines instead of images.
-
-The published errors are 33.8% with annealing and 36.8% with the best constant: a ratio of 0.92.
-"""
+"""Table 9: the annealed temperature against constant ones, on the two lines instead of images."""
 
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from linmeta.meta.settings import Annealing, BaseLearner
 from linmeta.meta.subspaces import MUSML
 from linmeta.models import ExpSine
+from linmeta.problems.few_shot import FewShot
 from linmeta.problems.two_lines import TwoLines
-from linmeta.stats.bounds import check_share
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.musml.training import CONDITIONS, by_case, draw_cases, trials
+from linmeta.theory.musml.runs import BACKTRACKING, CONDITIONS, DEVICE, by_estimator, draw_runs, mostly_below
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CONSTANTS = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 2.0)
+_PROBLEM = FewShot(TwoLines(), n_train=5000, n_validation=500, n_test=2000)
+_CONSTANTS = (1e-4, 1e-3, 1e-2, 0.1, 1.0, 2.0)  # those of Table 9
+_ANNEALING = "annealing"
+# The published error rates are 33.8% with annealing and 36.8% with the best constant, a gain of 8%. We ask for less.
+# With no margin at all, two equally good schedules would leave the check undecided however many runs it had.
+_GAIN = 0.05
+
+
+def _name(temperature: float) -> str:
+    return f"a constant {temperature:g}"
 
 
 @claim(
     "musml-temperature",
-    source="MUSML, section 4.5 and Table 9",
-    statement="In most runs, annealing gives a test loss at least 5% below that of any constant temperature.",
+    source="Jiang et al. 2022, section 4.5 and Table 9",
+    statement="A constant temperature is inferior to annealing. The paper measures 8% fewer errors on images, which we "
+    "did not run. We ask for a test MSE 5% lower in half of the runs, on the two lines and with a backtracking step. "
+    "The result says whether the gain carries over to that problem, and nothing about the paper's own measurement.",
     expected="violated",
 )
 def temperature(run: Run) -> Evidence:
-    schedules = {"annealed": Annealing(0.5)} | {f"constant {value:g}": value for value in _CONSTANTS}
-    musml = partial(
-        MUSML, ExpSine(), base_learner=BaseLearner(ridge=None), reseed=False, n_steps=run.size(10_000, 30_000)
-    )
-    cases = {name: (TwoLines(), musml(temperature=own)) for name, own in schedules.items()}
-    cases["annealed, one subspace"] = TwoLines(), musml(1, temperature=Annealing(0.5))
-    table = trials(run, "temperature", cases, run.size(12, 60), (5000, 500, 2000))
-    mse = by_case(table, "query loss")
+    musml = partial(MUSML.paper, ExpSine(), base_learner=BACKTRACKING, n_steps=run.size(10_000, 30_000))
+    methods = {_ANNEALING: musml()} | {_name(value): musml(temperature=value) for value in _CONSTANTS}
+    table = run.sweep(methods, _PROBLEM, trials=run.size(20, 60), device=DEVICE)
+    mse = by_estimator(table, "error")
 
-    def gain(first: str, second: str) -> Check:
-        # Shares, since a seed that sticks is off by a factor of ten or more and would decide a mean.
-        return check_share(mse[first] <= 0.95 * mse[second], 0.5, quantity="share of seeds with a gain of 5%")
+    def gains(first: str, second: str) -> dict[str, Check]:
+        check = mostly_below(mse[first], (1 - _GAIN) * mse[second], "share of runs with that gain")
+        return {f"share of runs in which {first} gains {_GAIN:.0%} on {second}": check}
 
+    checks: dict[str, Check] = {}
+    for value in _CONSTANTS:
+        checks |= gains(_ANNEALING, _name(value))
     return Evidence(
-        checks={f"against {name}": gain("annealed", name) for name in list(schedules)[1:]},
-        controls={"one subspace against two": gain("annealed, one subspace", "annealed")},
+        checks=checks,
+        controls=gains(_name(0.1), _name(0.01)),
+        positive_controls=gains(_name(0.01), _name(2.0)),
         conditions=CONDITIONS,
         tables={"fits": table},
         draw=partial(_draw, mse),
@@ -54,5 +61,5 @@ def temperature(run: Run) -> Evidence:
 
 def _draw(mse: pd.DataFrame, figure: "Figure") -> None:
     figure.set_size_inches(6.5, 3.4)
-    draw_cases(mse, figure.add_subplot(), "test MSE")
+    draw_runs(mse, figure.add_subplot(), "test MSE")
     figure.legend(loc="outside upper right", fontsize="small")

@@ -1,106 +1,134 @@
 """Section 4.3.3 and Figure 8: how the losses move with K, m and the size of the support set.
 
-The paper's images are replaced by noisy linear tasks on three planes, so K = 3 and m = 2 are the truth.
+The paper's images are replaced by noisy linear tasks on three planes, so K = 3 and m = 2 are the truth. K and m get
+the same checks, at the ends of the paper's range of 1 to 5 and at the truth.
 """
 
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
-from linmeta.meta.settings import BaseLearner
 from linmeta.meta.subspaces import MUSML
 from linmeta.models import Linear
+from linmeta.problems.few_shot import FewShot
 from linmeta.problems.unions import SubspaceUnion
-from linmeta.stats.bounds import check_mean
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.musml.training import CONDITIONS, by_case, trials
+from linmeta.theory.musml.runs import BACKTRACKING, CONDITIONS, DEVICE, mostly_below
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_PROBLEM = SubspaceUnion(d=10, ranks=(2, 2, 2), sigma=0.5)
-_CENTRE = {"K": 3, "m": 2, "N": 10}
-_GRIDS = {"K": (1, 3, 5), "m": (1, 2, 5), "N": (5, 10, 40)}
+
+class _Case(NamedTuple):
+    """K subspaces of dimension m, and N support samples. The defaults are the truth."""
+
+    K: int = 3
+    m: int = 2
+    N: int = 10
 
 
-def _name(axis: str, value: int) -> str:
-    return ", ".join(f"{key} = {own}" for key, own in (_CENTRE | {axis: value}).items())
+_PROBLEM = FewShot(SubspaceUnion(d=10, ranks=(2, 2, 2), sigma=0.5), n_train=3000, n_validation=200, n_test=2000)
+_TRUTH = _Case()
+_GRIDS = {
+    "K": (_Case(K=1), _TRUTH, _Case(K=5)),
+    "m": (_Case(m=1), _TRUTH, _Case(m=5)),
+    "N": (_Case(N=5), _TRUTH, _Case(N=40)),
+}
+# The negative controls move the same setting the same way, but a second change outweighs it.
+_CONFOUNDED = {"K": _Case(K=5, N=40), "m": _Case(m=5, N=40), "N": _Case(m=5, N=12)}
+# From one start, about a fifth of the fits miss a plane, which would hide the small effect of a spare subspace.
+_STARTS = 2
+_LABELS = {"support_loss": "support loss", "error": "query loss", "gap": "gap"}
+_OUR_PROBLEM = "We test it on noisy linear tasks on three planes, with a backtracking step; the paper used images."
 
 
 def _fits(run: Run) -> pd.DataFrame:
-    cases, learner = {}, BaseLearner(ridge=None)
-    for axis, grid in _GRIDS.items():
-        for value in grid:
-            K, m, N = (_CENTRE | {axis: value}).values()
-            estimator = MUSML(Linear(), K, m, base_learner=learner, reseed=False, n_steps=run.size(6000, 30_000))
-            cases[_name(axis, value)] = replace(_PROBLEM, n_support=N), estimator
-    table = trials(run, "trends", cases, run.size(8, 30), (3000, 100, 1000))
-    return table.assign(gap=table["query loss"] - table["support loss"])
+    cases = dict.fromkeys([*_GRIDS["K"], *_GRIDS["m"], *_GRIDS["N"], *_CONFOUNDED.values()])
+    grid = [{"n_subspaces": [case.K], "rank": [case.m], "n_support": [case.N]} for case in cases]
+    musml = MUSML.paper(Linear(), base_learner=BACKTRACKING, n_steps=run.size(6000, 15_000), n_init=_STARTS)
+    table = run.sweep(musml, _PROBLEM, grid, trials=run.size(20, 40), device=DEVICE)
+    return table.assign(gap=table["error"] - table["support_loss"])
 
 
-def _moves(run: Run, column: str, axis: str, start: int, stop: int, rises: bool) -> dict[str, Check]:
-    values = by_case(run.shared(_fits), column)
-    change, ends = values[_name(axis, stop)] - values[_name(axis, start)], {"low" if rises else "high": 0.0}
-    name = f"{column} {'rises' if rises else 'falls'} from {axis} = {start} to {stop}"
-    return {name: check_mean(change, **ends, geometric=False, quantity=f"change in the {column}")}
+def _values(table: pd.DataFrame, column: str, case: _Case) -> pd.Series:
+    return table.pivot(index="trial", columns=["n_subspaces", "rank", "n_support"], values=column)[tuple(case)]
 
 
-def _evidence(run: Run, checks: dict[str, Check], controls: dict[str, Check]) -> Evidence:
+def _moves(run: Run, column: str, start: _Case, stop: _Case, *, rises: bool) -> dict[str, Check]:
+    before, after = (_values(run.shared(_fits), column, case) for case in (start, stop))
+    lower, higher = (before, after) if rises else (after, before)
+    changes = [
+        f"{name} = {old} to {new}" for name, old, new in zip(_Case._fields, start, stop, strict=True) if old != new
+    ]
+    quantity = f"share of runs in which the {_LABELS[column]} {'rises' if rises else 'falls'}"
+    return {f"{quantity} from {' and '.join(changes)}": mostly_below(lower, higher, quantity)}
+
+
+_rises = partial(_moves, rises=True)
+_falls = partial(_moves, rises=False)
+
+
+def _evidence(run: Run, checks: dict[str, Check], controls: dict[str, Check], notes: dict[str, Check]) -> Evidence:
     table = run.shared(_fits)
-    return Evidence(checks, controls, {}, CONDITIONS, {"fits": table}, partial(_draw, table))
+    return Evidence(checks, controls, notes, CONDITIONS, {"fits": table}, partial(_draw, table))
 
 
 def _draw(table: pd.DataFrame, figure: "Figure") -> None:
     figure.set_size_inches(8, 3.2)
     axes = figure.subplots(1, 3, sharey=True)
-    for ax, (axis, grid) in zip(axes, _GRIDS.items(), strict=True):
+    for ax, (axis, cases) in zip(axes, _GRIDS.items(), strict=True):
+        grid = [getattr(case, axis) for case in cases]
         for column, form, colour in (
-            ("query loss", "o-", "#0072B2"),
-            ("support loss", "s--", "#D55E00"),
+            ("error", "o-", "#0072B2"),
+            ("support_loss", "s--", "#D55E00"),
             ("gap", "^:", "k"),
         ):
-            values = by_case(table, column)[[_name(axis, value) for value in grid]]
-            ax.errorbar(grid, values.mean(), 2 * values.sem(), fmt=form, color=colour, label=column)
+            medians = [_values(table, column, case).median() for case in cases]
+            ax.plot(grid, medians, form, color=colour, label=_LABELS[column])
         ax.set(xlabel=axis, xticks=grid)
-    axes[0].set_ylabel("mean squared error")
+    axes[0].set_ylabel("MSE, median of the runs")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside upper right", ncols=3, fontsize="small")
 
 
-def _throughout(run: Run, column: str, axis: str, rises: bool) -> dict[str, Check]:
-    low, middle, high = _GRIDS[axis]
-    return _moves(run, column, axis, low, middle, rises) | _moves(run, column, axis, middle, high, rises)
+def _capacity(run: Run, axis: str) -> Evidence:
+    """The same checks for K and for m. The notes hold what the paper's "may" and "not always" leave open."""
+    small, truth, large = _GRIDS[axis]
+    checks = _falls(run, "support_loss", small, truth) | _falls(run, "support_loss", truth, large)
+    checks |= _falls(run, "error", small, truth) | _rises(run, "gap", truth, large)
+    controls = _falls(run, "support_loss", truth, _CONFOUNDED[axis]) | _rises(run, "gap", truth, _CONFOUNDED[axis])
+    notes = _rises(run, "gap", small, truth) | _rises(run, "error", truth, large)
+    return _evidence(run, checks, controls, notes)
 
 
 @claim(
     "musml-trend-k",
-    source="MUSML, section 4.3.3 and Figure 8",
-    statement="With more subspaces K, the support loss falls and its gap to the query loss widens.",
-    expected="violated",
+    source="Jiang et al. 2022, section 4.3.3 and Figures 5 and 8",
+    statement="More subspaces K lower the support loss, and at first the query loss. A large K may widen the gap "
+    f'between the two; we take "large" as beyond the true 3. {_OUR_PROBLEM}',
 )
 def in_k(run: Run) -> Evidence:
-    checks = _throughout(run, "support loss", "K", False) | _throughout(run, "gap", "K", True)
-    return _evidence(run, checks, _moves(run, "support loss", "K", 1, 5, True))
+    return _capacity(run, "K")
 
 
 @claim(
     "musml-trend-m",
-    source="MUSML, section 4.3.3 and Figures 6 and 8",
-    statement="As the dimension m grows, the support loss falls. The query loss falls up to the true m; "
-    "beyond that it rises, and so does the gap.",
+    source="Jiang et al. 2022, section 4.3.3 and Figures 6 and 8",
+    statement="A larger dimension m lowers the support loss, and at first the query loss. A large m may widen the gap "
+    f'between the two; we take "large" as beyond the true 2. {_OUR_PROBLEM}',
 )
 def in_m(run: Run) -> Evidence:
-    checks = _throughout(run, "support loss", "m", False) | _moves(run, "query loss", "m", 1, 2, False)
-    checks |= _moves(run, "query loss", "m", 2, 5, True) | _moves(run, "gap", "m", 2, 5, True)
-    return _evidence(run, checks, _moves(run, "support loss", "m", 1, 5, True))
+    return _capacity(run, "m")
 
 
 @claim(
     "musml-trend-n",
-    source="MUSML, Theorem 3.3",
-    statement="The gap between the query and support losses narrows as the support set grows.",
+    source="linmeta, a trend that MUSML's Theorem 3.3 suggests",
+    statement="On noisy linear tasks on three planes, the gap between the query and support losses narrows as the "
+    "number N of support samples grows.",
 )
 def in_n(run: Run) -> Evidence:
-    return _evidence(run, _throughout(run, "gap", "N", False), _moves(run, "gap", "N", 5, 40, True))
+    small, middle, large = _GRIDS["N"]
+    checks = _falls(run, "gap", small, middle) | _falls(run, "gap", middle, large)
+    return _evidence(run, checks, _falls(run, "gap", middle, _CONFOUNDED["N"]), {})
