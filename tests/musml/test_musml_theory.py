@@ -6,12 +6,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 
 import linmeta as lm
+from linmeta.theory.catalogue import claims
 from linmeta.theory.claim import Run
 from linmeta.theory.musml import corollary_3_6, lemma_b2, theorem_3_3, theorem_3_5, theorem_3_7
 from linmeta.theory.musml.instances import BLIND, FAMILY, LONG_STEP, MEMORISER, TWO_GUESSES, Curvature
 from linmeta.theory.musml.measure import measure
+from linmeta.theory.musml.runs import mostly_below
 
 RUN = Run(seed=1, n_jobs=1)
 NO_LOSS = pd.DataFrame({"least loss anywhere": [0.0]})
@@ -72,6 +75,31 @@ def test_theorem_3_5_needs_phi_squared_and_is_vacuous_without(s, x):
     rate = 1 - (s * (1 - x)) ** 2
     assert theorem_3_5.printed(instance, NO_LOSS, power=2) == pytest.approx(1 / 4 + np.sqrt(2) * rate**5)
     assert theorem_3_5.printed(instance, NO_LOSS) > 1
+
+
+@pytest.mark.parametrize(
+    ("below", "above", "failed", "verdict"),
+    [
+        (12, 0, 0, "holds"),
+        (0, 12, 0, "violated"),
+        (11, 0, 1, "holds"),
+        (0, 11, 1, "violated"),
+        (6, 0, 6, "inconclusive"),  # the finished runs alone would hold
+        (0, 6, 6, "inconclusive"),
+        (0, 0, 12, "inconclusive"),
+    ],
+)
+def test_failed_fits_help_no_verdict(below, above, failed, verdict):
+    values = pd.Series([0.5] * below + [2.0] * above + [np.nan] * failed)
+    assert mostly_below(values, 1.0, "share").verdict == verdict
+    assert mostly_below(pd.Series(1.0, values.index), 1 / values, "share").verdict == verdict
+
+
+def test_each_formula_is_valid_mathtext():
+    formulas = [own.formula for name, own in claims().items() if name.startswith("musml") and own.formula]
+    assert len(formulas) == 13
+    for formula in formulas:
+        assert MathTextParser("path").parse(f"${formula}$").width > 0
 
 
 def test_the_plots_show_the_fit():
