@@ -22,7 +22,7 @@ DEVICE = "cpu"
 CONDITIONS = {"back end": "compiled, on the CPU"}
 
 # The paper's descent in each subspace, with the step found by backtracking. Its fixed step of 0.05 is set for its
-# own problems: it leaves linear tasks far from fitted, and lets a few tasks of the two lines diverge.
+# own problems: it leaves linear tasks far from fitted, and lets a few tasks of the two lines decide the MSE.
 BACKTRACKING = BaseLearner(test_steps=20, ridge=None, step_per_row=None)
 
 

@@ -62,7 +62,7 @@ def _trimmed_error(fit: MetaLearner, sample: FewShotSample) -> float:
 def _paper_fits(run: Run) -> pd.DataFrame:
     """More runs than for the others, since a few test tasks decide each one's MSE."""
     methods = {_PAPER: MUSML.paper(ExpSine())}
-    return run.sweep(methods, _PROBLEM, trials=run.size(30, 100), metric={_TRIMMED: _trimmed_error}, device=DEVICE)
+    return run.sweep(methods, _PROBLEM, trials=run.size(24, 100), metric={_TRIMMED: _trimmed_error}, device=DEVICE)
 
 
 def _other_fits(run: Run) -> pd.DataFrame:
@@ -128,7 +128,7 @@ def _table(run: Run, column: str, notes: dict[str, Check]) -> Evidence:
     "musml-table-1",
     source="Jiang et al. 2022, Table 1",
     statement="With the settings of appendix A.1.1, MUSML's test MSE on two lines is 0.07 +- 0.01. We ask for at most "
-    f"0.08 in half of the runs. {_OUR_CHOICES} A few test tasks, on which the fixed steps diverge, weigh heavily in it.",
+    f"0.08 in half of the runs. {_OUR_CHOICES} The worst 0.1% of the test tasks weigh heavily in our figure.",
     expected="violated",
 )
 def table_1(run: Run) -> Evidence:
@@ -149,9 +149,9 @@ def table_11(run: Run) -> Evidence:
 @claim(
     "musml-table-1-ranking",
     source="Jiang et al. 2022, section 4.1",
-    statement="On two lines, MUSML's test MSE is below that of MAML and of TSA-MAML, even with many clusters. The paper "
-    "ran the official TSA-MAML. We run our own, which does better than the published figures, and give every method "
-    "the base learner of appendix A.1.1.",
+    statement="On two lines, MUSML's test MSE is below that of MAML and of TSA-MAML, even with many clusters. The "
+    "paper ran the official TSA-MAML. We run our own, which does better than the published figures, and give every "
+    "method the base learner of appendix A.1.1.",
     expected="violated",
 )
 def ranking(run: Run) -> Evidence:

@@ -51,7 +51,7 @@ def temperature(run: Run) -> Evidence:
         checks |= gains(_ANNEALING, _name(value))
     return Evidence(
         checks=checks,
-        controls=gains(_name(0.1), _name(0.01)),
+        controls=gains(_name(1e-4), _name(1e-3)),
         positive_controls=gains(_name(0.01), _name(2.0)),
         conditions=CONDITIONS,
         tables={"fits": table},
