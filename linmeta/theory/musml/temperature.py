@@ -39,7 +39,7 @@ def _name(temperature: float) -> str:
 def temperature(run: Run) -> Evidence:
     musml = partial(MUSML.paper, ExpSine(), base_learner=BACKTRACKING, n_steps=run.size(10_000, 30_000))
     methods = {_ANNEALING: musml()} | {_name(value): musml(temperature=value) for value in _CONSTANTS}
-    table = run.sweep(methods, _PROBLEM, trials=run.size(20, 60), device=DEVICE)
+    table = run.sweep(methods, _PROBLEM, trials=run.size(25, 60), device=DEVICE)
     mse = by_estimator(table, "error")
 
     def gains(first: str, second: str) -> dict[str, Check]:

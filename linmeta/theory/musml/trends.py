@@ -39,6 +39,8 @@ _GRIDS = {
 }
 # The negative controls move the same setting the same way, but a second change outweighs it.
 _CONFOUNDED = {"K": _Case(K=5, N=40), "m": _Case(m=5, N=40), "N": _Case(m=5, N=11)}
+# The support loss's controls start from cases that next to never miss a plane, as a miss would raise that loss.
+_SUPPORT_CONTROLS = {"K": (_Case(m=5), _Case(K=5)), "m": (_Case(K=5), _CONFOUNDED["m"])}
 # A spare subspace does little, and a fit in five misses a plane and hides that. So this pair gets more runs.
 _CLOSE_PAIR = _GRIDS["K"][1:]
 _LABELS = {"support_loss": "support loss", "error": "query loss", "gap": "gap"}
@@ -105,7 +107,7 @@ def _capacity(run: Run, axis: str) -> Evidence:
     small, truth, large = _GRIDS[axis]
     checks = _falls(run, "support_loss", small, truth) | _falls(run, "support_loss", truth, large)
     checks |= _falls(run, "error", small, truth) | _rises(run, "gap", truth, large)
-    controls = _falls(run, "support_loss", _Case(N=5), _CONFOUNDED[axis]) | _rises(run, "gap", truth, _CONFOUNDED[axis])
+    controls = _falls(run, "support_loss", *_SUPPORT_CONTROLS[axis]) | _rises(run, "gap", truth, _CONFOUNDED[axis])
     notes = _rises(run, "gap", small, truth) | _rises(run, "error", truth, large)
     return _evidence(run, checks, controls, notes)
 
