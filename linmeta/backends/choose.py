@@ -8,6 +8,8 @@ from linmeta.backends.array.linear.backend import NamespaceBackend
 from linmeta.backends.array.linear.lockstep import Lockstep, LockstepBackend
 from linmeta.backends.cpu.linear.backend import CompiledBackend
 from linmeta.backends.devices import Device, find_device
+from linmeta.backends.implicit.backend import ImplicitBackend
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_count
@@ -29,6 +31,8 @@ def open_backend(
     """A back end on the user's data. X is not yet checked for NaN, since that takes a pass of its own."""
     n_threads = default_threads() if n_threads is None else check_count("n_threads", n_threads)
     where = find_device(device, X)
+    if isinstance(X, ImplicitFeatures):
+        return backend_on(X.as_tasks(y, tasks), where, n_threads, intercept)
     on_device = where is not None and where.name == "cuda"
     data = as_tasks(X, y, tasks, check_X=False, keep_on_gpu=on_device, n_threads=n_threads)
     return backend_on(data, where, n_threads, intercept)
@@ -36,6 +40,10 @@ def open_backend(
 
 def backend_on(data: Tasks, where: Device | None, n_threads: int | None = None, intercept: bool = False) -> Backend:
     """The back end for a device, on validated data."""
+    if isinstance(data.X, ImplicitFeatures):
+        if where is not None:
+            raise ValueError(f"An implicit X runs on device='cpu' only; got {where.name!r}.")
+        return ImplicitBackend(data, intercept, n_threads)
     if where is None:
         return CompiledBackend(data, intercept, n_threads)
     return (LockstepBackend if isinstance(where, Lockstep) else NamespaceBackend)(data, intercept, where)

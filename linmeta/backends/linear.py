@@ -112,6 +112,16 @@ class Backend(ABC):
         X = xp.asarray(X, dtype=xp.float64) if origin is None else X - xp.asarray(origin)
         return self.on(replace(self.tasks, X=X if on_gpu(X) else read_only(X)))
 
+    def on_rows(self, kept: Array) -> "Backend":
+        """A back end on some rows, numbered in task order and rising. It has the same tasks, and some may be empty."""
+        offsets = kept.searchsorted(self.tasks.offsets)
+        y = read_only(self.tasks.targets[kept])
+        return self.on(replace(self.tasks, X=self._features_of(kept, offsets), y=y, offsets=offsets, order=None))
+
+    def _features_of(self, rows: Array, offsets: Array) -> Any:
+        check_copy(len(rows) * self.tasks.n_features)
+        return read_only(self.tasks.rows(rows))
+
     def column_means(self) -> Array:
         """The mean of each column of X."""
         rows, d = self.tasks.X.shape

@@ -17,6 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.backends.array.linear.lockstep import Lockstep
 from linmeta.backends.devices import Device
+from linmeta.backends.implicit.features import with_own_directions
 from linmeta.core.errors import DeviceError
 from linmeta.core.threads import serial_blas
 from linmeta.experiments.generators import keep_global_generators, seed_global_generators
@@ -135,7 +136,8 @@ class Runner:
         if len(trials) > 1 and self.device is not None and _shares_device(job):
             device = Lockstep(self.device)
             shared_fits = device.map(lambda trial: fit_trial(*trial, device), trials)
-        for at, (sample, seeds) in enumerate(trials):
+        for at, (drawn, seeds) in enumerate(trials):
+            sample = with_own_directions(drawn)
             seed_global_generators(seeds.globals_for_method)
             if shared_fits is None:
                 fit = fit_trial(sample, seeds, self.device)
@@ -147,6 +149,7 @@ class Runner:
             else:
                 status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
                 yield scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
+            del fit  # it may hold the directions of an implicit X, and the next fit needs their room
 
 
 def _fit(job: Job, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit:

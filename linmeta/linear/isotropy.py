@@ -8,6 +8,7 @@ from scipy import special
 from scipy.linalg import lapack
 
 from linmeta.backends.cpu.linear.backend import gram
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, namespace, on_gpu, to_host
 from linmeta.core.threads import share_out
 from linmeta.data import Tasks
@@ -23,6 +24,8 @@ _CACHED, _ON_GPU = 2**17, 2**26  # entries in a block of rows: what stays in a c
 
 def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> bool:
     """Test a subsample, sized to cost about one read of X. Rows are scaled to unit length, so tails do not matter."""
+    if isinstance(data.X, ImplicitFeatures):  # its law is known
+        return data.X.is_isotropic
     total, d = data.X.shape
     if d == 1:
         return True

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from linmeta.backends.devices import Device
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn
@@ -68,7 +69,10 @@ class Moment:
         rows = len(self.row_weights)
         block = (count + 5) // 4 * 4  # two spare vectors speed Lanczos up, and the kernels take four at a time
         steps = 8 if rough else 50
-        if d > 20 * block and d * (rows + 10 * d) > 5 * steps * block * (rows + 2000):  # cheaper matrix-free
+        cheaper_matrix_free = d * (rows + 10 * d) > 5 * steps * block * (rows + 2000)
+        # The matrix takes all directions of an implicit X. A rough result differs by route, so it takes the usual one.
+        spares_directions = isinstance(self.backend.tasks.X, ImplicitFeatures) and not rough
+        if d > 20 * block and (cheaper_matrix_free or spares_directions):
             tol = 1e-2 if rough else max(1e-12, 10 * self.coordinates.precision)
             values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
             if converged or rough:

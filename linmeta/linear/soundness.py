@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array
 from linmeta.data import Tasks
 from linmeta.linear.whitening import Coordinates
@@ -29,7 +30,8 @@ def undetermined(data: Tasks, coordinates: Coordinates, rank: int, least_squares
     """Why these data leave the subspace open, or "" if they do not."""
     d = coordinates.size
     ranks = np.minimum(data.sizes, d)
-    if least_squares and determines_subspace(ranks, rank, d):
+    may_repeat = not isinstance(data.X, ImplicitFeatures)  # Gaussian rows are independent
+    if least_squares and may_repeat and determines_subspace(ranks, rank, d):
         ranks = _task_ranks(data, coordinates, rank)
     if determines_subspace(ranks, rank, d, least_squares):
         return ""

@@ -45,6 +45,8 @@ class ComposedProblem(LinearProblem):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.implicit:
+            raise ValueError("Parts work on the entries of X, so a ComposedProblem cannot have implicit=True.")
         parts = tuple(self.parts) if isinstance(self.parts, list | tuple) else (self.parts,)
         for part in parts:
             if not isinstance(part, Part):

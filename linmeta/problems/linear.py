@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from linmeta.backends.choose import backend_on
 from linmeta.backends.devices import Device, explain_memory_errors, find_device
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, as_floats, namespace, read_only
 from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_choice, check_count, check_number
@@ -25,11 +26,12 @@ _BASIS, _SIZES, _VECTORS, _FEATURES, _NOISE, _ROTATION = range(1, 7)
 _CLUSTER_SPREAD = 0.2  # of v about its centre, relative to v's own standard deviation
 _HEAVY_DOF = 3  # the fewest whole degrees of freedom that leave v a variance
 _BYTES_A_ROW = 24  # beside X: the signal, the noise and their sum
+_USUAL_DIRECTIONS = 64  # of an implicit X for each of r: VarPro's start and about 20 iterations, on both sides
 _WORTH_CHECKING = 2**28  # bytes; a smaller sample is drawn without asking how much memory is free
 _MIXED_AT_ONCE = 2**21  # entries of X, which bounds the copy that a product makes
 _FEWEST_MIXED_ROWS = 256  # keeps that product efficient when d is large
 _LONGEST_SHOWN = 60  # characters of a field in a repr
-SMALLER_SAMPLES = "Lower t, m or d, use dtype='float32', or use SimulatedAltMinGD, which draws no X."
+SMALLER_SAMPLES = "Lower t, m or d, use dtype='float32' or implicit=True, or use SimulatedAltMinGD, which draws no X."
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,6 +62,9 @@ class LinearProblem:
         If finite (and above 2), draws are Student's t with so many degrees of freedom, scaled to variance 1.
     dtype : {"float64", "float32"}
         Of X.
+    implicit : bool
+        Never draw X. A sample's X is then a SciPy ``LinearOperator`` of shape (rows, d), which has exactly the law of
+        a Gaussian X and is drawn only along the vectors that it multiplies. So d can be 100,000.
     """
 
     d: int
@@ -76,6 +81,7 @@ class LinearProblem:
     feature_dof: float = math.inf
     noise_dof: float = math.inf
     dtype: DTypeLike = "float64"
+    implicit: bool = False
 
     limit_name: ClassVar[str] = "Cram\u00e9r\u2013Rao limit"
 
@@ -97,6 +103,9 @@ class LinearProblem:
         check_count("r", self.r, 1, self.d)
         check_choice("task_vectors", self.task_vectors, get_args(VectorLaw))
         check_choice("dtype", self.dtype, ("float64", "float32"))
+        check_choice("implicit", self.implicit, (False, True))
+        if self.implicit and (self.feature_dof < math.inf or self.dtype != "float64"):
+            raise ValueError("implicit=True needs Gaussian features in float64: leave feature_dof and dtype unset.")
         vars(self).update(m=self._checked_m(), covariance=self._checked_covariance())
 
     def _checked_m(self) -> int | tuple[int, ...]:
@@ -131,11 +140,12 @@ class LinearProblem:
 
     @property
     def nbytes(self) -> int:
-        """The memory that a sample takes."""
+        """The memory that a sample takes. For an implicit X, that includes the directions of a usual fit."""
         return self._bytes_for(self.t * self.m if isinstance(self.m, int) else sum(self.m))
 
     def _bytes_for(self, rows: int) -> int:
-        return rows * (self.d * np.dtype(self.dtype).itemsize + _BYTES_A_ROW) + 8 * self.t * self.r
+        columns = min(2 * self.d, _USUAL_DIRECTIONS * self.r) if self.implicit else self.d
+        return rows * (columns * np.dtype(self.dtype).itemsize + _BYTES_A_ROW) + 8 * self.t * self.r
 
     @property
     def strengths(self) -> Array:
@@ -237,6 +247,8 @@ class LinearProblem:
             return self._draw_rows(seed, U, V, self._draw_sizes(seed), where)
 
     def _draw_rows(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
+        if self.implicit:
+            return self._draw_implicitly(seed, U, V, sizes, where)
         rows = int(sizes.sum())
         X = self._draw_features(seed, rows, where)
         xp = namespace(X)
@@ -245,7 +257,15 @@ class LinearProblem:
         y += self._draw_noise(seed, rows)
         return LinearSample(self, tasks.like_input(X), tasks.like_input(xp.asarray(y)), U, V, sizes)
 
-    def _as_tasks(self, X: Array, sizes: Array) -> Tasks:
+    def _draw_implicitly(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
+        rows = int(sizes.sum())
+        key = (seed, _FEATURES, self.t, rows, self.d)
+        X = ImplicitFeatures(sizes, self.d, self.ragged, key, self._covariance_root(seed))
+        tasks = self._as_tasks(X, sizes)
+        y = backend_on(tasks, where).predict(U, V, np.arange(self.t)) + self._draw_noise(seed, rows)
+        return LinearSample(self, X, tasks.like_input(y), U, V, sizes)
+
+    def _as_tasks(self, X: Array | ImplicitFeatures, sizes: Array) -> Tasks:
         offsets = np.concatenate(([0], np.cumsum(sizes)))
         return Tasks(X, None, offsets, order=None, labels=None, columns=None, form="list" if self.ragged else "stack")
 
@@ -292,7 +312,7 @@ class LinearSample:
     ----------
     problem : LinearProblem
     X, y : arrays of shape (t, m, d) and (t, m)
-        Lists of arrays if the sizes can differ.
+        Lists of arrays if the sizes can differ. An implicit X is a ``LinearOperator`` of shape (rows, d).
     basis : ndarray of shape (d, r)
     V : ndarray of shape (t, r)
     sizes : ndarray of shape (t,)

@@ -11,6 +11,7 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 
 from linmeta.backends.devices import Device
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import on_gpu, to_host
 
 
@@ -150,6 +151,8 @@ def copy_of(data: Any, keep_device: bool = False) -> Any:
         return [copy_of(part, keep_device) for part in data]
     if isinstance(data, np.ndarray):
         return data.copy(order="K")
+    if isinstance(data, ImplicitFeatures):  # nothing can write to it
+        return data
     if on_gpu(data):
         return data * 1 if keep_device else np.array(to_host(data))
     return copy.deepcopy(data)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, on_gpu, to_host
 from linmeta.metrics import clustering_error, subspace_error
 from linmeta.problems.method import Method
@@ -78,7 +79,7 @@ def fit_subspace(method: Method, X: Any, y: Any, rank: Any, **offered: Any) -> A
 def _as_arrays(data: Any) -> Any:
     if isinstance(data, list):
         return [_as_arrays(part) for part in data]
-    return data if on_gpu(data) else to_host(data)
+    return data if on_gpu(data) or isinstance(data, ImplicitFeatures) else to_host(data)
 
 
 def basis_of(fit: Any, d: int, rank: Any) -> Array:

@@ -27,6 +27,9 @@ class ImplicitBackend(Backend):
     def on(self, tasks: Tasks) -> Backend:
         return ImplicitBackend(tasks, self.intercept, self.n_threads)
 
+    def _features_of(self, rows: Array, offsets: Array) -> ImplicitFeatures:
+        return self.X.part(rows, np.diff(offsets))
+
     def _choose(self, chosen: Array) -> None:
         super()._choose(chosen)
         self._offsets = np.concatenate(([0], self.sizes.cumsum()))
@@ -74,7 +77,9 @@ class ImplicitBackend(Backend):
         squares = energy * self.X.variances(None if transform is None else transform[:d])
         if self.intercept:
             of_constant = np.sum(weights * self._task_products(np.ones((1, self._offsets[-1])))[:, 0] ** 2)
-            squares = np.append(squares, of_constant) if transform is None else squares + of_constant * transform[d] ** 2
+            squares = (
+                np.append(squares, of_constant) if transform is None else squares + of_constant * transform[d] ** 2
+            )
         return self.cross() if transform is None else self.cross() @ transform, squares
 
     def _in_full(self) -> Backend:
@@ -138,7 +143,9 @@ class ImplicitBackend(Backend):
     def weighted_marginal(self, model: Array, variance: float, weights: Array) -> Marginal:
         Z = self._project(model)
         values = self._marginal_terms(Z, variance)[1] * self._each_row(weights)
-        return self._compiled(Z).weighted_marginal(np.eye(len(Z)), variance, weights)._replace(descent=self._back(values))
+        return (
+            self._compiled(Z).weighted_marginal(np.eye(len(Z)), variance, weights)._replace(descent=self._back(values))
+        )
 
     def deviances(self, model: Array, variance: float) -> Array:
         return self._compiled(self._project(model)).deviances(np.eye(model.shape[1]), variance)

@@ -3,7 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import cached_property
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeVar
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -12,6 +12,8 @@ from linmeta.backends.implicit.gaussian import LazyGaussian
 from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.threads import default_threads
 from linmeta.data import Tasks, as_tasks
+
+Sample = TypeVar("Sample")
 
 NO_ENTRIES = (
     "This needs the entries of X, and an implicit X has only the products X @ P and X.T @ E. "
@@ -32,12 +34,14 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
         The directions drawn so far. Each takes ``8 * (rows + d)`` bytes.
     """
 
-    def __init__(self, sizes: Array, d: int, ragged: bool, seed: tuple[int, ...], covariance_root: Array | None) -> None:
+    def __init__(
+        self, sizes: Array, d: int, ragged: bool, seed: tuple[int, ...], covariance_root: Array | None
+    ) -> None:
         super().__init__(np.float64, (int(sizes.sum()), d))
         self.sizes = sizes
         self._ragged = ragged  # whether y is a list
         self._root = covariance_root
-        self._matrix = LazyGaussian(*self.shape, seed)
+        self._matrix = LazyGaussian(int(sizes.sum()), d, seed)
         self._rows: Array | None = None  # of the matrix, if this is only a part of it
 
     @property
@@ -115,8 +119,21 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
     def as_tasks(self, y: Data | None, labels: Labels | None) -> Tasks:
         """These rows with their targets, which are checked as for an X of one feature."""
         column = np.zeros((self.shape[0], 1))
-        stand_in = np.split(column, self.sizes.cumsum()[:-1]) if self._ragged else column.reshape(len(self.sizes), -1, 1)
+        stand_in = (
+            np.split(column, self.sizes.cumsum()[:-1]) if self._ragged else column.reshape(len(self.sizes), -1, 1)
+        )
         return replace(as_tasks(stand_in, y, labels, check_X=False), X=self)
+
+
+def with_own_directions(sample: Sample) -> Sample:
+    """A sample for one method alone. What it draws of an implicit X must not depend on the methods before it."""
+    if not isinstance(X := getattr(sample, "X", None), ImplicitFeatures):
+        return sample
+    if isinstance(sample, tuple):
+        return sample._replace(X=X.copy())  # type: ignore[attr-defined,no-any-return]
+    own = copy.copy(sample)
+    object.__setattr__(own, "X", X.copy())  # it may be frozen
+    return own
 
 
 def _real_rows(matrix: Array) -> Array:

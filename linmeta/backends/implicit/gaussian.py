@@ -81,7 +81,9 @@ class LazyGaussian:
                 fill_normals(state, draws.reshape(-1))
             overlaps = far.span.coordinates(draws, n_threads)
             is_left = near is self._left
-            self._overlaps = np.vstack((self._overlaps, overlaps)) if is_left else np.hstack((self._overlaps, overlaps.T))
+            self._overlaps = (
+                np.vstack((self._overlaps, overlaps)) if is_left else np.hstack((self._overlaps, overlaps.T))
+            )
             near.draws.append(draws)
         return coordinates
 
@@ -90,7 +92,7 @@ class LazyGaussian:
         if self.n_directions + count <= self._affordable:
             return
         ahead = count + PAGE  # so that few products have to ask
-        workspace = 2 * count + 4 * min(count, _BLOCK)  # the result, the caller's copy of it, and the copies that a block makes
+        workspace = 2 * count + 4 * min(count, _BLOCK)  # the result, its copy, and the temporaries of a block
         needed = 8 * sum(self.shape) * (ahead + workspace)
         if needed > _WORTH_CHECKING:
             rows, columns = self.shape

@@ -8,6 +8,7 @@ from scipy import special
 
 from linmeta.backends.array.linear.dense import DenseTasks
 from linmeta.backends.devices import Device, explain_memory_errors
+from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_choice, check_count, check_number
@@ -166,6 +167,10 @@ class EmpiricalBayes(IterativeEstimator):
         moved, coordinates, origin = near_the_origin(backend.with_targets(y - level), coordinates)
         sample = Sample(moved, coordinates, describe_columns(moved))
         diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
+        if diagonal and isinstance(backend.tasks.X, ImplicitFeatures):  # its tasks are drawn without D
+            if diagonal is True:
+                raise ValueError("diagonal=True needs the entries of X. Draw the problem with implicit=False.")
+            diagonal = False
         search = ModelSearch(sample, None if automatic else self.rank, diagonal)
         point = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
         basis, rank = _subspace(search.screened.point if search.screened else point, automatic)

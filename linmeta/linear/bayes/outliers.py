@@ -1,12 +1,10 @@
 """Single rows and tasks that could turn W towards themselves."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy import special
 
-from linmeta.backends.linear import Backend, check_copy
-from linmeta.core.arrays import Array, read_only
+from linmeta.backends.linear import Backend
+from linmeta.core.arrays import Array
 from linmeta.linear.bayes.directions import Pooled, narrowed
 from linmeta.linear.bayes.likelihood import Point, Sample
 from linmeta.linear.bayes.rank_search import finish, plainly_real, roughly
@@ -138,7 +136,4 @@ def _owns_the_diagonal(point: Point) -> Array:
 
 def without_rows(backend: Backend, dropped: Array) -> Backend:
     """A back end on a copy of the other rows. It has the same tasks, of which some may be empty."""
-    data, kept = backend.tasks, np.flatnonzero(~dropped)
-    check_copy(len(kept) * data.n_features)
-    X, y = read_only(data.rows(kept)), read_only(data.targets[kept])
-    return backend.on(replace(data, X=X, y=y, offsets=kept.searchsorted(data.offsets), order=None))
+    return backend.on_rows(np.flatnonzero(~dropped))
