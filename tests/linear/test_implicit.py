@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.sparse.linalg import LinearOperator, svds
 
 import linmeta as lm
+from linmeta.backends.implicit.backend import ImplicitBackend
 from linmeta.backends.implicit.gaussian import LazyGaussian
 from linmeta.core import memory
 
@@ -120,17 +121,18 @@ def test_errors_have_the_law_of_dense_ones(name):
     assert same_law(name) > 1e-3
 
 
-def test_that_comparison_rejects_a_wrong_conditioning(monkeypatch):
-    """Without the projections, X' no longer agrees with X."""
-    learn = LazyGaussian._learn
+def test_that_comparison_rejects_an_x_that_is_redrawn_at_each_pass(monkeypatch):
+    """A near miss: y still comes from X, but no sample is reused outside the true subspace."""
+    least_squares, as_drawn = ImplicitBackend.least_squares, {}
 
-    def without_projections(self, *arguments):
-        coordinates = learn(self, *arguments)
-        self._overlaps = np.zeros_like(self._overlaps)
-        return coordinates
+    def forgetful(self, *arguments):
+        _, matrix = as_drawn.setdefault(id(self.X), (self.X, self.X._matrix.copy()))
+        rng, self.X._matrix = self.X._matrix._rng, matrix.copy()
+        self.X._matrix._rng = rng
+        return least_squares(self, *arguments)
 
-    monkeypatch.setattr(LazyGaussian, "_learn", without_projections)
-    assert same_law("AltMin") < 1e-3
+    monkeypatch.setattr(ImplicitBackend, "least_squares", forgetful)
+    assert same_law("VarPro") < 1e-3
 
 
 def users_estimator(X, y, rank):
