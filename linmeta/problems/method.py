@@ -135,14 +135,15 @@ class Method:
         fresh = self.fresh(random_state=self.seed, **offered)
         keywords = keywords_of(fresh.fit, len(data)) if "validation" in offered else {}
         fitted = fresh.fit(*data, **{name: offered[name] for name in keywords.keys() & {"validation"}})
-        return fitted if hasattr(fitted, "basis_") or hasattr(fitted, "fit") else fresh
+        return fitted if hasattr(fitted, "basis_") or isinstance(fitted, type(fresh)) else fresh
 
     def _returned(self, data: tuple[Any, ...], offered: dict[str, Any]) -> Any:
         keywords = self.keywords(len(data))
         if "rng" in keywords:
             offered["rng"] = np.random.default_rng(self.seed)
-        named = offered | dict(self.parameters)
-        return self.estimator(*data, **{name: value for name, value in named.items() if name in keywords})
+        named = {name: value for name, value in offered.items() if name in keywords}
+        named |= {name: value for name, value in self.parameters.items() if name in self.accepted}
+        return self.estimator(*data, **named)
 
 
 def copy_of(data: Any, keep_device: bool = False) -> Any:

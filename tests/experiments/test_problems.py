@@ -70,6 +70,11 @@ def test_a_problem_fits_and_scores_objects_and_functions_alike():
     assert table.attrs["limit_name"] == "variance of the mean"
 
 
+def test_varying_the_data_argument_is_no_silent_success():
+    with pytest.warns(UserWarning, match="multiple values"):
+        lm.sweep(lambda X, y, k: np.eye(3, k), lm.LinearProblem(3, 1, 5, 5), {"k": [1, 2]}, trials=1, **QUIET)
+
+
 def test_scores_of_a_problem_have_no_ceiling():
     table = pd.DataFrame({"t": np.repeat([1, 2, 4, 8], 10), "trial": [*range(10)] * 4})
     table["error"] = 0.9 / table.t * (1 + 0.001 * table.trial)
