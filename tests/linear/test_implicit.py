@@ -20,7 +20,7 @@ ESTIMATORS = {
     for name in ("AltMinGD", "AltMinGDS", "AltMin", "BMGD", "MoM", "MoM2", "VarPro", "EmpiricalBayes")
 }
 SMALL = lm.LinearProblem(d=12, r=2, t=60, m=14, sigma=0.2, implicit=True)
-WIDE = lm.LinearProblem(d=170, r=2, t=200, m=24, sigma=0.1, implicit=True)  # no fit exhausts its directions at once
+WIDE = lm.LinearProblem(d=190, r=2, t=200, m=24, sigma=0.1, implicit=True)  # no fit exhausts its directions at once
 
 
 def entries(X):
@@ -100,20 +100,19 @@ def test_the_matrix_is_gaussian_after_products_that_depend_on_it():
     assert stats.chi2.sf(whitened, 24 * 25 // 2) > 1e-3
 
 
-def errors(estimator, problem, seeds):
-    samples = (problem.sample(seed) for seed in seeds)
+def error_and_score(estimator, sample):
     with warnings.catch_warnings(action="ignore"):  # few iterations, on purpose
-        return [lm.subspace_error(estimator.fit(own.X, own.y).basis_, own.basis) for own in samples]
+        fit = estimator.fit(sample.X, sample.y)
+    return lm.subspace_error(fit.basis_, sample.basis), fit.score(sample.X, sample.y)
 
 
-def same_law(name, runs=30):
-    """The p-value of a test that the error has one law on both kinds of X. Every iteration reuses all samples."""
-    estimator = type(ESTIMATORS[name])(2, **({} if name.startswith("MoM") else {"max_iter": 4, "tol": 1e-2}))
-    if name not in ("MoM", "MoM2", "EmpiricalBayes"):
-        estimator.set_params(init=np.eye(82, 2))
-    problem = lm.LinearProblem(d=82, r=2, t=40, m=20, sigma=0.1)
-    implicit = errors(estimator, replace(problem, implicit=True), range(runs))
-    return stats.ks_2samp(implicit, errors(estimator, problem, range(runs, 2 * runs))).pvalue
+def same_law(name, runs=20):
+    """A p-value for the error and the training score having one law on both kinds of X."""
+    estimator = getattr(lm, name)(2, **({} if name.startswith("MoM") else {"max_iter": 2 if name == "AltMin" else 6}))
+    dense = lm.LinearProblem(d=190, r=2, t=120, m=20, sigma=0.1, task_vectors="unit")  # wide enough for Lanczos
+    first = [error_and_score(estimator, replace(dense, implicit=True).sample(seed)) for seed in range(runs)]
+    second = [error_and_score(estimator, dense.sample(runs + seed)) for seed in range(runs)]
+    return 2 * stats.ks_2samp(first, second).pvalue.min()
 
 
 @pytest.mark.parametrize("name", ESTIMATORS)
