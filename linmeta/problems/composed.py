@@ -51,6 +51,8 @@ class ComposedProblem(LinearProblem):
         for part in parts:
             if not isinstance(part, Part):
                 raise ValueError(f"parts must hold instances of Part, such as parts.DependentRows(0.9); got {part!r}.")
+            if "__dataclass_fields__" not in vars(type(part)):  # a sweep tells parts apart by their fields
+                raise ValueError(f"The part {type(part).__name__} needs the decorator @dataclass(frozen=True).")
         uses = Counter(own.name for owner in (self, *parts) for own in fields(owner))
         if shared := [name for name, count in uses.items() if count > 1]:
             raise ValueError(f"The problem and its parts have two fields named {shared[0]!r}. Each needs its own.")

@@ -209,6 +209,7 @@ def test_a_faulty_part_is_named(edit, message):
     ("make", "message"),
     [
         (lambda: parts.DependentRows, "instances of Part"),
+        (lambda: type("Bare", (parts.Part,), {})(), "Bare needs the decorator"),
         (lambda: [parts.TaskMeans(), parts.TaskMeans()], "two fields named 'shift'"),
         (lambda: parts.DependentRows(1.1), "correlation"),
         (lambda: parts.TaskCovariances(families=0), "families"),
@@ -230,3 +231,23 @@ def test_bad_parts_are_refused(make, message):
 def test_the_simulator_refuses_parts():
     with pytest.raises(ValueError, match="parts"):
         lm.SimulatedAltMinGD().simulate(lm.ComposedProblem(6, 2, 100, 8, parts=parts.TaskMeans()))
+
+
+def test_a_sweep_varies_the_fields_of_parts_and_stores_them(tmp_path):
+    problem = lm.ComposedProblem(6, 2, 40, 8, sigma=0.1, parts=[parts.TaskNoise(), parts.SizeTiers(5, 20)])
+    grid = {"noise_ratio": [1, 10], "tier_rows": [20, 40]}
+    table = lm.sweep(lm.VarPro(), problem, grid, trials=1, n_jobs=1, store=tmp_path / "trials.db")
+    by_hand = lm.ComposedProblem(6, 2, 40, 8, sigma=0.1, parts=[parts.TaskNoise(10), parts.SizeTiers(5, 40)])
+    last = table.iloc[-1]
+    assert last[["parts", "noise_ratio", "tier_tasks", "tier_rows"]].tolist() == ["TaskNoise + SizeTiers", 10, 5, 40]
+    assert last["error"] == lm.sweep(lm.VarPro(), by_hand, trials=1, n_jobs=1)["error"].item()
+    assert last["error_limit"] == by_hand.limit
+    assert table["error"].nunique() == 4
+    assert sorted(lm.read_store(tmp_path / "trials.db")["noise_ratio"]) == [1, 1, 10, 10]
+
+
+def test_a_sweep_compares_whole_sets_of_parts():
+    sets = [[], [parts.TaskMeans(1)], [parts.TaskMeans(2), parts.DependentRows()]]
+    table = lm.sweep(lm.MoM2(), lm.ComposedProblem(6, 2, 40, 8, sigma=0.1), {"parts": sets}, trials=1, n_jobs=1)
+    np.testing.assert_array_equal(table["shift"].astype(float), [np.nan, 1, 2])
+    assert table["error_limit"].notna().tolist() == [True, False, False]
