@@ -155,7 +155,7 @@ def _room(cells: list[Cell], device: str | None) -> float:
     largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
     # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list or as episodes.
     all_ours = all(cell.method.is_ours or cell.method.simulates for cell in cells) and not scores_itself(largest)
-    is_copied = not all_ours or device is not None or bool(getattr(largest, "size_spread", None))
+    is_copied = not all_ours or device is not None or getattr(largest, "ragged", False)
     needed = ((2 if is_copied else 1) + _WORKSPACE) * getattr(largest, "nbytes", 0)
     where = find_device(device)
     available = where.free_bytes() if where is not None and where.name == "cuda" else None

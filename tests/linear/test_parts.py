@@ -251,3 +251,7 @@ def test_a_sweep_compares_whole_sets_of_parts():
     table = lm.sweep(lm.MoM2(), lm.ComposedProblem(6, 2, 40, 8, sigma=0.1), {"parts": sets}, trials=1, n_jobs=1)
     np.testing.assert_array_equal(table["shift"].astype(float), [np.nan, 1, 2])
     assert table["error_limit"].notna().tolist() == [True, False, False]
+
+
+def test_a_problem_with_every_part_keeps_the_contract_of_a_problem():
+    lm.testing.check_problem(lm.ComposedProblem(6, 3, 60, 12, sigma=0.1, parts=EVERY_PART), lm.MoM2(), examples=2)

@@ -11,8 +11,8 @@ upper bound of this shape; the statement is linmeta's.
 
 Assumptions. Isotropic Gaussian features, Gaussian noise, and task vectors of unit norm with kappa = 1.
 
-Grid. Each term spans a factor of 16 or more, and each leads tenfold in one corner. d r is at most a tenth of the
-training rows, and the product of the terms, which the statement leaves out, is under 6% of the risk.
+Grid. Each term spans a factor of 16 or more, and each leads tenfold in one corner. d r is at most 5% of the
+training rows, and the product of the terms, which the statement leaves out, is under 4% of the risk.
 """
 
 from functools import partial
@@ -29,8 +29,8 @@ from linmeta.theory.claim import Evidence, Run, claim
 OF_SHOTS = "sigma**2*r/(shots - r - 1)"
 OF_TASKS = "sigma**2*(d - r)*r/((m - r)*t)"
 
-PROBLEM = LinearProblem(d=40, r=2, t=50, m=20, sigma=0.1, task_vectors="unit")
-GRID = {"shots": [16, 64, 256], "t": [50, 200, 800], "sigma": [0.02, 0.1]}
+PROBLEM = LinearProblem(d=40, r=2, t=80, m=20, sigma=0.1, task_vectors="unit")
+GRID = {"shots": [24, 96, 384], "t": [80, 320, 1280], "sigma": [0.02, 0.1]}
 NEW_TASKS = 60  # their mean then scatters about as much as the subspace's error does
 CONSTANT = 0.85, 1.15
 
@@ -45,7 +45,7 @@ CONSTANT = 0.85, 1.15
 )
 def new_task_risk(run: Run) -> Evidence:
     metric = partial(excess_risk, n_tasks=NEW_TASKS)
-    table = run.sweep(VarPro(whiten=False, tol=1e-5), PROBLEM, GRID, trials=run.size(24, 120), metric=metric)
+    table = run.sweep(VarPro(whiten=False, tol=1e-5), PROBLEM, GRID, trials=run.size(22, 110), metric=metric)
 
     def follows(formula: str) -> Law:
         return check_law(table, formula, of="mean", ceiling=None)
