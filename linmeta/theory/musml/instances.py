@@ -96,7 +96,7 @@ def family(K: int, m: int, T: int, N: int) -> Instance:
     bases = np.linalg.qr(np.random.default_rng(0).standard_normal((K, 8, m)))[0].mT
     loss = Well(0.3 * np.vstack([np.eye(8), -np.eye(8)]))
     curvature = Curvature(0.72 * np.exp(-0.32), 2.0, np.sqrt(8 / m) / 2)
-    name = f"Gaussian wells, K = {K}, m = {m}, T = {T}, N = 10^{round(np.log10(N))}"
+    name = f"family of wells, K = {K}, m = {m}, T = {T}, N = 10^{round(np.log10(N))}"
     return Instance(name, loss, bases, 1.0, 0.2, T, N, curvature)
 
 
