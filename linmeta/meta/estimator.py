@@ -159,7 +159,8 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             Before training, if it would need more memory than is free.
         """
         learner = self._check_settings()
-        adaptation = self.adaptation()
+        if not isinstance(adaptation := self.adaptation(), Adaptation):
+            raise TypeError(f"adaptation() must return an instance of linmeta.Adaptation; got {adaptation!r}.")
         rng = np.random.default_rng(self.random_state)
         given = getattr(X, "X_support", X)
         check_data(given, getattr(X, "X_query", []))
@@ -225,13 +226,13 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             trainer = self._trainer(data, held, own_split, learner, rng, count)
             chooser = choose if learner.chooses_cap(self.model) else None
             arrays, self.n_restarts_ = with_recovery(trainer, lambda: self._learn(trainer), chooser)
-            self.arrays_, tuned = self._finish(trainer, arrays, learner)
+            self._arrays, tuned = self._finish(trainer, arrays, learner)
         history = pd.DataFrame(trainer.history)
         self.n_skipped_ = int(history["skipped"].sum())
-        losses = replace(trainer.judge, rule=tuned.rule).run(self.arrays_, tuned.ridge)[0]
+        losses = replace(trainer.judge, rule=tuned.rule).run(self._arrays, tuned.ridge)[0]
         idle = trainer.judge.idle_loss(trainer.fresh(adaptation))
         check_outcome(name, self.n_skipped_, trainer.steps_tried, losses, idle)
-        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), trainer.rule).run(self.arrays_)[1]
+        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), trainer.rule).run(self._arrays)[1]
         if dead := unused(self.assignments_, adaptation.n_components):
             message = f"{UNUSED} {self._component} {', '.join(map(str, dead))} of {adaptation.n_components}"
             warnings.warn(f"{message}. Use fewer, or train for longer.", ConvergenceWarning, stacklevel=5)

@@ -45,7 +45,7 @@ class MAML(MetaLearner):
     @property
     def starts_(self) -> Array:
         self._require_fit()
-        return placed(self._reported(self.arrays_["starts"]).copy(), self._from_gpu)
+        return placed(self._reported(self._arrays["starts"]).copy(), self._from_gpu)
 
     def adaptation(self) -> StartDescent:
         return StartDescent()

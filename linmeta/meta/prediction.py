@@ -27,8 +27,8 @@ class Predictor:
 
     model: Model
     task_column: TaskColumn
-    arrays_: Arrays
     ridge_: float | None
+    _arrays: Arrays
     _adaptation: Adaptation
     _rule: Rule
     _device: Device | None
@@ -39,6 +39,11 @@ class Predictor:
     assignments_: Array
     tasks_: pd.Index | None
 
+    @property
+    def arrays_(self) -> Arrays:
+        self._require_fit()
+        return copy.deepcopy(self._arrays)
+
     def _read(self, model: Model, episodes: Episodes) -> tuple[Part, Part]:
         """Episodes that `Episodes.split` made carry their labels, and have no column for them."""
         labelled = getattr(episodes, "tasks_support", None) is not None
@@ -48,7 +53,7 @@ class Predictor:
         return make_engine(self._encoder.model, data.architecture, self._adaptation, data.rows, self._device)
 
     def _require_fit(self) -> None:
-        if not hasattr(self, "arrays_"):
+        if not hasattr(self, "_arrays"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _reported(self, W: Array) -> Array:
@@ -58,7 +63,7 @@ class Predictor:
 
     def _descend(self, data: Encoded) -> Adapted:
         check_adaptation(data.architecture, data.rows, self._rule.steps)
-        return self._engine(data).adapt(self.arrays_, self._rule, self.ridge_, np.arange(len(data.rows)))
+        return self._engine(data).adapt(self._arrays, self._rule, self.ridge_, np.arange(len(data.rows)))
 
     def adapt(self, X: TaskData, y: TaskData | None, tasks: ArrayLike | None = None) -> Self:
         """A copy adapted to new tasks: it has their ``coef_`` and ``assignments_``, and can `predict`.

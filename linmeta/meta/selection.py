@@ -4,25 +4,31 @@ import itertools
 import threading
 import warnings
 from collections.abc import Iterable
-from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import clone
 
 from linmeta.core.errors import DivergenceError
+from linmeta.data.episodes import Episodes
+from linmeta.meta.encoding import TaskData
 from linmeta.meta.estimator import UNUSED
 from linmeta.meta.subspaces import MUSML
 
 
 def choose_subspaces(
     estimator: MUSML,
-    *data: Any,
+    X: Episodes | TaskData,
+    y: TaskData | None = None,
+    tasks: ArrayLike | None = None,
+    *,
     n_subspaces: Iterable[int] = range(1, 6),
     rank: Iterable[int] = range(1, 4),
     n_jobs: int = -1,
-    **options: Any,
+    support: float = 0.5,
+    validation: Episodes | None = None,
 ) -> MUSML:
     """Fit MUSML for every K and m, and return the smallest fit that is as good as the best.
 
@@ -33,7 +39,7 @@ def choose_subspaces(
     ----------
     estimator : MUSML
         Gives every other setting, and is left as it is.
-    *data, **options
+    X, y, tasks, support, validation
         As in `MUSML.fit`.
     n_subspaces, rank : iterable of int
     n_jobs : int
@@ -55,7 +61,7 @@ def choose_subspaces(
         candidate = clone(estimator).set_params(n_subspaces=count, rank=m, random_state=seed, progress=False)
         candidate._abandoned = abandoned
         try:
-            return candidate.fit(*data, **options)
+            return candidate.fit(X, y, tasks, support=support, validation=validation)
         except DivergenceError as error:
             return error
         finally:

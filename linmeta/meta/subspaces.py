@@ -75,6 +75,8 @@ class MUSML(MetaLearner):
     ----------
     bases_ : list of ndarray of shape (parameters, rank)
         The :math:`S_k`. They are not orthonormal: their scale sets the inner steps.
+    arrays_ : dict of ndarray
+        The trained arrays, in the model's own units.
     origin_ : ndarray of shape (parameters,)
         Where the subspaces meet: zero, but for a standardised `Linear` model that can express a constant. There
         it is a constant function: the mean of y, or another that is clearly better on the validation tasks.
@@ -157,14 +159,14 @@ class MUSML(MetaLearner):
     @property
     def bases_(self) -> list[Array]:
         self._require_fit()
-        bases = self._encoder.model.in_user_units(self.arrays_["bases"], self._encoder.units)
+        bases = self._encoder.model.in_user_units(self._arrays["bases"], self._encoder.units)
         ranks = self._adaptation.ranks
         return [placed(S[:rank].T.copy(), self._from_gpu) for S, rank in zip(bases, ranks, strict=True)]
 
     @property
     def origin_(self) -> Array:
         self._require_fit()
-        return placed(self._reported(np.zeros(self.arrays_["bases"].shape[-1])), self._from_gpu)
+        return placed(self._reported(np.zeros(self._arrays["bases"].shape[-1])), self._from_gpu)
 
     def adaptation(self) -> SubspaceDescent:
         if self.n_subspaces is not None:
@@ -187,7 +189,7 @@ class MUSML(MetaLearner):
     def _origin_shift(self, data: Encoded) -> float:
         if data.units.constant is None:
             return 0.0
-        return origin_shift(data.rows, self.arrays_["bases"], self._adaptation.ranks, self.assignments_)
+        return origin_shift(data.rows, self._arrays["bases"], self._adaptation.ranks, self.assignments_)
 
     def _finish(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
         tuned = trainer.tuner.tune(arrays, learner)

@@ -1,7 +1,6 @@
 """The contract that a model meets, and the units in which it sees the data."""
 
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -62,7 +61,7 @@ class Model(ABC):
 
     def objective(self, batch: Batch) -> Objective:
         """`loss_at` on one batch. Override it to keep work between the points of a descent."""
-        return partial(self.loss_at, batch=batch)
+        return lambda W: self.loss_at(W, batch)
 
     def compiled(self, architecture: Architecture) -> Kernels | None:
         """The same loss for the compiled engine, if there is such a form."""
@@ -70,7 +69,8 @@ class Model(ABC):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if {"loss_at", "objective"} & set(vars(cls)) and "compiled" not in vars(cls):
+        latest = next(vars(base) for base in cls.__mro__ if {"loss_at", "objective", "compiled"} & set(vars(base)))
+        if "compiled" not in latest:
             cls.compiled = Model.compiled  # type: ignore[method-assign]  # inherited kernels compute another loss
 
     def units(self, X: Array, y: Array) -> Units:

@@ -177,10 +177,9 @@ def _directions(point: Array, rng: np.random.Generator, axes: int) -> list[tuple
     shape = point.shape[-axes:]
     directions = []
     for position in np.sort(rng.permutation(np.prod(shape))[:_COORDINATES]):
-        index = tuple(map(int, np.unravel_index(position, shape)))
-        direction = np.zeros(point.shape)
-        direction[..., *index] = 1
-        directions.append((f"at entry {list(index)}", direction))
+        entry = [int(i) for i in np.unravel_index(position, shape)]
+        unit = np.arange(np.prod(shape)).reshape(shape) == position
+        directions.append((f"at entry {entry}", unit * np.ones(point.shape)))
     return [*directions, ("along a random direction", rng.standard_normal(point.shape) / np.sqrt(np.prod(shape)))]
 
 

@@ -213,9 +213,12 @@ def test_outside_parts_fit_alike_on_the_host_and_a_gpu(learner, gpu):
 
 
 def test_a_subclass_with_another_loss_does_not_inherit_the_kernels():
-    class Tripled(models.Linear):
+    class Tripling:
         def loss_at(self, W, batch):
             return super().loss_at(W, batch._replace(weight=3 * batch.weight))
+
+    class Tripled(Tripling, models.Linear):
+        pass
 
     episodes = sparse_tasks(16, 0)
     fits = [lm.MAML(model, n_steps=1, random_state=0) for model in (models.Linear(), Tripled())]

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from linmeta.backends.meta.adaptation import Arrays, Rule, join, select
+from linmeta.backends.meta.adaptation import Arrays, Rule, join
 from linmeta.backends.meta.model import Architecture
 from linmeta.core.arrays import Array
 
@@ -41,8 +41,7 @@ class State:
 
     def runs(self) -> list[Arrays]:
         """Each run's present arrays, as copies."""
-        copies = {name: array.copy() for name, array in self.arrays.items()}
-        return [select(copies, run) for run in range(len(self.updates))]
+        return [{name: array[run].copy() for name, array in self.arrays.items()} for run in range(len(self.updates))]
 
 
 class Adapted(NamedTuple):
