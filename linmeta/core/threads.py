@@ -23,7 +23,8 @@ class _Job:
     """Shares of work, which any thread may take. The standard executor's futures cost as much as a short pass."""
 
     def __init__(self, work: Callable[[int], object], shares: int) -> None:
-        self.work, self.left = work, deque(range(shares))
+        self.work = work
+        self.left = deque(range(shares))
         self.results: SimpleQueue[BaseException | None] = SimpleQueue()
 
     def take_shares(self) -> None:
@@ -58,7 +59,9 @@ def run_shares(work: Callable[[int], object], shares: int, threads: int | None =
     if shares == 1:
         work(0)
         return
-    job, (jobs, workers), helpers = _Job(work, shares), _pool(os.getpid()), (threads or shares) - 1
+    job = _Job(work, shares)
+    jobs, workers = _pool(os.getpid())
+    helpers = (threads or shares) - 1
     while len(workers) < helpers:
         workers.append(worker := threading.Thread(target=_serve, args=(jobs,), name="linmeta", daemon=True))
         worker.start()
@@ -93,4 +96,5 @@ def serial_blas() -> AbstractContextManager[object]:
     """
     if threading.current_thread() is not threading.main_thread():
         return nullcontext()
-    return _blas().limit(limits=1) if any(own.num_threads != 1 for own in _blas().lib_controllers) else nullcontext()
+    is_serial = all(library.num_threads == 1 for library in _blas().lib_controllers)
+    return nullcontext() if is_serial else _blas().limit(limits=1)

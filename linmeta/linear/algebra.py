@@ -7,11 +7,15 @@ from scipy.linalg import lapack
 
 from linmeta.core.arrays import Array
 
+_ONE = np.array(1.0)  # NumPy would convert a Python float at every call
+
 
 def orthonormalize(U: Array) -> Array:
     """The Q of ``U = QR``, with no negative entry on the diagonal of R."""
-    packed, reflectors, *_ = lapack.dgeqrf(U)
-    return np.asarray(lapack.dorgqr(packed, reflectors)[0] * np.copysign(1.0, packed.diagonal()))
+    packed, reflectors, _, _ = lapack.dgeqrf(U)
+    Q: Array = lapack.dorgqr(packed, reflectors)[0]
+    Q *= np.copysign(_ONE, packed.diagonal())
+    return Q
 
 
 def column_norms(matrix: Array) -> Array:

@@ -181,7 +181,7 @@ class AltMinGD(LeastSquaresEstimator[_Reusing | _Splitting]):
     def has_converged(self, objective: Objective, state: _Reusing | _Splitting) -> bool:
         if isinstance(state, _Splitting):
             return state.n_used == len(state.batches)
-        converged = super().has_converged(objective, state)
+        converged = objective.is_stationary(state.fit.descent, state.fit.curvature, self.tol)
         if converged and state.fit.kept is not None:
             state.warning = self._too_few_kept(objective, state.fit)
         return converged

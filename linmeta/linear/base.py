@@ -106,9 +106,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         if y is None:
             raise ValueError(f"y is missing: {type(self).__name__} requires y to be passed, but the target y is None.")
         # A copy is fitted, and replaces an earlier fit only at the end, so an error loses nothing.
-        draft = copy.copy(self)
-        for name in [name for name in vars(draft) if name.endswith("_")]:
-            delattr(draft, name)
+        draft = object.__new__(type(self))
+        draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         with explain_memory_errors():
             backend = self._open_for_fit(X, y, tasks)
             data = backend.tasks
@@ -161,7 +160,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         """Each task's coefficients. They are formed on first use, since t x d can be large."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} has no coef_ yet: call fit first.")
-        t, d = len(self._labels), self._n_features
+        t = len(self._labels)
+        d = self._n_features
         if not self._on_gpu:
             check_floats(t * d, f"coef_ for {t:,} tasks and {d:,} features", "predict and transform do without it.")
         xp = Device("cuda").xp if self._on_gpu else np
@@ -305,7 +305,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
 
     def _positions(self, backend: Backend) -> Array:
         """Each task's row of ``_V``."""
-        labels, positions = backend.tasks.labels, backend.tasks.positions_in(self._labels)
+        labels = backend.tasks.labels
+        positions = backend.tasks.positions_in(self._labels)
         if labels is not None and (positions < 0).any():
             unknown = labels[positions < 0].tolist()
             more = f" (and {len(unknown) - 1} more)" if len(unknown) > 1 else ""
@@ -326,8 +327,9 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         return values
 
     @staticmethod
-    def _like_input(backend: Backend, values: Array, X: Any) -> Any:
-        arranged, xp = backend.tasks.like_input(values), namespace(X)
+    def _like_input(backend: Backend, values: Array, X: Data) -> DeviceArray:
+        arranged = backend.tasks.like_input(values)
+        xp = namespace(X)
         return [xp.asarray(part) for part in arranged] if isinstance(arranged, list) else xp.asarray(arranged)
 
 

@@ -19,6 +19,7 @@ _ROWS_A_FEATURE = 4  # sampling then leaves no eigenvalue under 1/4, so a weak d
 _SUSPECT = 0.8  # of the lowest eigenvalue that sampling explains: below, a direction is measured on more rows
 _WEAK = 0.5  # of the same on those rows, which leaves room for heavy tails
 _NEARLY_NULL = 0.02  # of the same for independent rows: below, no dependence excuses a direction
+_GOLDEN = 2654435761  # about 2^32 over the golden ratio, whose multiples spread evenly
 _CACHED, _ON_GPU = 2**17, 2**26  # entries in a block of rows: what stays in a core's cache, and what keeps a GPU busy
 
 
@@ -52,7 +53,7 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
 def _scattered_rows(total: int, count: int) -> Array:
     """One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks."""
     edges = np.arange(count + 1) * total // count
-    return np.asarray(edges[:-1] + np.arange(count) * 2654435761 % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
+    return np.asarray(edges[:-1] + np.arange(count) * _GOLDEN % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
 
 
 def _directions(data: Tasks, index: Array) -> tuple[Array, Array]:

@@ -91,8 +91,8 @@ class Objective:
 
     def is_stationary(self, descent: Array, curvature: Array, tol: float) -> bool:
         """Whether Newton's step from an orthonormal basis is below ``tol``, or rounding, in each direction."""
-        flat = descent.ravel("K")
         trace = sum(curvature.diagonal().tolist())
+        flat = descent.ravel("K")
         if math.sqrt(flat.dot(flat)) > (1e3 * self.precision + 2 * tol) * trace:
             return False  # far from it, as is cheaper to see
         values, vectors = spectrum(curvature)
@@ -100,9 +100,8 @@ class Objective:
         return bool((column_norms(descent @ vectors) <= tol * values + rounding).all())
 
     def _check_basis(self, U: Array) -> None:
-        d = self.coordinates.size
-        if U.ndim != 2 or len(U) != d or U.size == 0:
-            raise ValueError(f"A basis must have shape ({d}, rank); got {U.shape}.")
+        if U.ndim != 2 or len(U) != self.coordinates.size or U.size == 0:
+            raise ValueError(f"A basis must have shape ({self.coordinates.size}, rank); got {U.shape}.")
 
     def _start_pass(self, U: Array, V: DeviceArray | None = None) -> Array:
         """U in the user's coordinates. The shapes are checked here, since the kernels trust them."""

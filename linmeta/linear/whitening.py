@@ -41,7 +41,9 @@ class Coordinates:
         return _squares_safely(self.eps, self.condition)
 
     def to_user(self, U: Array) -> Array:
-        return self.pull(U) if self.inverse is None else np.asarray(self.forward @ U)
+        if self.forward is None:
+            return U
+        return self.forward * U if self.inverse is None else self.forward @ U
 
     def from_user(self, basis: Array) -> Array:
         if self.forward is None:
@@ -69,7 +71,8 @@ def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str
 
     The back end that comes back holds X in float64 if float32 products would lose the weak directions.
     """
-    data, eps = backend.tasks, float(np.finfo(backend.tasks.dtype).eps)
+    data = backend.tasks
+    eps = float(np.finfo(backend.tasks.dtype).eps)
     if not mean_squares.any():
         raise ValueError("X is all zero, so no task says anything about the subspace.")
     if whiten == "auto":
@@ -98,7 +101,8 @@ def _squares_safely(eps: float, condition: float) -> bool:
 
 
 def _whitening(backend: Backend, mean_squares: Array) -> tuple[Backend, Coordinates]:
-    rows, eps = backend.tasks.X.shape[0], float(np.finfo(backend.tasks.dtype).eps)
+    rows = backend.tasks.X.shape[0]
+    eps = float(np.finfo(backend.tasks.dtype).eps)
     scales = np.sqrt(np.where(mean_squares > 0, mean_squares, 1.0))[:, None]
     values, vectors = np.linalg.eigh(backend.row_moment() / rows / scales / scales.T)
     roots = np.sqrt(np.maximum(values, eps * values[-1]))
@@ -111,7 +115,8 @@ def _whitening(backend: Backend, mean_squares: Array) -> tuple[Backend, Coordina
         _, roots, rotation = np.linalg.svd(np.sqrt(np.maximum(values, 0))[:, None] * inner.T * roots)
         vectors = vectors @ rotation.T
         real = roots > _rounding_levels(backend, vectors / scales, roots.max())
-    forward, inverse = vectors[:, real] / roots[real] / scales, (vectors[:, real] * roots[real] * scales).T
+    forward = vectors[:, real] / roots[real] / scales
+    inverse = (vectors[:, real] * roots[real] * scales).T
     if not real.all():  # the data say nothing along null directions, so coefficients get no part of them
         null = np.linalg.qr(vectors[:, ~real] / scales)[0]
         forward -= null @ (null.T @ forward)

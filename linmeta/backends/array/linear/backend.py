@@ -1,4 +1,4 @@
-"""The array-namespace back end: the operations of `batched`, block by block, on NumPy or CuPy."""
+"""The array-namespace back end: the operations of `operations`, block by block, on NumPy or CuPy."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from linmeta.backends.array.linear import operations
 from linmeta.backends.devices import HOST, Device
-from linmeta.backends.linear import Backend, Marginal, Pass
+from linmeta.backends.linear import Backend, DeviceArray, Marginal, Pass
 from linmeta.core.arrays import Array, on_gpu, scattered
 from linmeta.data import Tasks
 
@@ -18,15 +18,15 @@ _HOST_ENTRIES, _GPU_ENTRIES = 2**18, 2**28
 class Block(NamedTuple):
     """Tasks of similar size, padded to one length."""
 
-    members: Any  # (b,) positions among the chosen tasks
+    members: DeviceArray  # (b,) positions among the chosen tasks
     numbers: Array  # (b, m) rows in task order
     rows: Any  # a slice of X if the tasks fill one, else (b * m,) indices into X
-    present: Any
-    y: Any
+    present: DeviceArray
+    y: DeviceArray
 
 
 class Request(NamedTuple):
-    """An operation of `batched`, with its arguments."""
+    """An operation of `operations`, with its arguments."""
 
     operation: Callable[..., operations.Results]
     shared: tuple[Any, ...] = ()  # on the host
@@ -40,7 +40,8 @@ class NamespaceBackend(Backend):
     """Operations on a `Device`. Each waits for it at most once. An X too large for it goes through in blocks."""
 
     def __init__(self, tasks: Tasks, intercept: bool = False, device: Device = HOST) -> None:
-        self.device, free = device, device.free_bytes()
+        self.device = device
+        free = device.free_bytes()
         # A block's temporaries come to several times its size.
         self.entries = _HOST_ENTRIES if device.xp is np else int(max(1, min(_GPU_ENTRIES, free / 128)))
         self.resident = on_gpu(tasks.X) or tasks.X.nbytes < free / 2
@@ -50,7 +51,7 @@ class NamespaceBackend(Backend):
     def on(self, tasks: Tasks) -> Backend:
         return type(self)(tasks, self.intercept, self.device)
 
-    def to_device(self, array: Array) -> Any:
+    def to_device(self, array: Array) -> DeviceArray:
         return self.device.put(array)
 
     def _choose(self, chosen: Array) -> None:
@@ -71,7 +72,8 @@ class NamespaceBackend(Backend):
         return self._plan
 
     def _block(self, members: Array) -> Block:
-        sizes, order = self.sizes[members, None], self.tasks.order
+        sizes = self.sizes[members, None]
+        order = self.tasks.order
         present = np.arange(max(sizes.max(), 1)) < sizes
         index = np.where(present, self.starts[members, None] + np.arange(present.shape[1]), 0)
         y = np.zeros(index.shape) if self.tasks.y is None else np.where(present, self.tasks.y[index], 0.0)
@@ -94,14 +96,15 @@ class NamespaceBackend(Backend):
 
     def run(self, request: Request) -> tuple[list[Array], list[Any]]:
         """An operation's sums over all blocks, on the host, and its results for each task."""
-        xp, (blocks, back) = self.device.xp, self.plan()
+        xp = self.device.xp
+        blocks, back = self.plan()
         shared = [None if value is None else self.to_device(value) for value in request.shared]
         sums: tuple[Any, ...] = ()
         parts = []
         for block in blocks:
-            own = [xp.take(values, block.members, axis=0) for values in request.by_task]
-            own += [self.to_device(values[block.numbers]) for values in request.by_row]
-            terms, results = request.operation(self.batch(block), *shared, *own, **dict(request.options))
+            given = [xp.take(values, block.members, axis=0) for values in request.by_task]
+            given += [self.to_device(values[block.numbers]) for values in request.by_row]
+            terms, results = request.operation(self.batch(block), *shared, *given, **dict(request.options))
             sums = tuple(a + b for a, b in zip(sums, terms, strict=True)) if sums else terms
             parts.append(results)
         joined = [xp.take(xp.concatenate(list(part)), back, axis=0) for part in zip(*parts, strict=True)]
@@ -110,7 +113,9 @@ class NamespaceBackend(Backend):
 
     def _chunks(self) -> Iterator[tuple[slice, Any]]:
         """Runs of X's rows, in float64."""
-        xp, count, step = self.device.xp, self.X.shape[0], max(256, self.entries // (2 * self.width))
+        xp = self.device.xp
+        count = self.X.shape[0]
+        step = max(256, self.entries // (2 * self.width))
         for start in range(0, count, step):
             run = slice(start, min(count, start + step))
             yield run, xp.asarray(self._features(run), dtype=xp.float64)
@@ -147,7 +152,7 @@ class NamespaceBackend(Backend):
         request = Request(operations.moment_product, (P,), (self.to_device(task_weights),), (row_weights,))
         return self.run(request)[0][0]
 
-    def solve(self, U: Array) -> Any:
+    def solve(self, U: Array) -> DeviceArray:
         return self.run(Request(operations.solve, (U,)))[1][0]
 
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
@@ -156,11 +161,11 @@ class NamespaceBackend(Backend):
         (loss, descent, curvature, *kept), (V,) = self.run(request)
         return Pass(V, float(loss), descent, curvature, kept[0] > 0 if select else None)
 
-    def joint_descent(self, U: Array, V: Any) -> Pass:
+    def joint_descent(self, U: Array, V: DeviceArray) -> Pass:
         (loss, descent, curvature), (V_descent,) = self.run(Request(operations.joint_descent, (U,), (V,)))
         return Pass(V_descent, float(loss), descent, curvature)
 
-    def normal_product(self, P: Array, V: Any) -> Array:
+    def normal_product(self, P: Array, V: DeviceArray) -> Array:
         return self.run(Request(operations.normal_product, (P,), (V,)))[0][0]
 
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:
@@ -177,7 +182,9 @@ class NamespaceBackend(Backend):
         return self.to_host(self.run(Request(operations.deviances, (model, np.asarray(variance))))[1][0])
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
-        xp, basis, table = self.device.xp, self.to_device(U), self.to_device(V)
+        xp = self.device.xp
+        basis = self.to_device(U)
+        table = self.to_device(V)
         owners = self.to_device(self._in_stored_order(np.repeat(positions, self.tasks.sizes)))
         with np.errstate(invalid="ignore", over="ignore"):
             parts = [xp.sum((X @ basis) * xp.take(table, owners[run], axis=0), axis=1) for run, X in self._chunks()]

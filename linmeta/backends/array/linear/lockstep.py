@@ -75,13 +75,14 @@ class Lockstep(Device):
                     answer.set_exception(error)
 
     def _run_stacked(self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]) -> list[Any]:
-        xp, first = self.xp, requests[0]
+        xp = self.xp
+        first = requests[0]
         if backends not in self._stacked:
             self._stacked.clear()
             batches = [backend.batch(backend.plan()[0][0])[1:] for backend in backends]
             self._stacked[backends] = Batch(xp, *(xp.stack(list(part)) for part in zip(*batches, strict=True)))
-        shared = [self.put(np.stack(part)) for part in zip(*(own.shared for own in requests), strict=True)]
-        by_task = [xp.stack(list(part)) for part in zip(*(own.by_task for own in requests), strict=True)]
+        shared = [self.put(np.stack(part)) for part in zip(*(request.shared for request in requests), strict=True)]
+        by_task = [xp.stack(list(part)) for part in zip(*(request.by_task for request in requests), strict=True)]
         sums, results = first.operation(self._stacked[backends], *shared, *by_task, **dict(first.options))
         staying = len(results) - first.fetched
         fetched = self.get_all(*sums, *results[staying:]) if sums else []

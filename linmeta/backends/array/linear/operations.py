@@ -94,7 +94,9 @@ def solve(b: Batch, U: Any) -> Results:
 
 
 def least_squares(b: Batch, U: Any, *, split: bool, select: bool) -> Results:
-    xp, Z, fitted, used = b.xp, b.project(U), b.present, b.present
+    xp = b.xp
+    Z = b.project(U)
+    fitted = used = b.present
     if split:
         ranks = xp.arange(1, Z.shape[-2] + 1, dtype=xp.float64)
         fitted = b.as_float(2 * ranks <= xp.sum(used, axis=-1, keepdims=True))
@@ -102,9 +104,12 @@ def least_squares(b: Batch, U: Any, *, split: bool, select: bool) -> Results:
     v, values = _min_norm(b, Z * fitted[..., None] if split else Z)
     kept: tuple[Any, ...] = ()
     if select:
-        count, (lowest, highest) = xp.sum(fitted, axis=-1), WELL_CONDITIONED
+        count = xp.sum(fitted, axis=-1)
+        lowest, highest = WELL_CONDITIONED
         keep = b.as_float((values[..., 0] > lowest * count) & (values[..., -1] < highest * count))
-        v, used, kept = v * keep[..., None], used * keep[..., None], (keep,)
+        v = v * keep[..., None]
+        used = used * keep[..., None]
+        kept = (keep,)
     return _pass_sums(b, (b.y - _apply(Z, v)) * used, used, v), (v, *kept)
 
 

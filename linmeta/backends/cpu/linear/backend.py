@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear import moments
 from linmeta.backends.cpu.linear.least_squares import GRADIENT, SELECT, SOLVE, SPLIT, fit_tasks
 from linmeta.backends.cpu.linear.likelihood import marginal_pass
+from linmeta.backends.cpu.linear.passes import LINE, Spans
 from linmeta.backends.cpu.linear.residuals import predict_tasks, residual_pass
 from linmeta.backends.linear import Backend, Marginal, Pass
 from linmeta.core.arrays import Array, read_only
@@ -20,6 +20,9 @@ from linmeta.data import Tasks
 _BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
 _MOST_BLOCKS = 64
 _BLOCKS_A_THREAD = 2
+_ROW_COST, _TASK_COST = 16, 512  # beside the entries of X, and in their units
+_MOMENT_WORK = 2**23  # products that are worth a thread
+_CROSS_ENTRIES = 2**19  # of the tasks' X_i' y_i that are held at a time
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _UNWEIGHTED = read_only(np.ones(1))
 _NO_WEIGHTS = read_only(np.empty(0))
@@ -41,39 +44,45 @@ class CompiledBackend(Backend):
     def _choose(self, chosen: Array) -> None:
         super()._choose(chosen)
         d = self.tasks.n_features
-        work = (self.sizes * (d + 16) + 512).cumsum()
+        work = (self.sizes * (d + _ROW_COST) + _TASK_COST).cumsum()
         total = int(work[-1])
-        # A block has its own d x r sums, so it must hold many more than r rows.
-        count = max(1, min(total // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen)) & -2)
+        # A block has its own d x r sums, so it must hold many more than r rows. An even count suits two threads.
+        count = max(1, min(total // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen)) // 2 * 2)
         inner = work.searchsorted(np.arange(1, count) * (total / count), side="right").tolist() if count > 1 else []
-        self.blocks, self.n_blocks = np.array([0, *inner, len(chosen)]), count
+        self.blocks = np.array([0, *inner, len(chosen)])
+        self.n_blocks = count
         self.shares = max(1, min(self.n_threads, count, total // (_BLOCKS_A_THREAD * _BLOCK_WORK)))
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
         self.pieces = max(1, min(8, total // (16 * _BLOCK_WORK * self.shares)))
 
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
-        share_out(work, self.n_blocks, self.shares, self.pieces)
+        if self.shares == 1:  # the smallest passes take a few microseconds, so even a call counts
+            work(0, self.n_blocks)
+        else:
+            share_out(work, self.n_blocks, self.shares, self.pieces)
 
     def _over_tasks(self, work: Callable[[slice], object]) -> None:
         self._over_blocks(lambda first, last: work(slice(self.blocks[first], self.blocks[last])))
 
-    def _spans(self, first: int, last: int) -> tuple[Array, ...]:
+    def _spans(self, first: int, last: int) -> Spans:
         return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
 
     def _transposed(self, U: Array) -> Array:
-        return np.array(U[: self.tasks.n_features].T, np.float64, order="C")
+        return U[: self.tasks.n_features].T.astype(np.float64, "C")
 
     def compressed(self) -> Backend:
-        tasks, sizes = self.tasks, np.minimum(self.sizes, self.width + 1)
+        tasks = self.tasks
+        sizes = np.minimum(self.sizes, self.width + 1)
         # The copy must be small beside X, and cost less than the passes that it saves.
         if 6 * sizes.sum() > self.sizes.sum() or self.width > 600 or tasks.X.size < _BLOCK_WORK:
             return self
         offsets = np.concatenate(([0], np.cumsum(sizes)))
-        X, y = np.empty((offsets[-1], self.width), tasks.X.dtype), np.empty(offsets[-1])
+        X = np.empty((offsets[-1], self.width), tasks.X.dtype)
+        y = np.empty(offsets[-1])
         noise = 16 * float(np.finfo(X.dtype).eps)
 
-        def work(own: slice) -> None:
-            spans = self.order, self.starts[own], self.sizes[own], offsets[own]
+        def work(run: slice) -> None:
+            spans = self.order, self.starts[run], self.sizes[run], offsets[run]
             moments.compress_tasks(tasks.X, tasks.targets, *spans, noise, X, y)
 
         self._over_tasks(work)
@@ -83,10 +92,12 @@ class CompiledBackend(Backend):
         return other
 
     def column_squares(self) -> Array:
-        (n, d), count = self.tasks.X.shape, self.n_blocks
+        n, d = self.tasks.X.shape
+        count = self.n_blocks
         joined = -(-256 // d)  # short rows are joined, to fill the vectors
-        long, rest = self.tasks.X[: n - n % joined].reshape(-1, joined * d), self.tasks.X[n - n % joined :]
-        sums = np.zeros((count, joined * d + 16))[:, :-16]  # apart, so that threads share no line
+        long = self.tasks.X[: n - n % joined].reshape(-1, joined * d)
+        rest = self.tasks.X[n - n % joined :]
+        sums = np.zeros((count, joined * d + 2 * LINE))[:, : joined * d]  # apart, so that threads share no line
 
         def work(first: int, last: int) -> None:
             for b in range(first, last):
@@ -98,7 +109,8 @@ class CompiledBackend(Backend):
 
     def _crosses(self, starts: Array, sizes: Array) -> Array:
         """``X_i' y_i`` for some runs of rows."""
-        tasks, out = self.tasks, np.zeros((len(starts), self.width))
+        tasks = self.tasks
+        out = np.zeros((len(starts), self.width))
 
         def work(first: int, last: int) -> None:
             spans = self.order, starts[first:last], sizes[first:last]
@@ -112,7 +124,8 @@ class CompiledBackend(Backend):
         return self._crosses(cuts[:-1], np.diff(cuts)).sum(axis=0)
 
     def cross_squares(self, weights: Array, transform: Array | None = None) -> tuple[Array, Array]:
-        step, size = max(256, 2**19 // self.width), self.width if transform is None else transform.shape[1]
+        step = max(256, _CROSS_ENTRIES // self.width)
+        size = self.width if transform is None else transform.shape[1]
         total, squares = np.zeros((2, size))
         for start in range(0, len(weights), step):
             run = slice(start, start + step)
@@ -132,18 +145,21 @@ class CompiledBackend(Backend):
         return np.block([[moment, border[:-1, None]], [border]])
 
     def task_moment(self, weights: Array, transform: Array | None = None) -> Array:
-        step = max(256, 2**19 // self.width)
+        step = max(256, _CROSS_ENTRIES // self.width)
 
-        def part(own: slice) -> Array:
-            cross = self._crosses(self.starts[own], self.sizes[own])
-            return gram(cross if transform is None else cross @ transform, weights[own], n_threads=self.n_threads)
+        def part(run: slice) -> Array:
+            cross = self._crosses(self.starts[run], self.sizes[run])
+            return gram(cross if transform is None else cross @ transform, weights[run], n_threads=self.n_threads)
 
         return sum((part(slice(at, at + step)) for at in range(step, len(weights), step)), part(slice(step)))
 
     def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
-        (width, k), tasks = P.shape, self.tasks
-        Pt, intercepts = self._transposed(P), P[-1].copy() if self.intercept else np.zeros(k)
-        sums, weights = self._padded_sums(k), (read_only(row_weights), read_only(task_weights))
+        width, k = P.shape
+        tasks = self.tasks
+        Pt = self._transposed(P)
+        intercepts = P[-1].copy() if self.intercept else np.zeros(k)
+        sums = self._padded_sums(k)
+        weights = read_only(row_weights), read_only(task_weights)
 
         def work(first: int, last: int) -> None:
             spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
@@ -156,18 +172,21 @@ class CompiledBackend(Backend):
         return np.zeros((self.n_blocks, -(-k // TILE_ROWS) * TILE_ROWS * (self.tasks.n_features + 1)))
 
     def _unpadded(self, sums: Array) -> Array:
-        total, d = _total(sums), self.tasks.n_features
+        total = _total(sums)
+        d = self.tasks.n_features
         padded = len(total) // (d + 1)
         return np.concatenate((total[:-padded].reshape(padded, d).T, total[None, -padded:]))
 
     def _fit(self, U: Array, mode: int) -> Pass:
-        (d, r), X, y, t = U.shape, self.tasks.X, self.tasks.targets, len(self.chosen)
-        Ut, V = self._transposed(U), np.empty((t, r))
+        d, r = U.shape
+        t = len(self.chosen)
+        Ut = self._transposed(U)
+        V = np.empty((t, r))
         kept = np.empty(t, bool) if mode & SELECT else _NO_FLAGS
         sums = np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            fit_tasks(X, y, *self._spans(first, last), Ut, mode, V, kept, sums[first:last])
+            fit_tasks(self.tasks.X, self.tasks.targets, self._spans(first, last), Ut, mode, V, kept, sums[first:last])
 
         self._over_blocks(work)
         return _unpacked(V, sums, d, kept if len(kept) else None)
@@ -179,11 +198,14 @@ class CompiledBackend(Backend):
         return self._fit(U, GRADIENT + split * SPLIT + select * SELECT)
 
     def _residuals(self, y: Array, U: Array, V: Array) -> Pass:
-        (d, r), Ut, V = U.shape, self._transposed(U), np.ascontiguousarray(V, np.float64)
-        V_descent, sums = np.empty(V.shape if len(y) else (0, r)), np.zeros((self.n_blocks, r * (d + r) + 1))
+        d, r = U.shape
+        Ut = self._transposed(U)
+        V = np.ascontiguousarray(V, np.float64)
+        V_descent = np.empty(V.shape if len(y) else (0, r))
+        sums = np.zeros((self.n_blocks, r * (d + r) + 1))
 
         def work(first: int, last: int) -> None:
-            residual_pass(self.tasks.X, y, *self._spans(first, last), Ut, V, V_descent, sums[first:last])
+            residual_pass(self.tasks.X, y, self._spans(first, last), Ut, V, V_descent, sums[first:last])
 
         self._over_blocks(work)
         return _unpacked(V_descent, sums, d)
@@ -202,8 +224,8 @@ class CompiledBackend(Backend):
         sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 2))
 
         def work(first: int, last: int) -> None:
-            own = (part[first:last] for part in sums)
-            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, deviances, *own)
+            these = (part[first:last] for part in sums)
+            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, deviances, *these)
 
         self._over_blocks(work)
         second, weighted, reliability, doubt = _total(sums[1])
@@ -224,31 +246,35 @@ class CompiledBackend(Backend):
         return deviances
 
     def predict(self, U: Array, V: Array, positions: Array) -> Array:
-        tasks, out = self.tasks, np.empty(len(self.tasks.X))
+        tasks = self.tasks
+        out = np.empty(len(self.tasks.X))
         Ut, V, positions = read_only(U.T), read_only(V), read_only(positions.astype(np.int64, copy=False))
         self._over_tasks(
-            lambda own: predict_tasks(tasks.X, self.order, tasks.offsets[own.start :], Ut, V, positions[own], out)
+            lambda run: predict_tasks(tasks.X, self.order, tasks.offsets[run.start :], Ut, V, positions[run], out)
         )
         return out
 
 
-def _total(sums: Array) -> Any:
+def _total(sums: Array) -> Array:
     return sums[0] if len(sums) == 1 else sums.sum(axis=0)
 
 
 def _unpacked(V: Array, sums: Array, d: int, kept: Array | None = None) -> Pass:
     """A pass, from its blocks' rows of the transposed descent, the curvature and twice the loss."""
-    total, r = _total(sums), V.shape[1]
+    total = _total(sums)
+    r = V.shape[1]
     return Pass(V, total.item(-1) / 2, total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r), kept)
 
 
 def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_threads: int = 1) -> Array:
     """The sum of ``weight * x x'`` over the rows of an array."""
-    (n, d), rows = rows.shape, read_only(rows)
+    n, d = rows.shape
+    rows = read_only(rows)
     weights = _UNWEIGHTED if weights is None else read_only(weights)
-    shares = max(1, min(n_threads, n * d * (d + 64) // 2**23))
+    worth = n * d * (d + 64) // _MOMENT_WORK
+    shares = max(1, min(n_threads, worth))
     # Small matrices get a sum for each block of rows, and large ones are shared out by their own rows.
-    count = min(16, 1 + n * d * (d + 64) // 2**23) if d <= 256 else 1
+    count = min(16, 1 + worth) if d <= 256 else 1
     count += count % 2 if count > 1 else 0
     lower = np.zeros((count, d + TILE_ROWS, d))
 
@@ -259,5 +285,5 @@ def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_
     if count > 1:
         share_out(work, count, min(shares, count))
     else:
-        run_shares(lambda own: moments.add_moment(rows, order, weights, 0, n, own, shares, lower[0]), shares)
+        run_shares(lambda share: moments.add_moment(rows, order, weights, 0, n, share, shares, lower[0]), shares)
     return np.asarray(moments.symmetric_sum(lower))

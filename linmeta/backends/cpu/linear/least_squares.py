@@ -1,12 +1,23 @@
 """The compiled pass that solves for the task vectors. Tasks and blocks are as in `passes`."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from linmeta.backends.codegen import lanes
-from linmeta.backends.codegen.jit import helper, inlined, kernel
-from linmeta.backends.codegen.pointers import aligned_zeros, clear, copy, keep_alive, pointer, shift, short_loops
+from linmeta.backends.codegen.jit import NO, ONE, YES, ZERO, helper, inlined, kernel
+from linmeta.backends.codegen.pointers import (
+    Pointer,
+    aligned_zeros,
+    carve,
+    clear,
+    copy,
+    keep_alive,
+    pointer,
+    round_up,
+    shift,
+    short_loops,
+)
 from linmeta.backends.codegen.products import (
     RUN,
     add_rows,
@@ -20,154 +31,270 @@ from linmeta.backends.codegen.simd import LANES
 from linmeta.backends.cpu.linear.passes import (
     FAR,
     GROUP_BYTES,
+    LINE,
     PENDING,
+    Rows,
+    Spans,
     add_outer,
-    ahead,
     group_rows,
     group_size,
+    lead,
     longest,
     move_rows,
     padded,
     place_rows,
+    rows_of,
 )
 from linmeta.backends.cpu.linear.small_linalg import solve_min_norm
 from linmeta.backends.linear import SINGULAR, WELL_CONDITIONED
 from linmeta.core.arrays import Array
 
+# Flags that add up to a mode. With none, the pass only solves for V.
 SOLVE, GRADIENT, SPLIT, SELECT = 0, 1, 2, 4
+
 _LOWEST, _HIGHEST = WELL_CONDITIONED
+_PIVOT_MARGIN = 1e6  # pivots only bound the smallest eigenvalue from above
+# The next group is prefetched all through this one's work: so many eighths of it at each of the two products.
+_GOING, _RETURNING, _ALL = 6, 2, 8
 
 
-@helper
-def _solve_group(x: Any, A: Any, F: Any, count: int, r: int, work: Any) -> None:
-    """Minimum-norm solutions of the normal equations in some lanes."""
-    short_loops()
-    lanes.factor(F, A, r, 1.0, lanes.splat(0.0))
-    lanes.solve(x, F, shift(A, r * r * LANES), r)
-    for lane in range(count):
-        trace = 0.0
-        for c in range(r):
-            trace += A[(c * r + c) * LANES + lane]
-        # Pivots only bound the smallest eigenvalue from above, hence the wide margin.
-        if not lanes.is_definite(F, lane, r, 1e6 * SINGULAR * trace):
-            solve_min_norm(shift(x, lane), shift(A, lane), np.int64(LANES), r, work)
+class _Buffers(NamedTuple):
+    """A thread's working memory."""
+
+    descent: Pointer  # (r, width)
+    pending: Pointer  # X_i' e_i of the tasks that are not yet in the descent
+    Z: Pointer  # the columns of X_i U and then y_i, which becomes e_i, each as a row; in lanes if the tasks are alike
+    gram: Pointer  # of one task's Z
+    # In lanes:
+    equations: Pointer  # the Gram matrix, above Z'y
+    factors: Pointer
+    curvature: Pointer
+    v: Pointer
+    rows_fitted: Pointer
+    rows_used: Pointer
+    kept: Pointer  # 1 or 0
+    squares: Pointer
+    # For one task:
+    eigen_work: Pointer
+    minus_v: Pointer
 
 
-@inlined
-def _alike(order: Array, starts: Array, sizes: Array, first: int, count: int) -> bool:
-    """Whether a group fills the lanes with adjacent tasks of one size, so that their rows can be interleaved."""
-    alike = count == LANES and len(order) == 0 and sizes[first] > 0
-    for lane in range(1, count):
-        alike &= (sizes[first + lane] == sizes[first]) & (starts[first + lane] == starts[first] + lane * sizes[first])
-    return bool(alike)
+class _Work(NamedTuple):
+    """What the stages share."""
+
+    buffers: _Buffers
+    rows: Rows
+    basis: Pointer  # U' in X's precision
+    gathered: Pointer  # copies of a group's rows, if they are scattered in X
+    mode: int
+    r: int
+    width: int  # of a padded row of X
+    ld: int  # between the rows of Z
+    ld_gram: int
+    most_rows: int  # of a group of several tasks
+    cached_rows: int  # the most that a task may have, and still be in cache after its projection
+    lead: int  # of the prefetching within a long task
 
 
-@helper
-def _select(flags: Any, A: Any, F: Any, rows: Any, count: int, r: int) -> None:
-    """Clear the flags of the lanes that Algorithm 2 drops."""
-    short_loops()
-    for sign, edge in ((1.0, -_LOWEST), (-1.0, _HIGHEST)):
-        lanes.factor(F, A, r, sign, lanes.splat(edge) * lanes.load(rows, 0))
-        for lane in range(count):
-            flags[lane] *= lanes.is_definite(F, lane, r, 0.0)
+class _Group(NamedTuple):
+    """Up to `LANES` adjacent tasks, which are solved together."""
+
+    starts: Pointer
+    sizes: Pointer
+    counts: Pointer
+    n_tasks: int
+    alike: bool  # whether they fill the lanes, have one size, and lie in order, so that their rows can be interleaved
 
 
 @kernel
-def fit_tasks(
-    X: Array, y: Array, order: Array, starts: Array, sizes: Array, counts: Array, blocks: Array,
-    Ut: Array, mode: int, V: Array, kept: Array, sums: Array,
-) -> None:  # fmt: skip
+def fit_tasks(X: Array, y: Array, spans: Spans, Ut: Array, mode: int, V: Array, kept: Array, sums: Array) -> None:
     """Per-task least squares, fused with the gradient in U.
 
     A row of ``sums`` gets the descent (r, d), the curvature (r, r), and twice the loss.
     """
     short_loops()
-    (r, d), one, most_rows = Ut.shape, np.int64(1), group_rows(X)
-    ld, ldg, square = max(longest(sizes, blocks[0], blocks[-1]), most_rows) + 8, (r + 7) & -8, r * r * LANES
-    width, basis = padded_width(X), padded_rows(Ut, X)
-    wide = (PENDING + LANES + r) * width
-    scratch = aligned_zeros(wide + (r + 1) * (ld + ldg) + 4 * square + (2 * r + 4) * LANES + r, np.float64)
-    spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    descent, B = pointer(scratch), shift(pointer(scratch), r * width)  # B: X_i' e_i of the pending tasks
-    Z = shift(descent, wide)  # the columns of X_i U, then y_i, each as a row; or in lanes, if the tasks are alike
-    gram = shift(Z, (r + 1) * ld)
-    A = shift(gram, (r + 1) * ldg)  # in lanes from here on: the Gram matrices, above Z'y
-    F, curvature = shift(A, square + r * LANES), shift(A, 2 * square + r * LANES)
-    work, x = shift(curvature, square), shift(curvature, 2 * square)
-    rows_fitted, rows_used, flags = shift(x, r * LANES), shift(x, (r + 1) * LANES), shift(x, (r + 2) * LANES)
-    squares, minus_v = shift(flags, LANES), shift(flags, 2 * LANES)
+    r, d = Ut.shape
+    order, starts, sizes, counts, blocks = spans
+    work, arrays = _allocate(X, order, longest(sizes, blocks[0], blocks[-1]), Ut, mode)
+    buffers = work.buffers
     for block in range(len(blocks) - 1):
-        first, stop, pending = blocks[block], blocks[block + 1], 0
+        first, stop = blocks[block], blocks[block + 1]
+        n_pending = 0
         while first < stop:
-            count, front = group_size(sizes, first, stop, most_rows), pointer(X)
-            alike, m, at = _alike(order, starts, sizes, first, count), sizes[first], 0
-            # The next group is fetched all through this one's work: 6 eighths here, and 2 on the way back.
-            eighths = 8 if m > most_rows or mode == SOLVE else 6
-            for lane in range(count):
-                i = first + lane
-                rows_fitted[lane] = sizes[i] // 2 if mode & SPLIT else counts[i]
-                rows_used[lane] = counts[i] - rows_fitted[lane] if mode & SPLIT else counts[i]
-            if alike:
-                rows, total = shift(pointer(X), starts[first] * d), LANES * m
-                front = shift(rows, total * d)
-                front = dot_interleaved(Z, ld, rows, m * d, d, total, pointer(basis), width, r, d, front, eighths)
-                lanes.interleave(shift(Z, r * ld), shift(pointer(y), starts[first]), m)
-                lanes.gram(A, Z, ld, r, m // 2 if mode & SPLIT else m)
-            for lane in range(0 if alike else count):
-                i, own, m = first + lane, shift(Z, at), sizes[first + lane]
-                rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m > 0)
-                copy(shift(own, r * ld), shift(pointer(y), starts[i]), m)
-                if lane == 0:
-                    group = starts[first + count - 1] + sizes[first + count - 1] - starts[i]
-                    front = ahead(X, rows, FAR) if m > most_rows else shift(rows, group * d)
-                front = dot_rows(own, ld, rows, d, m, pointer(basis), width, r, d, front, eighths)
-                dot_rows(gram, ldg, own, ld, r, own, ld, r + 1, m // 2 if mode & SPLIT else m, own, 0 * one)
-                lanes.scatter(A, lane, gram, ldg, r)
-                at += padded(m)
-            for lane in range(LANES):
-                flags[lane] = lane < count
+            group = _next_group(pointer(starts), pointer(sizes), pointer(counts), first, stop, work)
+            front = _form_equations(pointer(y), group, work)
+            _solve(shift(pointer(V), first * r), group, work)
             if mode & SELECT:
-                _select(flags, A, F, rows_fitted, count, r)
-                for lane in range(count):
-                    kept[first + lane] = flags[lane] > 0
-            _solve_group(x, A, F, count, r, work)
-            for lane in range(LANES):
-                for c in range(r):
-                    x[c * LANES + lane] = x[c * LANES + lane] if flags[lane] else 0.0
-                    if lane < count:
-                        V[first + lane, c] = x[c * LANES + lane]
-            if alike and mode != SOLVE:
-                skip = m // 2 if mode & SPLIT else 0
-                lanes.subtract_fit(squares, shift(Z, skip * LANES), ld, x, r, m - skip, flags)
-            at = 0
-            for lane in range(0 if mode == SOLVE else count):
-                i, own, m = first + lane, shift(Z, at), sizes[first + lane]
-                skip, step = m // 2 if mode & SPLIT else 0, LANES if alike else 1
-                if flags[lane]:
-                    errors = shift(own, r * ld + skip * step)
-                    if not alike:
-                        for c in range(r):
-                            minus_v[c] = -V[i, c]
-                        add_rows(shift(own, r * ld), minus_v, one, own, r, padded(m), ld)
-                        lanes.add_squares(squares, errors, m - skip)
-                    rows = place_rows(X, order, starts[i], m, shift(pointer(spare), at * d), m < 0)
-                    back, used = shift(B, (pending + lane) * width), shift(rows, skip * d)
-                    eighths = 2 if m <= most_rows else 0
-                    if m * d * X.itemsize > 4 * GROUP_BYTES:  # its own rows have left the cache
-                        front, eighths = shift(used, RUN * d), 8
-                    front = add_task_rows(back, errors, step, used, m - skip, d, front, eighths)
-                at += 1 if alike else padded(m)
-            first += count
+                for lane in range(group.n_tasks):
+                    kept[first + lane] = buffers.kept[lane] > 0
+            first += group.n_tasks
             if mode == SOLVE:
                 continue
-            lanes.add_outer(curvature, x, lanes.load(rows_used, 0), r)
-            pending += count
-            if pending >= PENDING or first == stop:
-                add_outer(descent, shift(pointer(V), (first - pending) * r), B, pending, r, width)
-                clear(B, pending * width)
-                pending = 0
+            _pull_back(shift(buffers.pending, n_pending * work.width), group, work, front)
+            lanes.add_outer(buffers.curvature, buffers.v, lanes.load(buffers.rows_used, 0), r)
+            n_pending += group.n_tasks
+            if n_pending >= PENDING or first == stop:
+                their_v = shift(pointer(V), (first - n_pending) * r)
+                add_outer(buffers.descent, their_v, buffers.pending, n_pending, r, work.width)
+                clear(buffers.pending, n_pending * work.width)
+                n_pending = 0
         out = shift(pointer(sums), block * sums.shape[1])
-        move_rows(out, descent, r, d, width)
-        lanes.gather_sums(shift(out, r * d), curvature, r)
-        lanes.gather_sums(shift(out, r * (d + r)), squares, one)
-    keep_alive((scratch, spare, basis))
+        move_rows(out, buffers.descent, r, d, work.width)
+        lanes.gather_sums(shift(out, r * d), buffers.curvature, r)
+        lanes.gather_sums(shift(out, r * (d + r)), buffers.squares, ONE)
+    keep_alive(arrays)
+
+
+@inlined
+def _allocate(X: Array, order: Array, longest_task: int, Ut: Array, mode: int) -> tuple[_Work, tuple[Array, ...]]:
+    """The working memory, and the arrays that own it."""
+    r, d = Ut.shape
+    width = padded_width(X)
+    most_rows = group_rows(X)
+    ld = max(longest_task, most_rows) + LINE
+    ld_gram = round_up(r, LINE)
+    sizes = _Buffers(
+        descent=r * width,
+        pending=(PENDING + LANES) * width,
+        Z=(r + 1) * ld,
+        gram=(r + 1) * ld_gram,
+        equations=(r + 1) * r * LANES,
+        factors=r * r * LANES,
+        curvature=r * r * LANES,
+        v=r * LANES,
+        rows_fitted=LANES,
+        rows_used=LANES,
+        kept=LANES,
+        squares=LANES,
+        eigen_work=2 * r * r,
+        minus_v=r,
+    )
+    memory = aligned_zeros(sum(sizes), np.float64)
+    basis = padded_rows(Ut, X)
+    gathered = np.empty((ld if len(order) else 0, d), X.dtype)
+    buffers = carve(pointer(memory), sizes)
+    work = _Work(
+        buffers, rows_of(X, order), pointer(basis), pointer(gathered), mode, r, width, ld, ld_gram, most_rows,
+        cached_rows=4 * GROUP_BYTES // (d * X.itemsize), lead=lead(X, FAR),
+    )  # fmt: skip
+    return work, (memory, basis, gathered)
+
+
+@inlined
+def _next_group(starts: Pointer, sizes: Pointer, counts: Pointer, first: int, stop: int, work: _Work) -> _Group:
+    short_loops()
+    n_tasks = group_size(sizes, first, stop, work.most_rows)
+    starts, sizes, counts = shift(starts, first), shift(sizes, first), shift(counts, first)
+    alike = n_tasks == LANES and work.rows.in_order and sizes[0] > 0
+    for lane in range(1, n_tasks):
+        alike &= (sizes[lane] == sizes[0]) & (starts[lane] == starts[0] + lane * sizes[0])
+    return _Group(starts, sizes, counts, n_tasks, alike)
+
+
+@inlined
+def _form_equations(y: Pointer, group: _Group, work: _Work) -> Pointer:
+    """Project the group's rows into Z, and put their normal equations in the lanes. Returns the prefetch front."""
+    short_loops()
+    buffers, r, ld, width = work.buffers, work.r, work.ld, work.width
+    d = work.rows.d
+    m = group.sizes[0]
+    eighths = _ALL if m > work.most_rows or work.mode == SOLVE else _GOING
+    if group.alike:
+        rows = shift(work.rows.X, group.starts[0] * d)
+        front = shift(rows, LANES * m * d)
+        front = dot_interleaved(buffers.Z, ld, rows, m * d, d, LANES * m, work.basis, width, r, d, front, eighths)
+        lanes.interleave(shift(buffers.Z, r * ld), shift(y, group.starts[0]), m)
+        lanes.gram(buffers.equations, buffers.Z, ld, r, m // 2 if work.mode & SPLIT else m)
+        return front
+    front = work.rows.X
+    at = 0
+    for lane in range(group.n_tasks):
+        start, m = group.starts[lane], group.sizes[lane]
+        Z = shift(buffers.Z, at)
+        rows = place_rows(work.rows, start, m, shift(work.gathered, at * d), YES)
+        copy(shift(Z, r * ld), shift(y, start), m)
+        if lane == 0:
+            stop = group.starts[group.n_tasks - 1] + group.sizes[group.n_tasks - 1]
+            front = shift(rows, work.lead if m > work.most_rows else (stop - start) * d)
+        front = dot_rows(Z, ld, rows, d, m, work.basis, width, r, d, front, eighths)
+        dot_rows(buffers.gram, work.ld_gram, Z, ld, r, Z, ld, r + 1, m // 2 if work.mode & SPLIT else m, Z, ZERO)
+        lanes.scatter(buffers.equations, lane, buffers.gram, work.ld_gram, r)
+        at += padded(m)
+    return front
+
+
+@inlined
+def _solve(V: Pointer, group: _Group, work: _Work) -> None:
+    """Write the group's rows of V. Empty lanes and dropped tasks get v = 0."""
+    short_loops()
+    buffers, r = work.buffers, work.r
+    for lane in range(group.n_tasks):
+        count = group.counts[lane]
+        buffers.rows_fitted[lane] = group.sizes[lane] // 2 if work.mode & SPLIT else count
+        buffers.rows_used[lane] = count - buffers.rows_fitted[lane] if work.mode & SPLIT else count
+    for lane in range(LANES):
+        buffers.kept[lane] = lane < group.n_tasks
+    if work.mode & SELECT:
+        _select(buffers.kept, buffers.equations, buffers.factors, buffers.rows_fitted, group.n_tasks, r)
+    _solve_lanes(buffers.v, buffers.equations, buffers.factors, group.n_tasks, r, buffers.eigen_work)
+    for lane in range(LANES):
+        for c in range(r):
+            buffers.v[c * LANES + lane] = buffers.v[c * LANES + lane] if buffers.kept[lane] else 0.0
+            if lane < group.n_tasks:
+                V[lane * r + c] = buffers.v[c * LANES + lane]
+
+
+@helper
+def _select(kept: Pointer, A: Pointer, F: Pointer, rows: Pointer, count: int, r: int) -> None:
+    """Clear the lanes that Algorithm 2 drops: it needs A - lowest n I and highest n I - A to be definite."""
+    short_loops()
+    for sign, edge in ((1.0, -_LOWEST), (-1.0, _HIGHEST)):
+        lanes.factor(F, A, r, sign, lanes.splat(edge) * lanes.load(rows, 0))
+        for lane in range(count):
+            kept[lane] *= lanes.is_definite(F, lane, r, 0.0)
+
+
+@helper
+def _solve_lanes(v: Pointer, A: Pointer, F: Pointer, count: int, r: int, eigen_work: Pointer) -> None:
+    """Minimum-norm solutions of the normal equations in some lanes."""
+    short_loops()
+    lanes.factor(F, A, r, 1.0, lanes.splat(0.0))
+    lanes.solve(v, F, shift(A, r * r * LANES), r)
+    for lane in range(count):
+        trace = 0.0
+        for c in range(r):
+            trace += A[(c * r + c) * LANES + lane]
+        if not lanes.is_definite(F, lane, r, _PIVOT_MARGIN * SINGULAR * trace):
+            solve_min_norm(shift(v, lane), shift(A, lane), np.int64(LANES), r, eigen_work)
+
+
+@inlined
+def _pull_back(out: Pointer, group: _Group, work: _Work, front: Pointer) -> None:
+    """Turn y_i into the residual e_i, add up its squares, and add X_i' e_i to each kept task's row of ``out``."""
+    short_loops()
+    buffers, r, ld = work.buffers, work.r, work.ld
+    d = work.rows.d
+    step = LANES if group.alike else 1  # between a task's entries in a row of Z
+    if group.alike:
+        skip = group.sizes[0] // 2 if work.mode & SPLIT else 0
+        Z = shift(buffers.Z, skip * LANES)
+        lanes.subtract_fit(buffers.squares, Z, ld, buffers.v, r, group.sizes[0] - skip, buffers.kept)
+    at = 0
+    for lane in range(group.n_tasks):
+        m = group.sizes[lane]
+        if buffers.kept[lane]:
+            skip = m // 2 if work.mode & SPLIT else 0
+            Z = shift(buffers.Z, at)
+            errors = shift(Z, r * ld + skip * step)
+            if not group.alike:
+                for c in range(r):
+                    buffers.minus_v[c] = -buffers.v[c * LANES + lane]
+                add_rows(shift(Z, r * ld), buffers.minus_v, ONE, Z, r, padded(m), ld)
+                lanes.add_squares(buffers.squares, errors, m - skip)
+            rows = shift(place_rows(work.rows, group.starts[lane], m, shift(work.gathered, at * d), NO), skip * d)
+            eighths = _RETURNING if m <= work.most_rows else 0
+            if m > work.cached_rows:  # so its own rows need fetching again
+                front = shift(rows, RUN * d)
+                eighths = _ALL
+            front = add_task_rows(shift(out, lane * work.width), errors, step, rows, m - skip, d, front, eighths)
+        at += 1 if group.alike else padded(m)

@@ -1,11 +1,9 @@
 """Compiled sums of products of the rows of X. Tasks are laid out as in `passes`."""
 
-from typing import Any
-
 import numpy as np
 
-from linmeta.backends.codegen.jit import helper, kernel
-from linmeta.backends.codegen.pointers import clear, pointer, shift
+from linmeta.backends.codegen.jit import ONE, ZERO, helper, kernel
+from linmeta.backends.codegen.pointers import Pointer, clear, pointer, shift
 from linmeta.backends.codegen.products import RUN, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
 from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear.passes import FAR, ahead, longest, task_rows
@@ -23,21 +21,22 @@ def cross_products(X: Array, y: Array, order: Array, starts: Array, sizes: Array
         for j in range(starts[i], starts[i] + sizes[i], RUN):
             m = min(RUN, starts[i] + sizes[i] - j)
             rows = task_rows(X, order, j, m, spare)
-            add_rows(shift(pointer(out), i * width), shift(pointer(y), j), np.int64(1), rows, m, d, d)
+            add_rows(shift(pointer(out), i * width), shift(pointer(y), j), ONE, rows, m, d, d)
         if width > d:
             out[i, d] += y[starts[i] : starts[i] + sizes[i]].sum()
 
 
 @helper
 def _add_run(
-    out: Any, rows: Any, weights: Any, step: int, m: int, d: int, share: int, shares: int, scaled: Any
+    out: Pointer, rows: Pointer, weights: Pointer, step: int, m: int, d: int, share: int, shares: int, scaled: Pointer
 ) -> None:
     for j in range(m):
-        row, own = shift(rows, j * d), shift(scaled, j * d)
-        own[0] = weights[j * step]
-        weight = own[0]  # now in X's precision
+        row = shift(rows, j * d)
+        scaled_row = shift(scaled, j * d)
+        scaled_row[0] = weights[j * step]
+        weight = scaled_row[0]  # rounded to X's precision
         for k in range(d):
-            own[k] = weight * row[k]
+            scaled_row[k] = weight * row[k]
     for top in range(share * TILE_ROWS, d, shares * TILE_ROWS):
         add_rows_to_four(shift(out, top * d), shift(scaled, top), d, rows, m, min(top + TILE_ROWS, d), d)
 
@@ -51,12 +50,14 @@ def add_moment(
     One weight stands for all rows. The work can be shared out by rows of ``out``: each entry is then summed in
     one order, whatever ``shares`` is.
     """
-    d, step = X.shape[1], np.int64(len(weights) > 1)
-    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
+    d = X.shape[1]
+    step = np.int64(len(weights) > 1)
+    spare = np.empty((_MOMENT_RUN, d), X.dtype)
+    scaled = np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
     for j in range(start, stop, _MOMENT_RUN):
         m = min(_MOMENT_RUN, stop - j)
-        rows, own = task_rows(X, order, j, m, spare), shift(pointer(weights), j * step)
-        _add_run(pointer(out), rows, own, step, m, d, share, shares, pointer(scaled))
+        rows = task_rows(X, order, j, m, spare)
+        _add_run(pointer(out), rows, shift(pointer(weights), j * step), step, m, d, share, shares, pointer(scaled))
 
 
 @kernel
@@ -79,16 +80,21 @@ def moment_product(
     Pt: Array, intercepts: Array, row_weights: Array, task_weights: Array, sums: Array,
 ) -> None:  # fmt: skip
     """A row of ``sums`` gets the transposed product, its rows padded to whole tiles, then its intercept column."""
-    (k, d), width, basis = Pt.shape, padded_width(X), padded_rows(Pt, X)
-    ld, padded = longest(sizes, blocks[0], blocks[-1]), sums.shape[1] // (d + 1)
-    Z, along, weights = np.empty((k, ld)), np.empty(k), np.zeros((RUN, padded))
+    k, d = Pt.shape
+    width = padded_width(X)
+    basis = padded_rows(Pt, X)
+    ld = longest(sizes, blocks[0], blocks[-1])
+    padded = sums.shape[1] // (d + 1)
+    Z = np.empty((k, ld))
+    along = np.empty(k)
+    weights = np.zeros((RUN, padded))
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
     for block in range(len(blocks) - 1):
         total = shift(pointer(sums), block * sums.shape[1])
         for i in range(blocks[block], blocks[block + 1]):
             start, m = starts[i], sizes[i]
             rows = task_rows(X, order, start, m, spare)
-            dot_rows(pointer(Z), ld, rows, d, m, pointer(basis), width, k, d, ahead(X, rows, FAR), np.int64(8))
+            dot_rows(pointer(Z), ld, rows, d, m, pointer(basis), width, k, d, ahead(X, rows, FAR), 8 * ONE)
             for c in range(k):
                 cross = 0.0
                 for j in range(m):
@@ -102,8 +108,8 @@ def moment_product(
                         weights[j - first, c] = row_weights[start + j] * Z[c, j] + y[start + j] * along[c]
                         total[padded * d + c] += weights[j - first, c]
                 for c in range(0, k, TILE_ROWS):
-                    own = shift(pointer(weights), c)
-                    add_rows_to_four(shift(total, c * d), own, padded, shift(rows, first * d), run, d, d)
+                    W = shift(pointer(weights), c)
+                    add_rows_to_four(shift(total, c * d), W, padded, shift(rows, first * d), run, d, d)
 
 
 @kernel
@@ -124,28 +130,35 @@ def compress_tasks(
     entry count as zero. A task with no more rows than R has is copied.
     """
     d, width = X.shape[1], X_out.shape[1]
-    n, zero, one = width + 1, np.int64(0), np.int64(1)
-    spare, scaled = np.empty((_MOMENT_RUN, d), X.dtype), np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
-    lower, R, minus, unit = np.empty((d + TILE_ROWS + 2, d)), np.empty((n, n)), np.empty(n), np.ones(1)
-    ones, cross = shift(pointer(lower), (d + TILE_ROWS) * d), shift(pointer(lower), (d + TILE_ROWS + 1) * d)
+    n = width + 1
+    spare = np.empty((_MOMENT_RUN, d), X.dtype)
+    scaled = np.zeros(_MOMENT_RUN * d + TILE_ROWS, X.dtype)
+    R = np.empty((n, n))
+    minus = np.empty(n)
+    unit = np.ones(1)
+    lower = np.empty((d + TILE_ROWS + 2, d))  # X'X, padded to whole tiles, above X'1 and X'y
+    ones = shift(pointer(lower), (d + TILE_ROWS) * d)
+    cross = shift(ones, d)
     for i in range(len(starts)):
-        start, stop, place = starts[i], starts[i] + sizes[i], places[i]
+        start = starts[i]
+        stop = start + sizes[i]
+        place = places[i]
         if sizes[i] <= n:
             for j in range(sizes[i]):
-                row = task_rows(X, order, start + j, one, spare)
+                row = task_rows(X, order, start + j, ONE, spare)
                 for k in range(width):
                     X_out[place + j, k] = row[k] if k < d else 1.0
                 y_out[place + j] = y[start + j]
             continue
         clear(pointer(lower), lower.size)
-        total, square = 0.0, 0.0
+        total = square = 0.0
         for j in range(start, stop, _MOMENT_RUN):
             m = min(_MOMENT_RUN, stop - j)
             rows = task_rows(X, order, j, m, spare)
-            _add_run(pointer(lower), rows, pointer(unit), zero, m, d, zero, one, pointer(scaled))
-            add_rows(cross, shift(pointer(y), j), one, rows, m, d, d)
+            _add_run(pointer(lower), rows, pointer(unit), ZERO, m, d, ZERO, ONE, pointer(scaled))
+            add_rows(cross, shift(pointer(y), j), ONE, rows, m, d, d)
             if width > d:
-                add_rows(ones, pointer(unit), zero, rows, m, d, d)
+                add_rows(ones, pointer(unit), ZERO, rows, m, d, d)
             for k in range(j, j + m):
                 total += y[k]
                 square += y[k] * y[k]
@@ -154,13 +167,14 @@ def compress_tasks(
                 R[k, j] = lower[j, k]
             R[k, d] = ones[k]
             R[k, width] = cross[k]
-        R[d, d], R[d, width] = sizes[i], total
+        R[d, d] = sizes[i]
+        R[d, width] = total
         R[width, width] = square
         for k in range(n):  # Cholesky's method, a row at a time
             floor = noise * R[k, k]
             for j in range(k):
                 minus[j] = -R[j, k]
-            add_rows(shift(pointer(R), k * n + k), pointer(minus), one, shift(pointer(R), k), k, n - k, n)
+            add_rows(shift(pointer(R), k * n + k), pointer(minus), ONE, shift(pointer(R), k), k, n - k, n)
             scale = 1.0 / np.sqrt(R[k, k]) if R[k, k] > floor else 0.0
             for j in range(n):
                 R[k, j] = R[k, j] * scale if j >= k else 0.0
