@@ -19,7 +19,7 @@ def orthonormalize(U: Array) -> Array:
 
 
 def column_norms(matrix: Array) -> Array:
-    return np.asarray(np.sqrt(np.vecdot(matrix.T, matrix.T)))
+    return np.sqrt(np.vecdot(matrix.T, matrix.T))
 
 
 def long_dot(first: Array, second: Array) -> float:

@@ -128,11 +128,14 @@ class BMGD(LeastSquaresEstimator[_State]):
             with np.errstate(over="ignore", invalid="ignore"):
                 fit = self._descent(objective, U, V, state.task_sizes)
             if state.steps.accepts(state.fit.loss, fit.loss, state.fit.descent):
-                return _State(orthonormalize(U), fit, U, V, state.steps, state.natural_step, state.task_sizes)
+                state.U, state.V = U, V
+                state.basis = orthonormalize(U)
+                state.fit = fit
+                return state
 
     def has_converged(self, objective: Objective, state: _State) -> bool:
-        R = state.basis.T @ state.U
-        return objective.is_stationary(state.fit.descent @ R.T, R @ state.fit.curvature @ R.T, self.tol)
+        R = state.basis.T.dot(state.U)  # on small matrices, dot costs less than @
+        return objective.is_stationary(state.fit.descent.dot(R.T), R.dot(state.fit.curvature).dot(R.T), self.tol)
 
     def _descent(self, objective: Objective, U: Array, V: DeviceArray, task_sizes: DeviceArray) -> Pass:
         fit = objective.joint_descent(U, V)

@@ -18,8 +18,8 @@ class Memory:
 
     def remember(self, step: Array, change: Array) -> None:
         """Add a pair, or forget all if the function curved downwards along the step."""
-        bend = float(np.vdot(step, change))
-        self.pairs = [*self.pairs[1 - _PAIRS :], (step, change, bend)] if bend > 0 else []
+        curvature = float(np.vdot(step, change))
+        self.pairs = [*self.pairs[1 - _PAIRS :], (step, change, curvature)] if curvature > 0 else []
 
     def rewrite(self, step_to: Callable[[Array], Array], change_to: Callable[[Array], Array]) -> None:
         """Carry the pairs over to new variables, or a rescaled function."""
@@ -31,6 +31,6 @@ class Memory:
         """The quasi-Newton step, where ``precondition`` roughly inverts the Hessian."""
         if not self.pairs:
             return precondition(descent)
-        _, change, bend = self.pairs[-1]
-        scale = bend / np.vdot(change, precondition(change))
+        _, change, curvature = self.pairs[-1]
+        scale = curvature / np.vdot(change, precondition(change))
         return two_loops(descent, self.pairs, np.vdot, lambda vector: precondition(vector) * scale)

@@ -76,7 +76,9 @@ class VarPro(LeastSquaresEstimator[_State]):
         values, vectors = spectrum(fit.curvature)
         # Damped so that no direction turns by much more than 45 degrees.
         inverse = vectors / (values + column_norms(fit.descent @ vectors)) @ vectors.T
-        step = memory.step(fit.descent, lambda descent: descent @ inverse)
+        step = memory.step(
+            fit.descent, lambda descent: descent.dot(inverse)
+        )  # on small matrices, dot costs less than @
         step = (step - U @ (U.T @ step)) / max(1.0, column_norms(step).max())
         for _ in range(_MOST_BACKTRACKS):
             after = objective.at(U + step)
@@ -87,6 +89,6 @@ class VarPro(LeastSquaresEstimator[_State]):
         # U + step = QR, so the memory moves to the variables Q.
         R = after.basis.T @ (U + step)
         R_inverse = np.linalg.inv(R)
-        memory.rewrite(lambda step: step @ R_inverse, lambda change: change @ R.T)
+        memory.rewrite(lambda step: step.dot(R_inverse), lambda change: change.dot(R.T))
         memory.remember(step @ R_inverse, fit.descent @ R.T - after.fit.descent)
         return _State(after.basis, after.fit, memory)
