@@ -1,5 +1,6 @@
 """The README, the manual, the notebooks and the short scripts all run, and say what is so."""
 
+import json
 import re
 import runpy
 import subprocess
@@ -59,8 +60,10 @@ def test_the_reference_is_current():
     assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == fresh, "run `make docs`"
 
 
-def test_the_table_of_verdicts_has_every_claim():
-    rows = re.findall(
-        r"^\| `([\w.-]+)` \| (\w+) \|", (ROOT / "docs" / "verdicts.md").read_text(encoding="utf-8"), re.MULTILINE
-    )
-    assert dict(rows) == {name: claim.expected for name, claim in lm.claims().items()}
+def test_the_table_of_verdicts_is_that_of_a_full_run_of_every_claim():
+    results = json.loads((ROOT / "docs" / "results.json").read_text(encoding="utf-8"))
+    page = runpy.run_path(str(ROOT / "docs" / "make_verdicts.py"))["page"](results)
+    assert (ROOT / "docs" / "verdicts.md").read_text(encoding="utf-8") == page
+    assert all(result["full"] for result in results)
+    published = {result["claim"]: (result["statement"], result["documented"]) for result in results}
+    assert published == {name: (claim.statement, claim.expected) for name, claim in lm.claims().items()}

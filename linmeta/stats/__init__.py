@@ -1,1 +1,1 @@
-"""Tables in, verdicts out."""
+"""Tables in, verdicts out. Nothing here knows a problem or an estimator."""

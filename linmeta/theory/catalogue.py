@@ -20,7 +20,7 @@ def _place(claim: Claim) -> tuple[str, bool, bool, bool]:
     family = claim.experiment.__module__.split(".")[2]
     return (
         family,
-        claim.source == "linmeta",
+        claim.source.startswith("linmeta"),
         not claim.name.startswith("theorem"),
         not claim.name.startswith("corollary"),
     )
