@@ -259,7 +259,7 @@ class LinearProblem:
 
     def _draw_implicitly(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
         rows = int(sizes.sum())
-        key = (seed, _FEATURES, self.t, rows, self.d)
+        key = (seed, _FEATURES, self.t, rows)  # without d, so that a seed gives the same y in every dimension
         X = ImplicitFeatures(sizes, self.d, self.ragged, key, self._covariance_root(seed))
         tasks = self._as_tasks(X, sizes)
         y = backend_on(tasks, where).predict(U, V, np.arange(self.t)) + self._draw_noise(seed, rows)

@@ -126,8 +126,8 @@ def test_that_comparison_rejects_an_x_that_is_redrawn_at_each_pass(monkeypatch):
 
     def forgetful(self, *arguments):
         _, matrix = as_drawn.setdefault(id(self.X), (self.X, self.X._matrix.copy()))
-        rng, self.X._matrix = self.X._matrix._rng, matrix.copy()
-        self.X._matrix._rng = rng
+        rng, self.X._matrix = self.X._matrix._seeds, matrix.copy()
+        self.X._matrix._seeds = rng
         return least_squares(self, *arguments)
 
     monkeypatch.setattr(ImplicitBackend, "least_squares", forgetful)

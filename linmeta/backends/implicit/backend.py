@@ -6,6 +6,7 @@ import numpy as np
 
 from linmeta.backends.cpu.linear.backend import CompiledBackend
 from linmeta.backends.implicit.features import ImplicitFeatures
+from linmeta.backends.implicit.vectors import PAGE
 from linmeta.backends.linear import Backend, Marginal, Pass
 from linmeta.core.arrays import Array, read_only
 from linmeta.core.threads import default_threads
@@ -58,7 +59,8 @@ class ImplicitBackend(Backend):
 
     def _compiled(self, Z: Array) -> Backend:
         """The chosen tasks with the features Z. There, the identity is the basis that U is here."""
-        tasks = replace(self.tasks, X=read_only(np.stack(list(Z), axis=1)), y=read_only(self._y), offsets=self._offsets)
+        X = Z.T if Z.flags.f_contiguous else np.stack(list(Z), axis=1)  # faster than NumPy's transposing copy
+        tasks = replace(self.tasks, X=read_only(X), y=read_only(self._y), offsets=self._offsets)
         return CompiledBackend(tasks, n_threads=self.n_threads)
 
     def _task_products(self, Z: Array) -> Array:
@@ -85,7 +87,11 @@ class ImplicitBackend(Backend):
     def _in_full(self) -> Backend:
         """A matrix of moments takes all d directions, so X may as well be formed."""
         self.X.check_room(self.width)
-        return self._compiled(self._project(np.eye(self.width)))
+        X = np.empty((self._offsets[-1], self.width))
+        for start in range(0, self.width, PAGE):
+            count = min(PAGE, self.width - start)
+            X[:, start : start + count] = self._project(np.eye(self.width, count, -start)).T
+        return self._compiled(X.T)
 
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
         return self._in_full().row_moment(None if weights is None else weights[self._rows], transform)

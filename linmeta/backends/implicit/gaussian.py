@@ -15,12 +15,15 @@ from typing import Any
 
 import numpy as np
 
-from linmeta.backends.cpu.variates import borrowed_state, fill_normals
-from linmeta.backends.implicit.vectors import PAGE, Span, Vectors
+from linmeta.backends.cpu.variates import fill_normals
+from linmeta.backends.implicit.vectors import PAGE, Span, Vectors, small_gram
 from linmeta.core.arrays import Array
 from linmeta.core.memory import check_memory
+from linmeta.core.threads import run_shares
 
 _BLOCK = 16  # vectors multiplied at a time, which bounds the workspace
+_LARGEST_SQUARE = 1e100  # of a vector's length: within it and its inverse, no step overflows or underflows
+_WORTH_THREADS = 2**15  # normals in a draw, which take about as long as waking a thread
 _WORTH_CHECKING = 2**27  # bytes; below, asking the system for its free memory would take longer than the work
 
 
@@ -40,7 +43,7 @@ class LazyGaussian:
         self._right = _Side(columns, rows)
         self._left = _Side(rows, columns)
         self._overlaps = np.empty((0, 0))  # C
-        self._rng = np.random.Generator(np.random.SFC64(seed))
+        self._seeds = np.random.PCG64(seed)
         self._affordable = 0  # directions that have been found to fit in memory
         self._lock = threading.Lock()
 
@@ -52,39 +55,36 @@ class LazyGaussian:
     def product(self, vectors: Array, transposed: bool, n_threads: int) -> Array:
         """``X v``, or ``X' v``, for each row v. A row that is not finite gives NaN, and teaches nothing."""
         near, far = (self._left, self._right) if transposed else (self._right, self._left)
-        largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))
-        finite = np.isfinite(largest)
-        if not finite.all():
-            vectors = np.where(finite[:, None], vectors, 0.0)
         with self._lock:
             self.check_room(len(vectors))
             products = np.zeros((len(vectors), far.span.length))
             for start in range(0, len(vectors), _BLOCK):
-                block = slice(start, start + _BLOCK)
-                units, lengths = _normalised(vectors[block], largest[block])
-                coordinates = self._learn(near, far, units, n_threads)
+                out = products[start : start + _BLOCK]
+                block, lengths, scales = _in_range(vectors[start : start + _BLOCK])
+                coordinates = self._learn(near, far, block, lengths, n_threads)
                 overlaps = self._overlaps if transposed else self._overlaps.T
-                in_far_span = far.draws.dots(units, n_threads) - coordinates @ overlaps
-                near.draws.add_to(products[block], coordinates * lengths, n_threads)
-                far.span.add_to(products[block], in_far_span * lengths, n_threads)
-        products[~finite] = np.nan
+                near.draws.add_to(out, coordinates, n_threads)
+                far.span.add_to(out, far.draws.dots(block, n_threads) - coordinates @ overlaps, n_threads)
+                if scales is not None:
+                    out *= scales
         return products
 
-    def _learn(self, near: _Side, far: _Side, units: Array, n_threads: int) -> Array:
+    def _learn(self, near: _Side, far: _Side, vectors: Array, lengths: Array, n_threads: int) -> Array:
         """Fix X along some vectors. Returns their coordinates in the near span."""
         if far.span.is_whole_space:  # all of X is fixed
-            return near.span.coordinates(units, n_threads)
-        coordinates = near.span.extend(units, n_threads)
+            return near.span.coordinates(vectors, n_threads)
+        coordinates = near.span.extend(vectors, lengths, n_threads)
         if count := len(near.span) - len(near.draws):
-            draws = np.empty((count, far.span.length))
-            with borrowed_state(self._rng) as state:
-                fill_normals(state, draws.reshape(-1))
+            draws = near.draws.room(count)
+            states = self._seeds.random_raw((count, 4))  # a generator for each draw, so that threads can share them
+            threads = n_threads if far.span.length > _WORTH_THREADS else 1
+            run_shares(lambda own: fill_normals(states[own], draws[own]), count, min(threads, count))
             overlaps = far.span.coordinates(draws, n_threads)
-            is_left = near is self._left
-            self._overlaps = (
-                np.vstack((self._overlaps, overlaps)) if is_left else np.hstack((self._overlaps, overlaps.T))
-            )
-            near.draws.append(draws)
+            if near is self._left:
+                self._overlaps = np.concatenate((self._overlaps, overlaps))
+            else:
+                self._overlaps = np.concatenate((self._overlaps, overlaps.T), axis=1)
+            near.draws.keep(count)
         return coordinates
 
     def check_room(self, count: int) -> None:
@@ -92,7 +92,7 @@ class LazyGaussian:
         if self.n_directions + count <= self._affordable:
             return
         ahead = count + PAGE  # so that few products have to ask
-        workspace = 2 * count + 4 * min(count, _BLOCK)  # the result, its copy, and the temporaries of a block
+        workspace = count + 4 * min(count, _BLOCK)  # the result, and the temporaries of a block
         needed = 8 * sum(self.shape) * (ahead + workspace)
         if needed > _WORTH_CHECKING:
             rows, columns = self.shape
@@ -113,10 +113,14 @@ class LazyGaussian:
             return copy.deepcopy(self)
 
 
-def _normalised(vectors: Array, largest: Array) -> tuple[Array, Array]:
-    """C-ordered unit vectors, and their lengths as a column. Dividing by the largest entry first avoids overflow."""
-    scales = np.where((largest > 1e-300) & (largest < np.inf), largest, 1.0)[:, None]
-    units = np.multiply(vectors, 1 / scales, order="C")
-    lengths = np.sqrt(np.einsum("ij,ij->i", units, units))[:, None]
-    units *= 1 / np.where(lengths > 0, lengths, 1.0)
-    return units, scales * lengths
+def _in_range(vectors: Array) -> tuple[Array, Array, Array | None]:
+    """Vectors that can be squared, their lengths, and what each was divided by if any had to be: NaN if not finite."""
+    vectors = np.require(vectors, requirements=["C", "W"])  # the one type that the kernels are compiled for
+    with np.errstate(over="ignore", invalid="ignore"):
+        squares = small_gram(vectors).diagonal()
+    if 1 / _LARGEST_SQUARE < squares.min() and squares.max() < _LARGEST_SQUARE:
+        return vectors, np.sqrt(squares), None
+    largest = np.abs(vectors).max(axis=1, keepdims=True)
+    finite = np.isfinite(largest)
+    vectors = np.divide(vectors, largest, out=np.zeros_like(vectors), where=finite & (largest > 0))
+    return vectors, np.sqrt(small_gram(vectors).diagonal()), np.where(finite, largest, np.nan)

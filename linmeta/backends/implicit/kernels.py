@@ -12,8 +12,8 @@ PIECE = 4096  # entries of each vector at a time, so that the few stay in cache 
 
 
 @kernel
-def dot_pieces(many: Array, few: Array, first: int, last: int, out: Array) -> None:
-    """``out[p] = few @ many.T`` over the entries of piece p, for the pieces from ``first`` up to ``last``."""
+def dot_pieces(many: Array, few: Array, first: int, last: int, out: Array, offset: int) -> None:
+    """``out[p, :, offset:] = few @ many.T`` over the entries of piece p, for the pieces from ``first`` up to ``last``."""
     count, length = many.shape
     tiles = np.empty((len(few), count + TILE_ROWS))
     for piece in range(first, last):
@@ -24,7 +24,7 @@ def dot_pieces(many: Array, few: Array, first: int, last: int, out: Array) -> No
         dot_rows(pointer(tiles), count + TILE_ROWS, rows, length, count, vectors, length, len(few), size, rows, ZERO)
         for i in range(len(few)):
             for j in range(count):
-                out[piece, i, j] = tiles[i, j]
+                out[piece, i, offset + j] = tiles[i, j]
     keep_alive((tiles,))
 
 
@@ -37,8 +37,8 @@ def _add_four(out: Pointer, weights: Pointer, rows: Pointer, stride: int, size: 
 
 
 @kernel
-def add_pieces(many: Array, weights: Array, first: int, last: int, out: Array) -> None:
-    """``out += weights @ many``, in the pieces from ``first`` up to ``last``."""
+def add_pieces(many: Array, weights: Array, offset: int, first: int, last: int, out: Array) -> None:
+    """``out += weights[:, offset:] @ many``, in the pieces from ``first`` up to ``last``."""
     count, length = many.shape
     for piece in range(first, last):
         start = piece * PIECE
@@ -50,7 +50,7 @@ def add_pieces(many: Array, weights: Array, first: int, last: int, out: Array) -
             for i in range(len(out)):
                 target = shift(pointer(out), i * length + start)
                 if has_four:
-                    _add_four(target, shift(pointer(weights), i * count + j), rows, length, size)
+                    _add_four(target, shift(pointer(weights), i * weights.shape[1] + offset + j), rows, length, size)
                 else:
-                    add(target, weights[i, j], rows, size)
+                    add(target, weights[i, offset + j], rows, size)
             j += 4 if has_four else 1

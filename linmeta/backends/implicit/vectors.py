@@ -1,6 +1,6 @@
 """Growing lists of long vectors, and orthonormal bases of what they span. Vectors are rows throughout."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,8 +12,8 @@ from linmeta.core.threads import share_out
 PAGE = 32  # vectors that are allocated together. Growing one array instead would copy it, and double the memory
 # The part of a vector outside a span counts as rounding below this share of its length. Leaving it out changes a
 # product by no more than a dense product's own rounding does.
-ROUNDING = 16 * float(np.finfo(np.float64).eps)
-_INDEPENDENT = 1e-3  # a basis takes unit vectors whose Gram matrix, outside the span, has no eigenvalue below this
+_ROUNDING = 16 * float(np.finfo(np.float64).eps)
+_MOST_MAGNIFIED = 30.0  # times, the rounding in some vectors by making them orthonormal
 _WORTH_A_THREAD = 2**18  # entries read, which take about as long as waking a thread
 
 
@@ -23,24 +23,26 @@ class Vectors:
     def __init__(self, length: int) -> None:
         self.length = length
         self._count = 0
-        self._pages: list[Array] = []
+        self._filled: list[tuple[slice, Array]] = []  # the vectors of each page, after their places in the list
+        self._page = np.empty((0, length))  # the last one
+        self._used = 0  # of that page
         self._n_pieces = -(-length // PIECE)
 
     def __len__(self) -> int:
         return self._count
 
-    def append(self, vectors: Array) -> None:
-        for vector in vectors:
-            page, place = divmod(self._count, PAGE)
-            if page == len(self._pages):
-                self._pages.append(aligned(PAGE * self.length, make=np.empty).reshape(PAGE, self.length))
-            self._pages[page][place] = vector
-            self._count += 1
+    def room(self, count: int) -> Array:
+        """Where the next vectors are written, up to a page of them. `keep` then adds them to the list."""
+        if self._used + count > len(self._page):
+            self._page = aligned(PAGE * self.length, make=np.empty).reshape(PAGE, self.length)
+            self._used = 0
+        return self._page[self._used : self._used + count]
 
-    def _filled_pages(self) -> Iterator[tuple[slice, Array]]:
-        for start in range(0, self._count, PAGE):
-            stop = min(start + PAGE, self._count)
-            yield slice(start, stop), self._pages[start // PAGE][: stop - start]
+    def keep(self, count: int) -> None:
+        start = self._filled.pop()[0].start if self._used else self._count
+        self._used += count
+        self._count += count
+        self._filled.append((slice(start, self._count), self._page[: self._used]))
 
     def _over_pieces(self, work: Callable[[int, int], None], n_threads: int) -> None:
         threads = min(n_threads, self._n_pieces, self._count * self.length // _WORTH_A_THREAD)
@@ -48,37 +50,35 @@ class Vectors:
 
     def dots(self, others: Array, n_threads: int) -> Array:
         """``others @ self.T``."""
-        parts = [(own, page, np.empty((self._n_pieces, len(others), len(page)))) for own, page in self._filled_pages()]
+        sums = np.empty((self._n_pieces, len(others), self._count))
 
         def work(first: int, last: int) -> None:
-            for _, page, sums in parts:
-                dot_pieces(page, others, first, last, sums)
+            for places, page in self._filled:
+                dot_pieces(page, others, first, last, sums, places.start)
 
         self._over_pieces(work, n_threads)
-        products = np.empty((len(others), self._count))
-        for own, _, sums in parts:
-            products[:, own] = sums.sum(axis=0)
-        return products
+        return np.asarray(np.add.reduce(sums))
 
     def add_to(self, out: Array, weights: Array, n_threads: int) -> None:
         """``out += weights @ self``."""
-        parts = [(page, np.ascontiguousarray(weights[:, own])) for own, page in self._filled_pages()]
+        weights = np.ascontiguousarray(weights)
 
         def work(first: int, last: int) -> None:
-            for page, page_weights in parts:
-                add_pieces(page, page_weights, first, last, out)
+            for places, page in self._filled:
+                add_pieces(page, weights, places.start, first, last, out)
 
         self._over_pieces(work, n_threads)
 
     def __getstate__(self) -> tuple[int, list[Array]]:
-        """Copies and pickles leave out the unused part of the last page."""
-        return self.length, [page for _, page in self._filled_pages()]
+        """Copies and pickles leave out the unused room."""
+        return self.length, [page for _, page in self._filled]
 
     def __setstate__(self, state: tuple[int, list[Array]]) -> None:
         length, pages = state
         Vectors.__init__(self, length)
         for page in pages:
-            self.append(page)
+            self.room(len(page))[:] = page
+            self.keep(len(page))
 
 
 class Span:
@@ -108,50 +108,64 @@ class Span:
         """``out += coordinates @ Q``."""
         self._stored.add_to(out, coordinates @ self._mixing, n_threads)
 
-    def extend(self, vectors: Array, n_threads: int) -> Array:
-        """Grow until the span holds some vectors, of length about 1, and return their coordinates."""
+    def extend(self, vectors: Array, lengths: Array, n_threads: int) -> Array:
+        """Grow until the span holds some vectors of known lengths, and return their coordinates."""
         coordinates = inside = self.coordinates(vectors, n_threads)
+        if self.is_whole_space:
+            return coordinates
         # Throughout, vectors = coordinates @ Q + shares @ rest, apart from rounding.
-        rest = vectors.copy()
+        rest = self._stored.room(len(vectors))
+        rest[:] = vectors
         shares = np.eye(len(vectors))
-        while not self.is_whole_space:
+        while True:
             self.add_to(rest, -inside, n_threads)
             gram = small_gram(rest)
-            lengths = np.sqrt(gram.diagonal())
-            matters = lengths * np.abs(shares).max(axis=0) > ROUNDING
+            sizes = np.sqrt(gram.diagonal())
+            matters = (np.abs(shares) * sizes > _ROUNDING * lengths[:, None]).any(axis=0)
             if not matters.any():
-                break
-            if not matters.all():
-                rest, shares, lengths = rest[matters], shares[:, matters], lengths[matters]
-                gram = gram[np.ix_(matters, matters)]
-            inside = self.coordinates(rest, n_threads)
-            outside = gram - inside @ inside.T
-            values, axes = np.linalg.eigh(outside / np.outer(lengths, lengths))
-            coordinates = coordinates + shares @ inside
-            if values[0] > _INDEPENDENT:
-                factor = np.linalg.cholesky(outside)
-                self._append(rest, inside, factor)
-                return np.hstack((coordinates, shares @ factor))
-            # The Gram matrix hides what little some combination adds. Form that combination, and look again.
-            turn = axes.T / lengths
-            rest, inside, shares = turn @ rest, turn @ inside, shares * lengths @ axes
-        return coordinates
+                return coordinates
+            if matters.all():
+                inside = self.coordinates(rest, n_threads)
+                coordinates = coordinates + shares @ inside
+                outside = gram - inside @ inside.T
+                if (factor := self._keep_if_independent(inside, outside, sizes)) is not None:
+                    return np.concatenate((coordinates, shares @ factor), axis=1)
+                # The Gram matrix hides what little some combination adds. Form that combination, and look again.
+                axes = np.linalg.eigh(outside / np.outer(sizes, sizes))[1]
+                turn = axes.T / sizes
+                rest[:] = np.einsum("ij,jk->ik", turn, rest)
+                inside = turn @ inside
+                shares = shares * sizes @ axes
+            else:
+                rest[: matters.sum()] = rest[matters]
+                rest = rest[: matters.sum()]
+                inside = np.zeros((len(rest), len(self)))
+                shares = shares[:, matters]
 
-    def _append(self, vectors: Array, inside: Array, factor: Array) -> None:
-        """Add the new basis vectors in ``vectors = inside @ Q + factor @ new``."""
-        known = len(self)
+    def _keep_if_independent(self, inside: Array, outside: Array, sizes: Array) -> Array | None:
+        """Take in the vectors that wait in the room, and return the F that makes them ``inside @ Q + F @ new``.
+
+        ``outside`` is the Gram matrix of their parts outside the span.
+        """
+        factor, is_singular = lapack.dpotrf(outside, lower=True)
+        if is_singular:
+            return None
         inverse = lapack.dtrtri(factor, lower=True)[0]
-        mixing = np.zeros((known + len(vectors), known + len(vectors)))
+        if np.abs(inverse * sizes).max() > _MOST_MAGNIFIED:
+            return None
+        known = len(self)
+        mixing = np.zeros((known + len(sizes), known + len(sizes)))
         mixing[:known, :known] = self._mixing
         mixing[known:, :known] = -inverse @ inside @ self._mixing
         mixing[known:, known:] = inverse
-        self._stored.append(vectors)
+        self._stored.keep(len(sizes))
         self._mixing = mixing
+        return np.asarray(factor)
 
 
 def small_gram(vectors: Array) -> Array:
     """``vectors @ vectors.T``, without BLAS, whose rounding depends on its threads."""
     n_pieces = -(-vectors.shape[1] // PIECE)
     sums = np.empty((n_pieces, len(vectors), len(vectors)))
-    dot_pieces(vectors, vectors, 0, n_pieces, sums)
-    return np.asarray(sums.sum(axis=0))
+    dot_pieces(vectors, vectors, 0, n_pieces, sums, 0)
+    return np.asarray(np.add.reduce(sums))
