@@ -180,7 +180,38 @@ def test_scarce_rows_leave_no_poor_local_maximum(shape, seed):
     assert lm.subspace_error(lm.EmpiricalBayes(shape[1]).fit(data.X, data.y).basis_, data.basis) < 0.2
 
 
-@pytest.mark.parametrize("number", [1, 2, 3, 5])
-def test_awkward_tables_are_recovered(number):
-    result = silent_failures.trial(0, number)
+def test_a_mean_without_slopes_keeps_none():
+    data = lm.LinearProblem(12, 1, 16, 2, 0.01).sample(0)
+    fit = lm.EmpiricalBayes(1).fit(data.X, data.y)
+    assert lm.subspace_error(fit.basis_, data.basis) < 0.2
+    np.testing.assert_allclose(fit.mean_, 0, atol=1e-12)
+
+
+def test_a_subspace_that_scarce_rows_leave_open_is_no_success():
+    data = lm.LinearProblem(12, 1, 16, 2, 0.1).sample(7)
+    with pytest.warns(ConvergenceWarning, match="so few rows"):
+        assert not lm.EmpiricalBayes(1).fit(data.X, data.y).converged_
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("fault", ["a row", "a task", "few rows"])
+def test_the_likelihood_never_ends_below_a_nested_model(fault):
+    rng = np.random.default_rng(0)
+    tasks = np.arange(8).repeat(3) if fault == "few rows" else np.arange(40).repeat(6)
+    X = rng.standard_normal((len(tasks), 5)) + rng.standard_normal((40, 5))[tasks]
+    y = X.sum(axis=1) + rng.standard_normal(40)[tasks] + rng.standard_normal(len(tasks))
+    y[3] += 100 * (fault == "a row")
+    y[tasks == 2] += 30 * X[tasks == 2, 0] * (fault == "a task")
+    intercept = MixedLM(y, np.column_stack((X, np.ones(len(X)))), tasks).fit(reml=False)
+    fits = [lm.EmpiricalBayes(rank).fit(X, y, tasks=tasks) for rank in (1, 2, 3)]
+    assert np.diff([intercept.llf, *(fit.log_likelihood_ for fit in fits)]).min() > -2e-3
+    assert [fit.components_.shape[1] for fit in fits] == [1, 2, 3]
+    ones = np.split(np.column_stack((X, np.ones(len(X)))), tasks[-1] + 1)
+    dense = reference.log_likelihood(ones, np.split(y, len(ones)), *whole_model(fits[-1]))
+    assert fits[-1].log_likelihood_ == pytest.approx(dense, abs=1e-5)
+
+
+@pytest.mark.parametrize(("seed", "number"), [(0, 1), (0, 2), (0, 3), (0, 5), (1, 120), (2, 289)])
+def test_awkward_tables_are_recovered(seed, number):
+    result = silent_failures.trial(seed, number)
     assert not any(failed for name, failed in result.items() if ":" in name)

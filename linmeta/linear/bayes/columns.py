@@ -23,6 +23,10 @@ class Columns(NamedTuple):
     task_level: int  # how many columns are all but constant within tasks
     pivoted: bool = False  # whether the centre was fitted, in place of the means
 
+    @property
+    def variances(self) -> Array:
+        return np.divide(1, self.precisions, out=np.zeros(len(self.precisions)), where=self.precisions > 0)
+
 
 def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend, Coordinates, Array]:
     """A copy of X without its offsets, if they would cost digits; the same coordinates on it; and the offsets."""
@@ -36,9 +40,11 @@ def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend
 
 
 def describe_columns(backend: Backend) -> Columns:
-    (rows, d), tasks = backend.tasks.X.shape, int(np.count_nonzero(backend.sizes))
+    rows, d = backend.tasks.X.shape
+    tasks = int(np.count_nonzero(backend.sizes))
     sums, task_squares = backend.with_targets(np.ones(rows)).cross_squares(1 / np.maximum(backend.sizes, 1))
-    means, mean_squares = sums[:d] / rows, backend.column_squares() / rows
+    means = sums[:d] / rows
+    mean_squares = backend.column_squares() / rows
     variances = mean_squares - means**2
     varies = variances > _CONSTANT * mean_squares
     between = (task_squares[:d] / rows - means**2)[varies] / variances[varies]
@@ -55,7 +61,21 @@ def _exceeds_chance(between: Array, rows: int, tasks: int) -> bool:
     """Whether the largest share of a variance that lies between tasks is well above that of independent rows."""
     if not 1 < tasks < rows or not between.size:
         return False
-    chance = (tasks - 1) / (rows - 1)
-    deviation = math.sqrt(2 * chance * (1 - chance) / (rows + 1))  # of the beta law that the share then has
-    # Six deviations allow for many columns. A share within a tenth of the way to 1 slows no fit.
-    return bool(between.max() > chance + max(min(6 * deviation, 0.9 * (1 - chance)), min(chance, (1 - chance) / 10)))
+    chance, deviation = chance_share(rows, tasks)
+    significant = min(6 * deviation, 0.9 * (1 - chance))  # six allow for many columns, but a share ends at 1
+    harmless = min(chance, (1 - chance) / 10)  # a share within a tenth of the way to 1 slows no fit
+    return bool(between.max() > chance + max(significant, harmless))
+
+
+def chance_share(rows: int, tasks: int) -> tuple[float, float]:
+    """The mean and deviation of the share of a variance that lies between tasks. For independent rows it is beta."""
+    mean = (tasks - 1) / (rows - 1)
+    return mean, math.sqrt(2 * mean * (1 - mean) / (rows + 1))
+
+
+def task_sums(backend: Backend, values: Array) -> Array:
+    """Each task's sum of values that are given for all rows, in task order."""
+    present = backend.sizes > 0
+    sums = np.zeros(len(present))
+    sums[present] = np.add.reduceat(values, backend.starts[present])
+    return sums

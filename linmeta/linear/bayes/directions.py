@@ -4,12 +4,21 @@ import math
 
 import numpy as np
 
+from linmeta.backends.linear import SINGULAR
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample, centred_columns
+from linmeta.linear.bayes.columns import chance_share, task_sums
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
 from linmeta.linear.moments import Moment
 
 _FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at
+_LOOK_FURTHER = 8  # times as many, if all of those stand clear
+_START_SHARES = 0.02, 0.8  # of the variance, for W: from less it grows slowly, and more leaves too little for the noise
+_NEW_SHARES = 0.01, 0.5  # the same for columns that are added to a fit
+_LEAST_EXCESS = 0.1  # of a score over its expectation: a column of strength 0 could not leave 0
+_IN_THE_SPAN = 0.7  # the cosine of 45 degrees
+_FAR_WEAKER = 0.1  # than the strongest direction
+_NOISE_EDGE = 3.2  # times sqrt(d scatter): the semicircle's edge, with a margin
 
 
 def largest_rank(sample: Sample) -> int:
@@ -31,8 +40,6 @@ class Pooled:
         self.mean = length * direction
         self.variance = max(long_dot(residuals, residuals) / sample.rows, sample.lost_in_rounding)
         sample.unexplained = self.variance
-        sizes = whole.sizes[whole.sizes > 0]
-        self._task_squares = float(np.sum(np.add.reduceat(residuals, whole.starts[whole.sizes > 0]) ** 2 / sizes))
         self._moment = _moment(sample, residuals)
 
     def start(self, rank: int | None) -> Point:
@@ -40,8 +47,9 @@ class Pooled:
         if rank is None and self.sample.columns.grouped:  # dependent rows give the moments directions of their own
             rank = 1
         values, vectors = _strongest(self.sample, self._moment, rank)
-        values = np.maximum(values, 0.02 / len(values))
-        values *= min(1.0, 0.8 / values.sum())
+        least, most = _START_SHARES
+        values = np.maximum(values, least / len(values))
+        values *= min(1.0, most / values.sum())
         model = np.column_stack((vectors * np.sqrt(values * self.variance), self.mean))
         return Likelihood(self.sample).at(model, self.variance * (1 - values.sum()))
 
@@ -53,9 +61,9 @@ class Pooled:
             return False
         if sample.columns.grouped or not sample.spare_rows(1):  # the test cannot tell
             return True
-        chance = (sample.tasks - 1) / max(sample.rows - 1, 1)
-        deviation = math.sqrt(2 * chance * (1 - chance) / (sample.rows + 1))
-        return self._task_squares / (sample.rows * self.variance) > chance + 2 * deviation
+        between = np.sum(task_sums(sample.whole, self.residuals) ** 2 / np.maximum(sample.whole.sizes, 1))
+        chance, deviation = chance_share(sample.rows, sample.tasks)
+        return bool(between / (sample.rows * self.variance) > chance + 2 * deviation)
 
     def random_intercept(self) -> Point:
         """The start of the model in which only the intercepts vary."""
@@ -73,7 +81,8 @@ def widened(point: Point, most: int) -> Point:
 
 def narrowed(point: Point, rank: int) -> Point:
     """Only the strongest columns. The variance of the others goes to D, or without one to the noise."""
-    model, groups = np.delete(point.model, slice(rank, point.rank), axis=1), point.likelihood.groups
+    model = point.strongest(rank)
+    groups = point.likelihood.groups
     if groups is None:
         return point.likelihood.at(model, point.variance + np.sum(point.strengths[rank:] ** 2))
     shares = np.bincount(groups, variances_by_column(point, rank)) / np.bincount(groups)
@@ -82,9 +91,8 @@ def narrowed(point: Point, rank: int) -> Point:
 
 def variances_by_column(point: Point, first: int) -> Array:
     """The variance of y that W's columns from ``first`` on put on each centred feature, were those independent."""
-    columns = point.sample.columns
-    W = centred_columns(-columns.centre) @ point.sample.coordinates.to_user(point.model[:, first:-1])
-    return np.divide(np.vecdot(W, W), columns.precisions, out=np.zeros(len(W)), where=columns.precisions > 0)
+    W = point.centred_W[:, first:]
+    return np.asarray(np.vecdot(W, W) * point.sample.columns.variances)
 
 
 def _by_score(point: Point) -> tuple[Array, Array]:
@@ -92,22 +100,23 @@ def _by_score(point: Point) -> tuple[Array, Array]:
     expected, observed, _ = point.information
     complement = np.linalg.qr(point.axes, mode="complete")[0][:, point.rank :]
     values, vectors = spectrum(complement.T @ expected @ complement)
-    root = complement @ vectors / np.sqrt(np.maximum(values, 1e-12 * point.sample.rows))
+    root = complement @ vectors / np.sqrt(np.maximum(values, SINGULAR * point.sample.rows))
     ratio, top = top_of_spectrum(root.T @ observed @ root / point.variance, 1)
     direction = root @ top
     length = np.linalg.norm(direction)
-    return np.maximum(ratio - 1, 0.1) * point.sample.tasks * point.variance * length**2, direction / length
+    return np.maximum(ratio - 1, _LEAST_EXCESS) * point.sample.tasks * point.variance * length**2, direction / length
 
 
 def _by_moments(point: Point, most: int) -> tuple[Array, Array]:
-    moment = _moment(point.sample, point.sample.whole.tasks.targets - point.fitted)
+    moment = _moment(point.sample, point.residuals)
     values, vectors = _strongest(point.sample, moment, None)
-    if np.linalg.norm(point.axes.T @ vectors[:, 0]) > 0.7:  # nothing new, so look further down
+    if np.linalg.norm(point.axes.T @ vectors[:, 0]) > _IN_THE_SPAN:  # nothing new, so look further down
         values, vectors = _strongest(point.sample, moment, point.rank + 1)
-        best = np.argmin(np.linalg.norm(point.axes.T @ vectors, axis=0).clip(0.7))
+        best = np.argmin(np.linalg.norm(point.axes.T @ vectors, axis=0).clip(_IN_THE_SPAN))
         values, vectors = values[[best]], vectors[:, [best]]
-    variances = np.maximum(values[:most], 0.01)
-    return variances * min(1.0, 0.5 / variances.sum()) * point.variance, vectors[:, :most]
+    least, total = _NEW_SHARES
+    variances = np.maximum(values[:most], least)
+    return variances * min(1.0, total / variances.sum()) * point.variance, vectors[:, :most]
 
 
 def _moment(sample: Sample, residuals: Array) -> Moment:
@@ -129,10 +138,10 @@ def _strongest(sample: Sample, moment: Moment, count: int | None) -> tuple[Array
             return values, vectors
         # Beside a strong direction a doubtful one can wait: the next residuals show it better.
         edge = _noise_edge(sample, moment)
-        clear = np.count_nonzero(values > np.clip(values[0] / 10, edge, 1.5 * edge))
+        clear = np.count_nonzero(values > np.clip(_FAR_WEAKER * values[0], edge, 1.5 * edge))
         if clear < look or look == largest:
             return values[: max(clear, 1)], vectors[:, : max(clear, 1)]
-        look = min(8 * look, largest)
+        look = min(_LOOK_FURTHER * look, largest)
 
 
 def _noise_edge(sample: Sample, moment: Moment) -> float:
@@ -141,5 +150,5 @@ def _noise_edge(sample: Sample, moment: Moment) -> float:
     scatter = strongest = 1 / sample.rows
     if moment.pairs:  # with many features, the noise of the strongest task alone makes a direction
         scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
-        strongest = np.add.reduceat(moment.row_weights, sample.whole.starts[sizes > 0]).max()
-    return 3.2 * math.sqrt(d * scatter) + d * strongest
+        strongest = task_sums(sample.whole, moment.row_weights).max()
+    return _NOISE_EDGE * math.sqrt(d * scatter) + d * strongest

@@ -15,13 +15,18 @@ from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.bayes.columns import describe_columns, near_the_origin
-from linmeta.linear.bayes.likelihood import Point, Sample, centred_columns, climb
+from linmeta.linear.bayes.likelihood import Point, Sample, centred_columns
 from linmeta.linear.bayes.model_search import ModelSearch
+from linmeta.linear.bayes.optimiser import lbfgs
+from linmeta.linear.bayes.restarts import undetermined
 from linmeta.linear.bayes.unseen import Unseen, describe_unseen
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
 from linmeta.linear.whitening import Coordinates
 
 _SQUARED_DIGITS = 1e4  # compression squares X, so it serves while the noise is this many roundings of y^2
+_STALLED = 1e-3  # a remaining gain in log likelihood that could change a comparison of fits
+_CLEAR_MARGIN = 1.2  # over the largest singular value that noise gives, for the error of the standard errors
+_EDGE_DEVIATIONS = 4  # that singular value is sqrt(d), give or take less than 1
 
 
 class EmpiricalBayes(IterativeEstimator):
@@ -154,15 +159,23 @@ class EmpiricalBayes(IterativeEstimator):
         if sample.short is not sample.whole and point.variance < _SQUARED_DIGITS * squared_rounding:
             point = point.moved_to(point.likelihood._replace(sample=sample.on(sample.whole, compress=False)))
         if point.gain > self.tol:
-            for point in climb(point):  # noqa: B020
+            for point in lbfgs(point):  # noqa: B020
                 yield Iterate(point, point.value, point.gain <= self.tol)
-        doubt = "stalled short of the maximum." if point.gain > max(1e-3, 10 * point.slack, self.tol) else ""
+        yield Iterate(point, point.value, True, self._complaint(point))
+
+    def _complaint(self, point: Point) -> str:
+        """Why the fit is not to be trusted, or "" if it is."""
+        sample = point.sample
         if sample.rows <= sample.coordinates.size:
-            doubt = f"cannot determine even the mean from {sample.rows} row(s). Use fewer features, or more data."
-        yield Iterate(point, point.value, True, doubt)
+            return f"cannot determine even the mean from {sample.rows} row(s). Use fewer features, or more data."
+        if undetermined(point):
+            return "cannot determine the subspace from so few rows at this noise. Use fewer features, or more data."
+        stalled = point.gain > max(_STALLED, 10 * point.slack, self.tol)  # ten steps, each lost in rounding
+        return "stalled short of the maximum." if stalled else ""
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
-        d, y, automatic = backend.tasks.n_features, backend.tasks.targets, self.rank == "auto"
+        d, y = backend.tasks.n_features, backend.tasks.targets
+        automatic = self.rank == "auto"
         level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
         moved, coordinates, origin = near_the_origin(backend.with_targets(y - level), coordinates)
         sample = Sample(moved, coordinates, describe_columns(moved))
@@ -173,15 +186,18 @@ class EmpiricalBayes(IterativeEstimator):
             diagonal = False
         search = ModelSearch(sample, None if automatic else self.rank, diagonal)
         point = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
-        basis, rank = _subspace(search.screened.point if search.screened else point, automatic)
-        unseen, r = describe_unseen(point), point.rank
+        basis, rank = _subspace(search.subspace_fit or point, automatic)
+        unseen = describe_unseen(point)
+        r = point.rank
+        idle = 0 if automatic else self.rank - r  # columns that a more likely model of lower rank does without
 
         def to_user(coefficients: Array) -> Array:
             return np.vstack((coefficients[:d], coefficients[d:] - origin @ coefficients[:d]))
 
         model = to_user(np.column_stack((coordinates.to_user(point.model), unseen.shift)))
         model[d:, r] += level
-        intercepts, centre = model[d:].sum(axis=0), point.sample.columns.centre.copy()
+        intercepts = model[d:].sum(axis=0)
+        centre = point.sample.columns.centre.copy()
         centre[:d] += origin
         variances = np.zeros(len(model)) if point.diagonal is None else point.diagonal
         self._map = model if point.diagonal is None else np.hstack((model, centred_columns(centre)))
@@ -194,9 +210,9 @@ class EmpiricalBayes(IterativeEstimator):
         self.n_passes_ = sample.passes[0]
         self.rank_ = rank
         self.mean_ = model[:d, r].copy()
-        self.components_ = model[:d, :r].copy()
+        self.components_ = np.hstack((model[:d, :r], np.zeros((d, idle))))
         self.mean_intercept_ = float(intercepts[r])
-        self.intercept_components_ = intercepts[:r]
+        self.intercept_components_ = np.append(intercepts[:r], np.zeros(idle))
         self.diagonal_ = variances[:d].copy()
         self.intercept_diagonal_ = float(variances[d:].sum())
         self.centre_ = centre[:d].copy()
@@ -204,12 +220,15 @@ class EmpiricalBayes(IterativeEstimator):
         self.unseen_intercept_ = float(intercepts[r] + intercepts[r + 1])
         self.noise_std_ = math.sqrt(point.variance)
         self.log_likelihood_ = -point.value
-        self.n_outliers_ = int(search.screened.left_out.sum()) if search.screened else 0
+        self.n_outliers_ = search.n_outliers
         self._solve_tasks(backend)
 
     def _solve_tasks(self, backend: Backend) -> None:
-        r, diagonal, variance = self.components_.shape[1], self._diagonal, self.noise_std_**2
-        model, V = self._map[:, : r + 1], np.zeros((len(backend.sizes) + 1, self._map.shape[1]))
+        r = len(self._model_error) - 1
+        diagonal = self._diagonal
+        variance = self.noise_std_**2
+        model = self._map[:, : r + 1]
+        V = np.zeros((len(backend.sizes) + 1, self._map.shape[1]))
         V[:, r] = V[-1, r + 1] = 1.0
         if diagonal is None:
             posterior = backend.marginal(model, variance, covariances=True)
@@ -244,10 +263,13 @@ class EmpiricalBayes(IterativeEstimator):
         level = (1 + check_number("coverage", coverage, 0, 1, above=True)) / 2
         with explain_memory_errors():
             backend = self._open(X, None, tasks)
-            centre, positions, sizes = self._predictions(backend), self._positions(backend), backend.sizes
+            centre = self._predictions(backend)
+            positions = self._positions(backend)
+            sizes = backend.sizes
             posterior = self._low_rank_posterior if self._diagonal is None else self._dense_posterior
             spread, learned = posterior(backend, positions)
-            u, noise = self._V[positions, : len(self._model_error)], self.noise_std_**2
+            u = self._V[positions, : len(self._model_error)]
+            noise = self.noise_std_**2
             floor = np.repeat(np.sum(u @ self._model_error * u, axis=1), sizes) + self._inflation * noise
             # The model's error is extra noise in the rows that a task was fitted on, too. The prior has no such part.
             half = special.ndtri(level) * np.sqrt(floor + spread * (1 + learned.repeat(sizes) * (floor / noise - 1)))
@@ -258,18 +280,19 @@ class EmpiricalBayes(IterativeEstimator):
     def _low_rank_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
         """The posterior variance of each row's mean, and the share of each task's prior that its rows removed."""
         values, vectors = np.linalg.eigh(self._covariances[positions])
-        roots, own = vectors * np.sqrt(np.maximum(values, 0))[:, None, :], np.arange(len(positions))
+        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
         W = self._map[:, : values.shape[1]]
-        spread = sum(backend.predict(W, root, own) ** 2 for root in roots.transpose(2, 0, 1))
+        spread = sum(backend.predict(W, root, np.arange(len(roots))) ** 2 for root in roots.transpose(2, 0, 1))
         return np.asarray(spread), 1 - values.mean(axis=1)
 
     def _dense_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
         """The same with D. The covariances would take t d^2 numbers, so they come from the tasks' rows."""
-        (known, offsets), r = self._task_rows, self.components_.shape[1]
-        W = centred_columns(-self._centre) @ self._map[:, :r]
+        known, offsets = self._task_rows
+        W = centred_columns(-self._centre) @ self._map[:, : len(self._model_error) - 1]
         spread = np.empty(backend.sizes.sum())
         for position, start, size in zip(positions, backend.starts, backend.sizes, strict=True):
-            seen, rows = known[offsets[position] : offsets[position + 1]], np.ones((size, backend.width))
+            seen = known[offsets[position] : offsets[position + 1]]
+            rows = np.ones((size, backend.width))
             rows[:, : backend.tasks.n_features] = backend.tasks.rows(np.arange(start, start + size))
             rows -= self._centre
             links = seen * self._diagonal + seen @ W @ W.T
@@ -280,7 +303,8 @@ class EmpiricalBayes(IterativeEstimator):
         return np.maximum(spread, 0), np.zeros(len(positions))
 
     def _unseen_half_widths(self, backend: Backend, spread: Array, level: float) -> Array:
-        unseen, noise = self._unseen, self._inflation * self.noise_std_**2
+        unseen = self._unseen
+        noise = self._inflation * self.noise_std_**2
         if unseen.mean_error is None:
             error = self._model_error[-1, -1] + spread * (unseen.spread_inflation - 1)
         else:
@@ -288,7 +312,8 @@ class EmpiricalBayes(IterativeEstimator):
             error = sum(backend.predict(root[:, None], np.ones((1, 1)), first) ** 2 for root in unseen.mean_error.T)
         between = unseen.spread_inflation * (spread + error)
         # Satterthwaite's rule: only the part between tasks rests on few observations.
-        freedom = unseen.freedom * ((noise + between) / np.maximum(between, 1e-9 * noise)) ** 2
+        with np.errstate(divide="ignore", over="ignore"):  # with no such part, the law is Gaussian
+            freedom = unseen.freedom * (1 + noise / between) ** 2
         return np.asarray(special.stdtrit(freedom, level) * np.sqrt(unseen.explained * (noise + between)))
 
 
@@ -308,7 +333,9 @@ def _subspace(point: Point, automatic: bool) -> tuple[Array, int]:
         if point.metric is not None:
             standardised = np.linalg.solve(np.linalg.cholesky(point.metric), standardised)
         in_standard_errors = np.linalg.svd(standardised, compute_uv=False)
-        clear = np.count_nonzero(in_standard_errors > 1.2 * (math.sqrt(d) + 4) * point.inflation())
+        clear = np.count_nonzero(
+            in_standard_errors > _CLEAR_MARGIN * (math.sqrt(d) + _EDGE_DEVIATIONS) * point.inflation()
+        )
         count = int(np.clip(clear, rank - intercepts_vary, rank + 1))
     count = max(1, min(count, coordinates.size - intercept))
     top = np.linalg.svd(model, full_matrices=False)[0][:, :count]

@@ -1,26 +1,28 @@
-"""The marginal likelihood of the random-effects model, and its maximisation from a given start."""
+"""The marginal likelihood of the random-effects model, with its gradient and a preconditioner."""
 
 import copy
 import math
-from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from linmeta.backends.array.linear.dense import DenseTasks, Information, Scores
-from linmeta.backends.linear import Backend
+from linmeta.backends.linear import SINGULAR, Backend
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
 from linmeta.linear.bayes.columns import Columns
-from linmeta.linear.lbfgs import Memory
 from linmeta.linear.whitening import Coordinates
 
 _NO_SCALES = np.empty(0)
 _LARGEST_METRIC = 1000  # features; beyond, its d^3 work outweighs the passes that it saves
 _MOST_OVERFITTING = 30  # it would be infinite where the spare rows equal the parameters
 _LUCKY_ROWS = 4  # with so few rows over the parameters, one of the many local maxima fits them by luck
-_METRIC_STEPS = 25  # steps after which the metric is measured again
+_FLOOR = 1e-12  # of y's mean square: the least variance, however precise X is
+_ROUNDINGS = 100  # of X: a residual below so many is no evidence of noise
+_MOST_INFLATION = 10  # its first-order formula fails before the variance has fallen so far short
+_SMALL = 1e-9  # of a quantity's natural size: keeps it positive, and changes no result
+_TINY = 1e-200  # keeps a divisor positive where it has no natural size
 
 
 class Sample:
@@ -33,9 +35,10 @@ class Sample:
         self.columns = columns
         self.rows = int(whole.counts.sum())
         self.tasks = int(np.count_nonzero(whole.counts))
+        # For y = 0, a scale whose square and inverse square are still finite.
         self.mean_square = long_dot(whole.tasks.targets, whole.tasks.targets) / self.rows or 1e-120
         self.unexplained = self.mean_square  # by a pooled regression, once that is known
-        self.lost_in_rounding = max(1e-12, (100 * coordinates.precision) ** 2) * self.mean_square
+        self.lost_in_rounding = max(_FLOOR, (_ROUNDINGS * coordinates.precision) ** 2) * self.mean_square
         self.passes = [0]  # shared with the samples that come from this one
         self._spare_rows: dict[int, int] = {}
 
@@ -85,9 +88,10 @@ class Sample:
         Without noise it is where rounding takes over. If the tasks' spare rows are fewer than the parameters, any
         data can be fitted exactly, and the floor is half the variance that the surplus would absorb.
         """
-        surplus = self.parameters(rank, flat_mean) - self.spare_rows(rank)
-        if not flat_mean and rank < self.coordinates.size:
-            surplus += _LUCKY_ROWS
+        parameters = self.parameters(rank, flat_mean)
+        # More parameters make more local maxima. A flat mean is tried only for want of rows, so it gets less margin.
+        margin = _LUCKY_ROWS / 2 if flat_mean else max(_LUCKY_ROWS, math.sqrt(parameters))
+        surplus = parameters + margin - self.spare_rows(rank) if parameters else 0
         return max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
 
 
@@ -120,18 +124,19 @@ class Point:
     metric: Array | None = None  # the inverse of the information out of the span, if it is uneven
 
     def __init__(self, likelihood: Likelihood, x: Array) -> None:
-        self.likelihood, self.sample = likelihood, likelihood.sample
-        sample, coordinates = self.sample, self.sample.coordinates
-        self._cut = len(x) - 1 - (0 if likelihood.groups is None else int(likelihood.groups.max()) + 1)
-        given = x[: self._cut].reshape(coordinates.size, -1)
-        self.scales = x[self._cut : -1]
+        self.likelihood = likelihood
+        self.sample = sample = likelihood.sample
+        n_scales = 0 if likelihood.groups is None else int(likelihood.groups.max()) + 1
+        self._model_size = len(x) - 1 - n_scales
+        given = x[: self._model_size].reshape(sample.coordinates.size, -1)
+        self.scales = x[self._model_size : -1]
         self.rank = r = given.shape[1] - 1
         self.least_variance = sample.least_variance(r, likelihood.flat_mean)
         self.variance = max(math.exp(x[-1]), self.least_variance)
         self.x = np.append(x[:-1], math.log(self.variance))
         # Only W W' matters. With orthogonal columns, weak ones keep their relative accuracy.
         self.axes, strengths, turn = np.linalg.svd(given[:, :r], full_matrices=False)
-        self.strengths = np.maximum(strengths, 1e-9 * math.sqrt(self.variance))
+        self.strengths = np.maximum(strengths, _SMALL * math.sqrt(self.variance))
         self.turn = np.eye(r + 1)
         self.turn[:r, :r] = turn
         self.model = np.column_stack((self.axes * self.strengths, given[:, r]))
@@ -161,17 +166,18 @@ class Point:
         inside[:, :r] -= sums.reliability
         outside = sample.coordinates.pull(sums.descent) / self.variance
         descent = outside + self.axes @ (inside / self.strengths[:, None] - self.axes.T @ outside)
-        squares, freedom = sums.squares, sums.freedom
+        squares = sums.squares
+        freedom = sums.freedom
         scale_descent = self._scale_steps = _NO_SCALES
         if self.scores is not None:
             observed, expected, curvature = self._sums_by_scale(self.scores)
             slope = observed / self.variance - expected
             scale_descent = slope * self.scales
             # The root keeps a step finite where a scale is near 0, and so has no curvature of its own.
-            self._scale_steps = 1 / (2 * self.scales**2 * curvature + np.abs(slope) + np.sqrt(curvature) / 4 + 1e-300)
+            self._scale_steps = 1 / (2 * self.scales**2 * curvature + np.abs(slope) + np.sqrt(curvature) / 4 + _TINY)
             squares -= observed @ self.scales**2
             freedom -= expected @ self.scales**2
-        self.freedom = max(freedom, 1e-9 * sample.rows)
+        self.freedom = max(freedom, _SMALL * sample.rows)
         wanted = max(squares / self.freedom, self.least_variance)
         # To first order this is the gradient in the log variance, and it makes far steps the right length.
         variance_descent = self.freedom / 2 * math.log(wanted / self.variance)
@@ -189,7 +195,7 @@ class Point:
 
     def _find_curvature(self) -> None:
         sums, r, t = self.sums, self.rank, self.sample.tasks
-        information = sums.weighted + np.diag(1e-9 * sums.second.diagonal() + 1e-300)
+        information = sums.weighted + np.diag(_SMALL * sums.second.diagonal() + _TINY)
         # This is a weak column's true curvature.
         information[:r, :r] += math.sqrt((self.sample.coordinates.size - r) / t) * sums.doubt
         self.outer = self._outer_steps = self.variance * np.linalg.inv(information)
@@ -199,12 +205,15 @@ class Point:
         if self.likelihood.flat_mean:
             self._outer_steps = np.zeros_like(information)
             self._outer_steps[:r, :r] = self.variance * np.linalg.inv(information[:r, :r])
-        learned = np.maximum(sums.reliability.diagonal(), 1e-200)
-        reliability = sums.reliability + np.diag(1e-9 * learned + 1e-200)
+        learned = np.maximum(sums.reliability.diagonal(), _TINY)
+        reliability = sums.reliability + np.diag(_SMALL * learned + _TINY)
+        # Within the span, a step is _left @ gradient @ _right. Damping shortens it for a column of uncertain strength.
         self._left = self.strengths[:, None] * np.linalg.inv(reliability) * self.strengths
         damping = np.abs(1 - learned / t) * (np.abs(sums.second.diagonal()[:r] / learned - 1) + t**-0.5)
         self._right = np.eye(r + 1)
-        self._right[:r, :r] = np.linalg.inv((1.5 * reliability + 0.5 * sums.second[:r, :r]) / t + np.diag(damping))
+        # A variance has twice the information of a mean. A quarter of it is taken as observed, for steps from afar.
+        within = 2 * (0.75 * reliability + 0.25 * sums.second[:r, :r]) / t
+        self._right[:r, :r] = np.linalg.inv(within + np.diag(damping))
 
     @cached_property
     def information(self) -> Information:
@@ -218,13 +227,13 @@ class Point:
         if self.likelihood.uneven:
             span = self.axes @ self.axes.T
             across = np.eye(len(span)) - span
-            freedom = max(self.sums.freedom, 1e-9 * self.sample.rows)
+            freedom = max(self.sums.freedom, _SMALL * self.sample.rows)
             values, vectors = spectrum(across @ self.information.expected @ across / freedom + span)
-            self.metric = vectors / np.maximum(values, 1e-12 * values[-1]) @ vectors.T
+            self.metric = vectors / np.maximum(values, SINGULAR * values[-1]) @ vectors.T
 
     def precondition(self, descent: Array) -> Array:
         """A gradient, divided by the approximate information."""
-        turned = descent[: self._cut].reshape(self.model.shape) @ self.turn.T
+        turned = descent[: self._model_size].reshape(self.model.shape) @ self.turn.T
         inside = self.axes.T @ turned
         outside = turned - self.axes @ inside
         if self.metric is not None:
@@ -233,7 +242,7 @@ class Point:
         step = outside @ self._outer_steps + self.axes @ (self._left @ inside @ self._right)
         if self.likelihood.flat_mean:
             step[:, -1] = self._intercept_step(turned[:, -1])
-        scale_step = descent[self._cut : -1] * self._scale_steps
+        scale_step = descent[self._model_size : -1] * self._scale_steps
         return np.concatenate(((step @ self.turn).ravel(), scale_step, [2 * descent[-1] / self.freedom]))
 
     def _intercept_step(self, descent: Array) -> Array:
@@ -248,12 +257,25 @@ class Point:
 
     def outside(self, vector: Array) -> Array:
         """The part of a step or gradient that lies out of the span of W."""
-        model = vector[: self._cut].reshape(self.model.shape)
-        return np.append(model - self.axes @ (self.axes.T @ model), np.zeros(len(vector) - self._cut))
+        model = vector[: self._model_size].reshape(self.model.shape)
+        outside = model - self.axes @ (self.axes.T @ model)
+        if self.likelihood.flat_mean:  # the constant, less its part in the span, has slopes
+            outside[:, -1] = 0
+        return np.append(outside, np.zeros(len(vector) - self._model_size))
 
     def moved_to(self, likelihood: Likelihood) -> "Point":
         """The same parameters, under other constraints or on other rows."""
         return likelihood.at(self.model, self.variance, self.scales)
+
+    def strongest(self, rank: int) -> Array:
+        """The model with only so many columns of W."""
+        return np.delete(self.model, slice(rank, self.rank), axis=1)
+
+    @property
+    def centred_W(self) -> Array:
+        """W as coefficients of the user's centred columns."""
+        W = self.sample.coordinates.to_user(self.model[:, :-1])
+        return np.asarray(centred_columns(-self.sample.columns.centre) @ W)
 
     @cached_property
     def task_means(self) -> Array:
@@ -263,8 +285,8 @@ class Point:
     @cached_property
     def fitted(self) -> Array:
         """The prediction for each row, by its task's posterior mean."""
-        model, V = self.sample.coordinates.to_user(self.model), self.task_means
-        V = np.column_stack((V, np.ones(len(V))))
+        model = self.sample.coordinates.to_user(self.model)
+        V = np.column_stack((self.task_means, np.ones(len(self.task_means))))
         if self.scores is not None:
             model = np.hstack((model, centred_columns(self.sample.columns.centre)))
             V = np.hstack((V, self.scores.crosses * self.diagonal / self.variance))
@@ -272,9 +294,24 @@ class Point:
 
     def inflation(self, more_parameters: float = 0.0) -> float:
         """The factor by which the variance falls short, for the degrees of freedom that W and the mean have taken."""
-        free, freedom = self.sample.coordinates.size - self.rank, max(self.sums.freedom, self.freedom)
+        free = self.sample.coordinates.size - self.rank
+        freedom = max(self.sums.freedom, self.freedom)
         spent = free * np.trace(self._outer_steps @ self.sums.weighted) / self.variance + self.rank + more_parameters
-        return float(freedom / max(freedom - spent, freedom / 10))
+        return float(freedom / max(freedom - spent, freedom / _MOST_INFLATION))
+
+    @cached_property
+    def residuals(self) -> Array:
+        return np.asarray(self.sample.whole.tasks.targets - self.fitted)
+
+    @property
+    def unexplained_share(self) -> float:
+        """The share of the pooled regression's residual variance that the fit leaves."""
+        return self.variance * self.inflation() / self.sample.unexplained
+
+    @property
+    def exact(self) -> bool:
+        """Whether only rounding is left to explain."""
+        return self.variance < 2 * self.sample.lost_in_rounding
 
     @property
     def rounding(self) -> float:
@@ -282,18 +319,23 @@ class Point:
         return self.sample.coordinates.precision * math.sqrt(self.sample.mean_square / self.variance)
 
     @property
+    def _hidden_by_rounding(self) -> float:
+        """What rounding adds to the squared residuals, with a margin of ten."""
+        return 10 * self.sample.rows * self.rounding**2
+
+    @property
     def slack(self) -> float:
         """The rise in the value that rounding could explain."""
-        rows, singular = self.sample.rows, 1e-16 * self.sample.mean_square / self.variance
-        return (
-            30 * math.sqrt(rows) * (self.rounding + singular) + 10 * rows * self.rounding**2 + 1e-14 * abs(self.value)
-        )
+        rows = self.sample.rows
+        cancellation = 1e-16 * self.sample.mean_square / self.variance  # float64's, in the tasks' normal equations
+        random = 30 * math.sqrt(rows) * (self.rounding + cancellation)  # the factor is a margin over the typical
+        summation = 1e-14 * abs(self.value)  # 50 roundings of the total
+        return random + self._hidden_by_rounding + summation
 
     @cached_property
     def gain(self) -> float:
         """The rise in the log likelihood that is still to be had, roughly, less what rounding hides."""
-        hidden = 10 * self.sample.rows * self.rounding**2
-        return max(float(self.descent @ self.precondition(self.descent)) / 2 - hidden, 0.0)
+        return max(float(self.descent @ self.precondition(self.descent)) / 2 - self._hidden_by_rounding, 0.0)
 
 
 def centred_columns(centre: Array) -> Array:
@@ -301,37 +343,3 @@ def centred_columns(centre: Array) -> Array:
     columns = np.eye(len(centre))
     columns[-1] -= centre
     return columns
-
-
-def climb(point: Point) -> Iterator[Point]:
-    """Preconditioned L-BFGS. It ends if no step, however short, improves the likelihood."""
-    memory, age, measured_variance = Memory(), _METRIC_STEPS, point.variance
-    while True:
-        if age == _METRIC_STEPS or not 1 / 4 < point.variance / measured_variance < 4:
-            point.measure_metric()
-            age, measured_variance = 0, point.variance
-        step = memory.step(point.descent, point.precondition)
-        step /= max(1.0, step[-1] / 3, -step[-1] / 10)
-        for _ in range(12):
-            after = Point(point.likelihood, point.x + step)
-            if after.value <= point.value + point.slack:
-                break
-            step *= 0.3
-        else:
-            if not memory.pairs and not age:
-                return
-            memory, age = Memory(), _METRIC_STEPS
-            continue
-        _remember(memory, point, after)
-        after.metric = point.metric
-        point, age = after, age + 1
-        yield point
-
-
-def _remember(memory: Memory, before: Point, after: Point) -> None:
-    step, ratio = after.x - before.x, before.variance / after.variance
-    if abs(math.log(ratio)) < 0.1:
-        memory.remember(step, before.descent - after.descent)
-    else:  # out of the span, curvature is inverse to the variance; what was learned of the rest is lost
-        memory.rewrite(after.outside, lambda change: after.outside(change) * ratio)
-        memory.remember(after.outside(step), after.outside(before.descent * ratio - after.descent))

@@ -3,11 +3,12 @@
 import numpy as np
 from scipy import special
 
-from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
+from linmeta.linear.bayes.columns import task_sums
 from linmeta.linear.bayes.directions import Pooled, narrowed
-from linmeta.linear.bayes.likelihood import Point, Sample
-from linmeta.linear.bayes.rank_search import finish, plainly_real, roughly
+from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.optimiser import maximum
+from linmeta.linear.bayes.rank_search import gain_from_noise, plainly_real
 
 _GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
 _SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails
@@ -16,10 +17,13 @@ _GROSS_CHANCE = 2e-9  # that chance, for a task's sum of squares
 _NOISIER = 4.0  # a large task can be surely noisier than the rest and yet harmless: its variance must be this factor up
 _MOST_STRANGE = 0.1  # where more than this share of the rows or tasks are strange, they are the data
 _FALSE_OWNERS = 0.005  # the share of clean samples that are fitted twice for nothing
+_FALSE_LEADERS = 0.05  # the same among samples with a weak column, where a miss is likelier
 _MUCH_WEAKER = 0.4  # than the column before
 _FEW_ROWS = 1.25  # the inflation of the variance where the parameters take a fifth of the spare rows
 _LOOSE_PRIOR = 10.0  # stretches W, so that a large z leaves no residual
 _MOST_OWNERS = 8  # tasks that are tested at a time for owning a direction
+_ONLY_NOISE = 3.0  # tasks that vary by less than so many times their errors do not share a direction
+_SAME_NOISE = 0.05  # a relative change in the variance that hides nothing
 
 
 def suspect_rows(point: Point) -> Array:
@@ -27,15 +31,15 @@ def suspect_rows(point: Point) -> Array:
     suspects = _suspects_at(point)
     gaps = np.flatnonzero(point.strengths[1:] < _MUCH_WEAKER * point.strengths[:-1])
     if len(gaps) and point.inflation() > _FEW_ROWS:  # weak columns can share out one task's misfit among them
-        suspects |= _suspects_at(finish(roughly(narrowed(point, int(gaps[0]) + 1))))
+        suspects |= _suspects_at(maximum(narrowed(point, int(gaps[0]) + 1)))
     return suspects
 
 
 def _suspects_at(point: Point) -> Array:
     sample, sizes = point.sample, point.sample.whole.sizes
-    squares = (sample.whole.tasks.targets - point.fitted) ** 2
+    squares = point.residuals**2
     gross, variance = _gross(squares, _GROSS, point.freedom, point.variance, point.least_variance)
-    task_squares = _task_sums(sample.whole, np.where(gross, 0.0, squares) if gross.any() else squares) / variance
+    task_squares = task_sums(sample.whole, np.where(gross, 0.0, squares) if gross.any() else squares) / variance
     strange = task_squares > _NOISIER * sizes
     strange[strange] = special.chdtrc(sizes[strange], task_squares[strange]) < _GROSS_CHANCE
     strange &= strange.sum() <= _MOST_STRANGE * sample.tasks
@@ -43,28 +47,50 @@ def _suspects_at(point: Point) -> Array:
     return np.asarray(gross | strange.repeat(sizes))
 
 
-def contradicted(clean: Point, sample: Sample, left_out: Array) -> bool:
+def had_no_say(point: Point, others: Sample) -> bool:
+    """Whether the other rows alone would give much the same fit. It takes one pass, and spares most second fits."""
+    if point.diagonal is not None or point.likelihood.uneven or point.inflation() > _FEW_ROWS:
+        return False
+    probe = point.moved_to(point.likelihood._replace(sample=others))
+    step = probe.precondition(probe.descent)
+    gain_by_turning = probe.outside(step) @ probe.descent / 2
+    noise = gain_from_noise(others.coordinates.size - point.rank)
+    scatter, errors = _scatter_and_errors(probe)
+    total = probe.sums.second[:-1, -1]  # an outlier pulls the mean, and so gives all other tasks the same z
+    all_shared = np.linalg.eigvalsh(scatter - np.outer(total, total) / others.tasks - _ONLY_NOISE * errors)[0] > 0
+    return bool(abs(step[-1]) < _SAME_NOISE and gain_by_turning < noise and all_shared and plainly_real(probe))
+
+
+def _scatter_and_errors(point: Point) -> tuple[Array, Array]:
+    """The sums over the tasks of ``z z'``, and of the posterior covariances of z."""
+    errors = (point.sample.tasks + 1e-9) * np.eye(point.rank) - point.sums.reliability  # positive, even without noise
+    return point.sums.second[:-1, :-1], errors
+
+
+def contradicted(clean: Point, all_rows: Likelihood, left_out: Array) -> bool:
     """Whether some task with rows that were left out lies far from the span of the fit to the others.
 
     A task that is merely large along the span is no outlier, and says more of it than any other.
     """
     loose = clean.model * np.append(np.full(clean.rank, _LOOSE_PRIOR), 1.0)
-    probe = clean.likelihood._replace(sample=sample).at(loose, clean.variance, clean.scales)
-    whole, tested = sample.whole, _task_sums(sample.whole, left_out * 1.0) > 0
+    probe = all_rows.at(loose, clean.variance, clean.scales)
+    sample, whole = all_rows.sample, all_rows.sample.whole
+    tested = task_sums(whole, left_out.astype(np.float64)) > 0
     u = np.column_stack((probe.task_means * _LOOSE_PRIOR, np.ones(len(tested))))[tested]
     model_error = (sample.coordinates.size - clean.rank) * np.vecdot(u @ clean.outer, u)
     expected = clean.inflation() * (clean.variance + model_error)
-    squares = _task_sums(whole, (whole.tasks.targets - probe.fitted) ** 2)[tested] / expected
+    squares = task_sums(whole, probe.residuals**2)[tested] / expected
     freedom = np.maximum(whole.sizes[tested] - clean.rank, 1)
     return bool(np.any(special.chdtrc(freedom, squares) < _FALSE_OWNERS / sample.tasks))
 
 
 def spikes(pooled: Pooled) -> Array:
     """A mask of rows far from the pooled regression and from their own task. A fit can bend to hide such a row."""
-    sample, sizes, squares = pooled.sample, pooled.sample.whole.sizes, pooled.residuals**2
+    sample, sizes = pooled.sample, pooled.sample.whole.sizes
+    squares = pooled.residuals**2
     gross, _ = _gross(squares, _SPIKE, sample.rows, pooled.variance, sample.lost_in_rounding)
     if gross.any():
-        others = _task_sums(sample.whole, np.where(gross, 0.0, squares)) / np.maximum(sizes - 1, 1)
+        others = task_sums(sample.whole, np.where(gross, 0.0, squares)) / np.maximum(sizes - 1, 1)
         gross &= squares > _ABOVE_ITS_TASK**2 * others.repeat(sizes)
     return gross
 
@@ -83,36 +109,32 @@ def _gross(squares: Array, deviations: float, freedom: float, variance: float, f
     return gross, variance
 
 
-def _task_sums(backend: Backend, values: Array) -> Array:
-    sums, present = np.zeros(len(backend.sizes)), backend.sizes > 0
-    sums[present] = np.add.reduceat(values, backend.starts[present])
-    return sums
-
-
 def _owns_a_direction(point: Point) -> Array:
     """Whether a task stands out along a direction of W, on which the others differ by little more than their noise.
 
     A few tasks can share such a direction, so those of most leverage are all measured against the rest.
     """
     z, t, r = point.task_means, point.sample.tasks, point.rank
-    owners, count = np.zeros(len(z), bool), min(_MOST_OWNERS, int(2 * _MOST_STRANGE * t))
+    owners = np.zeros(len(z), bool)
+    count = min(_MOST_OWNERS, int(2 * _MOST_STRANGE * t))
     if not (count and r):
         return owners
-    scatter, noise = point.sums.second[:r, :r], (t + 1e-9) * np.eye(r) - point.sums.reliability
+    scatter, noise = _scatter_and_errors(point)
     leverage = np.vecdot(z, z @ np.linalg.inv(scatter + noise))
     extreme = np.argpartition(leverage, -count)[-count:]
     rest = scatter - z[extreme].T @ z[extreme]
     directions = z[extreme] @ np.linalg.inv((rest + noise) / (t - count))
     distances = np.vecdot(directions, z[extreme])  # chi-squared with r degrees of freedom, for Gaussian z
-    only_noise = np.vecdot(directions @ rest, directions) < 3 * np.vecdot(directions @ noise, directions)
+    only_noise = np.vecdot(directions @ rest, directions) < _ONLY_NOISE * np.vecdot(directions @ noise, directions)
     outweighs_the_rest = distances > t
     owners[extreme] = (distances > special.chdtri(r, _FALSE_OWNERS / t)) & (only_noise | outweighs_the_rest)
     return owners
 
 
 def _owns_the_weakest_column(point: Point) -> Array:
-    """Whether a task leads a doubtful column. With few rows the others seem to share it, since it fits their noise."""
-    owners, t = np.zeros(len(point.task_means), bool), point.sample.tasks
+    """Whether a task leads a weak column. With few rows the others seem to share it, since it fits their noise."""
+    owners = np.zeros(len(point.task_means), bool)
+    t = point.sample.tasks
     if point.rank < 2 or t * _MOST_STRANGE < 1:
         return owners
     weak = point.strengths[-1] < _MUCH_WEAKER * point.strengths[-2]
@@ -120,7 +142,7 @@ def _owns_the_weakest_column(point: Point) -> Array:
         squares = point.task_means[:, -1] ** 2
         leader = squares.argmax()
         others = (squares.sum() - squares[leader]) / (t - 1)
-        owners[leader] = squares[leader] > special.chdtri(1, 10 * _FALSE_OWNERS / t) * others
+        owners[leader] = squares[leader] > special.chdtri(1, _FALSE_LEADERS / t) * others
     return owners
 
 
@@ -134,6 +156,6 @@ def _owns_the_diagonal(point: Point) -> Array:
     return np.asarray(owners & (owners.sum() <= _MOST_STRANGE * point.sample.tasks))
 
 
-def without_rows(backend: Backend, dropped: Array) -> Backend:
-    """A back end on a copy of the other rows. It has the same tasks, of which some may be empty."""
-    return backend.on_rows(np.flatnonzero(~dropped))
+def without_rows(sample: Sample, dropped: Array) -> Sample:
+    """A copy of the other rows. It has the same tasks, of which some may be empty."""
+    return sample.on(sample.whole.on_rows(np.flatnonzero(~dropped)))

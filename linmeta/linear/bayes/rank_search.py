@@ -1,16 +1,16 @@
-"""How the random-effects fit chooses its rank. Searches are generators of their iterates, and return their result."""
+"""How the random-effects fit chooses its rank."""
 
 import math
-from collections.abc import Generator
-from itertools import islice
 
+from linmeta.backends.linear import SINGULAR
 from linmeta.linear.bayes.directions import largest_rank, narrowed, widened
-from linmeta.linear.bayes.likelihood import Point, Sample, climb
+from linmeta.linear.bayes.likelihood import Point, Sample
+from linmeta.linear.bayes.optimiser import Search, maximise
 
-Search = Generator[Point, None, Point]
-
-_ROUGH_GAIN, _ROUGH_STEPS = 0.01, 120  # enough to compare two ranks
 _LARGEST_FACTOR = 4  # so that a direction which the rows within tasks show can still get in
+_TRACY_WIDOM = 2.4  # the point that the law exceeds once in 200 times
+_SLIGHT_FLOOR = 0.01  # of the pooled residuals' variance: a floor below it hardly limits a fit
+_PLAINLY = 4  # times the gain that is needed: a margin for estimating it without a second fit
 
 
 def gain_from_noise(free_dimensions: int) -> float:
@@ -20,22 +20,19 @@ def gain_from_noise(free_dimensions: int) -> float:
     fluctuations. The rise is a quarter of its square.
     """
     size = max(free_dimensions, 1) - 0.5  # the half corrects the limit for small matrices
-    return float(2 * math.sqrt(size) + 2.4 * size ** (-1 / 6)) ** 2 / 4
+    return float(2 * math.sqrt(size) + _TRACY_WIDOM * size ** (-1 / 6)) ** 2 / 4
 
 
 def needed_gain(without: Point) -> float:
     """The gain that one more column must make. Where the variance falls short, noise gains that much more."""
-    sample, rank, flat_mean = without.sample, without.rank + 1, without.likelihood.flat_mean
+    sample, flat_mean = without.sample, without.likelihood.flat_mean
+    rank = without.rank + 1
     gain = gain_from_noise(sample.coordinates.size - without.rank)
     inflation = without.inflation(gain)
-    if can_interpolate(sample, rank, flat_mean):  # on the way there, it falls shorter still
+    # With no floor in its way, the wider fit can spend the spare rows on noise, and the variance falls shorter still.
+    if sample.least_variance(rank, flat_mean) < _SLIGHT_FLOOR * sample.unexplained:
         inflation = math.sqrt(inflation * max(inflation, sample.overfitting(rank, flat_mean)))
     return gain * inflation * few_tasks_factor(sample, rank)
-
-
-def can_interpolate(sample: Sample, rank: int, flat_mean: bool) -> bool:
-    """Whether no floor under the variance keeps a fit of this rank from spending the spare rows on noise."""
-    return sample.least_variance(rank, flat_mean) < sample.unexplained / 100
 
 
 def few_tasks_factor(sample: Sample, rank: int) -> float:
@@ -48,23 +45,20 @@ def few_tasks_factor(sample: Sample, rank: int) -> float:
 
 def plainly_real(point: Point) -> bool:
     """Whether the weakest column is so well measured that there is no need to try without it."""
-    t, gain = point.sample.tasks, gain_from_noise(point.sample.coordinates.size - point.rank)
-    ratio = 1 / max(1 - point.sums.reliability[-1, -1] / t, 1e-12)
-    return bool(
-        t * (ratio - 1 - math.log(ratio)) / 2
-        > 4 * gain * point.inflation(gain) * few_tasks_factor(point.sample, point.rank)
-    )
-
-
-def _beyond_doubt(point: Point) -> bool:
-    """`plainly_real` assumes even information, and a variance that has not fallen far short."""
-    return not point.likelihood.uneven and point.inflation() < 2 and plainly_real(point)
+    sample = point.sample
+    variance_ratio = 1 / max(1 - point.sums.reliability[-1, -1] / sample.tasks, SINGULAR)  # prior over posterior
+    gain = sample.tasks * (variance_ratio - 1 - math.log(variance_ratio)) / 2
+    noise = gain_from_noise(sample.coordinates.size - point.rank)
+    return bool(gain > _PLAINLY * noise * point.inflation(noise) * few_tasks_factor(sample, point.rank))
 
 
 def pruned(best: Point) -> Search:
     """Drop the weakest column for as long as it gains no more than noise. Beside a diagonal part, all may go."""
-    while best.rank > (best.diagonal is None) and not _beyond_doubt(best):
-        other = yield from roughly(narrowed(best, best.rank - 1), best.value + needed_gain(best))
+    while best.rank > (best.diagonal is None):
+        # The quick test assumes even information, and a variance that has not fallen far short.
+        if not best.likelihood.uneven and best.inflation() < 2 and plainly_real(best):
+            break
+        other = yield from maximise(narrowed(best, best.rank - 1), best.value + needed_gain(best))
         if best.value < other.value - needed_gain(other):
             break
         best = other
@@ -73,12 +67,12 @@ def pruned(best: Point) -> Search:
 
 def search_rank(start: Point) -> Search:
     """The fit whose last column, and no further one, gains more than noise."""
-    best = yield from roughly(start)
+    best = yield from maximise(start)
     best = yield from pruned(best)
     largest = largest_rank(best.sample)
-    while best.rank < largest and best.variance >= 2 * best.sample.lost_in_rounding:
+    while best.rank < largest and not best.exact:
         goal = best.value - needed_gain(best)
-        other = yield from roughly(widened(best, largest - best.rank), goal)
+        other = yield from maximise(widened(best, largest - best.rank), goal)
         if other.value >= goal:
             break
         # A new column may only have led out of a local maximum, and be idle since.
@@ -87,21 +81,3 @@ def search_rank(start: Point) -> Search:
             return min(best, other, key=lambda point: (point.rank, point.value))
         best = other
     return best
-
-
-def roughly(point: Point, goal: float = math.inf, tol: float = _ROUGH_GAIN) -> Search:
-    """Climb until little is left to gain, or too little to reach a goal."""
-    for count, point in enumerate(islice(climb(point), _ROUGH_STEPS)):  # noqa: B020
-        yield point
-        if point.gain <= max(tol, (point.value - goal) / 200 if count >= 5 else 0):
-            break
-    return point
-
-
-def finish(search: Search) -> Point:
-    """The result of a search whose iterates nobody watches."""
-    try:
-        while True:
-            next(search)
-    except StopIteration as finished:
-        return finished.value  # type: ignore[no-any-return]

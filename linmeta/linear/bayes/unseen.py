@@ -10,6 +10,7 @@ from linmeta.linear.bayes.likelihood import Point
 
 _NEGLIGIBLE = 1e-4  # a share of the squared error that is not worth leaving the mean for
 _LEAST_FREEDOM = 2.0  # below it, Student's law has no variance
+_NOTHING_LEARNED = 1e-6  # tasks' worth: W is on its way to 0
 
 
 class Unseen(NamedTuple):
@@ -25,7 +26,8 @@ class Unseen(NamedTuple):
 def describe_unseen(point: Point) -> Unseen:
     sample, t = point.sample, point.sample.tasks
     shift, explained = _towards_pooled(point)
-    mean_error, spent = None, 1.0
+    mean_error = None
+    spent = 1.0
     if point.likelihood.uneven:
         expected, _, shared = point.information
         values, vectors = spectrum(expected)
@@ -40,7 +42,7 @@ def _tasks_spent(point: Point, root: Array, shared: Array) -> float:
     """How many tasks' worth of variation the mean has absorbed: 1, and 1 for each column that is constant in tasks."""
     absorbed = np.vdot(root, shared @ root) / point.variance
     learned = point.sums.reliability.trace()
-    return float(absorbed * point.sample.tasks / learned) if learned > 1e-6 else 1.0
+    return float(absorbed * point.sample.tasks / learned) if learned > _NOTHING_LEARNED else 1.0
 
 
 def _towards_pooled(point: Point) -> tuple[Array, float]:
