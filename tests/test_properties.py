@@ -36,7 +36,8 @@ def test_inexact_estimators(check):
     check()
 
 
-@pytest.mark.parametrize("estimator", [lm.VarPro(), lm.AltMin(), lm.MoM2(), lm.EmpiricalBayes()], ids=str)
+# A diagonal part belongs to the columns as they are, so a fit that chooses one does not rotate with them.
+@pytest.mark.parametrize("estimator", [lm.VarPro(), lm.AltMin(), lm.MoM2(), lm.EmpiricalBayes(diagonal=False)], ids=str)
 def test_awkward_task_sets(estimator):
     check_estimator(estimator, skip="consistent", unequal=True, ill_conditioned=True, degenerate=True, tolerance=1e-5)
 

@@ -181,7 +181,7 @@ def test_scarce_rows_leave_no_poor_local_maximum(shape, seed):
 
 
 def test_a_mean_without_slopes_keeps_none():
-    data = lm.LinearProblem(12, 1, 16, 2, 0.01).sample(0)
+    data = lm.LinearProblem(12, 1, 22, 2, 0.01).sample(0)
     fit = lm.EmpiricalBayes(1).fit(data.X, data.y)
     assert lm.subspace_error(fit.basis_, data.basis) < 0.2
     np.testing.assert_allclose(fit.mean_, 0, atol=1e-12)

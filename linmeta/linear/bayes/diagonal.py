@@ -27,11 +27,8 @@ _LEAST_START = 0.01  # of the noise variance, for all of D: a scale of 0 could n
 _PIVOT_RCOND = 1e-6  # slopes that vary by less than this share of the most do not place the pivot
 
 
-def diagonal_may_help(point: Point, automatic: bool, on_a_table: bool) -> bool:
-    """A quick test, on a fit that has no diagonal part. The likelihood has the last word.
-
-    ``on_a_table`` says that intercepts or features differ between tasks, as in most real tables.
-    """
+def diagonal_may_help(point: Point, automatic: bool) -> bool:
+    """A quick test, on a fit that has no diagonal part. The likelihood has the last word."""
     sample, size = point.sample, point.sample.coordinates.size
     if sample.tasks < 2 or point.exact:
         return False
@@ -46,9 +43,9 @@ def diagonal_may_help(point: Point, automatic: bool, on_a_table: bool) -> bool:
     score = _WEAKENED_SCORE if weak else _CLEAR_SCORE
     if weak and 4 * point.rank >= features:  # W may have taken most of D
         score = _FAINT_SCORE
-    if on_a_table and not automatic:  # a lower rank with D must not beat this one
+    if sample.columns.grouped and not automatic:  # a lower rank with D must not beat this one
         score = _FAINT_SCORE
-    if point.rank == size or (score == _CLEAR_SCORE and not on_a_table and _scores_are_quiet(point)):
+    if point.rank == size or (score == _CLEAR_SCORE and not sample.columns.grouped and _scores_are_quiet(point)):
         return False
     return _scores_stand_out(point, score)
 

@@ -160,7 +160,9 @@ class EmpiricalBayes(IterativeEstimator):
             point = point.moved_to(point.likelihood._replace(sample=sample.on(sample.whole, compress=False)))
         if point.gain > self.tol:
             for point in lbfgs(point):  # noqa: B020
-                yield Iterate(point, point.value, point.gain <= self.tol)
+                if point.gain <= self.tol:
+                    break
+                yield Iterate(point, point.value, False)
         yield Iterate(point, point.value, True, self._complaint(point))
 
     def _complaint(self, point: Point) -> str:

@@ -42,7 +42,10 @@ class ModelSearch:
     def run(self, tol: float) -> Search:
         """Yields the first fit's iterates. The result may still have a little to gain."""
         point = yield from self._on_all_rows(tol)
-        return self._above_nested_models(self._screened(point, max(tol, _FINE_GAIN)), tol)
+        point = self._above_nested_models(self._screened(point, max(tol, _FINE_GAIN)), tol)
+        if self.subspace_fit is not None:
+            self.subspace_fit = maximum(self.subspace_fit, tol)
+        return point
 
     def _cost(self, point: Point) -> float:
         """Minus the log likelihood, plus what noise alone could gain from the parts that the data chose."""
@@ -92,7 +95,7 @@ class ModelSearch:
             point = self._better(point, self._random_intercept)
         self._without_diagonal = point
         fits = [] if self.diagonal is True else [point]
-        if self.diagonal is True or (self.diagonal == "auto" and diagonal_may_help(point, automatic, self._on_a_table)):
+        if self.diagonal is True or (self.diagonal == "auto" and diagonal_may_help(point, automatic)):
             fits += diagonal_fits(point, automatic)
         if self.diagonal == "auto" and scarce:
             fits = [fit for fit in fits if fit.variance > _INTERPOLATES * point.variance]
@@ -158,14 +161,15 @@ class ModelSearch:
         """The fit, or a model that it contains if that is more likely.
 
         That can happen where the likelihood does not decide alone: outliers had no say, the variance is at its
-        floor, or D had to pay its price.
+        floor, the mean is flat, or D had to pay its price.
         """
         sample, screened = self.sample, self.n_outliers > 0
         if screened and sample.whole.intercept and self._random_intercept is None:
             self._random_intercept = maximum(self._pooled.random_intercept(), _FINE_GAIN)
         nested = [self._random_intercept] if self._random_intercept else []
-        floored = bool(nested) and (point.likelihood.flat_mean or point.variance <= point.least_variance * (1 + _TIE))
-        if self.rank and self.rank > 1 and (screened or self._diagonal_was_close or (floored and not point.exact)):
+        at_floor = not point.exact and point.variance <= point.least_variance * (1 + _TIE)
+        constrained = screened or at_floor or point.likelihood.flat_mean
+        if self.rank and self.rank > 1 and (constrained or self._diagonal_was_close):
             search = ModelSearch(sample, self.rank - 1, self.diagonal, min(point.value, self.to_beat))
             lower = maximum(finish(search.run(tol)), _FINE_GAIN)
             if lower.value < point.value and not (screened or search.n_outliers) and lower.rank == search.rank:
