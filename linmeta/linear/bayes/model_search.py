@@ -20,6 +20,7 @@ _SCREENINGS = 3  # outliers hide each other, so the search for them is repeated
 _NEARLY_ALL = 0.05  # a fit that leaves less of the pooled residuals' variance has missed no strong direction
 _INTERPOLATES = 1e-4  # on scarce rows, a D that leaves less of the noise has only found a way to fit them exactly
 _UNNOTICED = 2.0  # in log likelihood: what a D can gain that the score test did not call for
+_IDLE = 0.25  # of the variance: without a stronger column, the residuals would rise to the floor and beyond
 _LOW_RANKS = 3  # up to here, a second start for each rank costs little
 
 
@@ -167,8 +168,7 @@ class ModelSearch:
         if screened and sample.whole.intercept and self._random_intercept is None:
             self._random_intercept = maximum(self._pooled.random_intercept(), _FINE_GAIN)
         nested = [self._random_intercept] if self._random_intercept else []
-        at_floor = not point.exact and point.variance <= point.least_variance * (1 + _TIE)
-        constrained = screened or at_floor or point.likelihood.flat_mean
+        constrained = screened or _floor_may_matter(point) or point.likelihood.flat_mean
         if self.rank and self.rank > 1 and (constrained or self._diagonal_was_close):
             search = ModelSearch(sample, self.rank - 1, self.diagonal, min(point.value, self.to_beat))
             lower = maximum(finish(search.run(tol)), _FINE_GAIN)
@@ -180,6 +180,15 @@ class ModelSearch:
             return point
         self.subspace_fit = self.subspace_fit or point
         return best
+
+
+def _floor_may_matter(point: Point) -> bool:
+    """Whether the variance is at its floor, and a lower rank, whose floor is lower, might fit more closely."""
+    if point.exact or not point.rank or point.variance > point.least_variance * (1 + _TIE):
+        return False
+    sample, lower = point.sample, point.rank - 1
+    idle_column = point.strengths[-1] ** 2 < _IDLE * point.variance
+    return bool(idle_column or sample.spare_rows(lower) < 2 * sample.parameters(lower))
 
 
 def _form(point: Point) -> tuple[int, int, bool, bool, bool]:
