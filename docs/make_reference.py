@@ -44,7 +44,7 @@ def describe(name, value, seen):
 
 def reference():
     parts, seen = ["# API reference\n\n`make docs` writes this page from the docstrings."], {}
-    for prefix, module in (("", lm), ("models.", lm.models), ("testing.", lm.testing)):
+    for prefix, module in (("", lm), ("models.", lm.models), ("parts.", lm.parts), ("testing.", lm.testing)):
         for name in module.__all__:
             parts += describe(prefix + name, getattr(module, name), seen)
     return "\n\n".join(parts) + "\n"

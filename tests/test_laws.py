@@ -173,3 +173,23 @@ def test_saturation_few_trials_and_short_ranges_give_no_false_verdict():
     assert lm.check_law(table_of(trials=2), "1/t").verdict == "inconclusive"
     short = pd.DataFrame({"t": np.repeat([100, 110, 120, 130], 5), "trial": [*range(5)] * 4, "error": 0.1})
     assert "too short" in lm.check_law(short, "1/sqrt(t)").reason
+
+
+def two_levels(power):
+    rows = pd.MultiIndex.from_product([[400, 4000], [0.01, 0.1], range(20)], names=["t", "share", "trial"]).to_frame(
+        False
+    )
+    law = rows["t"] ** -0.5 * rows["share"] ** power
+    return rows.assign(error=law * np.random.default_rng(0).lognormal(0, 0.05, len(rows)), error_limit=law)
+
+
+def test_a_limit_on_two_levels_excuses_no_false_law():
+    assert lm.check_law(two_levels(power=1), "share/t**0.75", side="upper").verdict == "violated"
+
+
+def test_a_small_setting_that_the_bound_leaves_out_is_not_taken_to_shrink():
+    table = two_levels(power=0.5)
+    towards = ({}, {"share": 0}, {"share": np.inf})
+    verdicts = [lm.check_law(table, "1/sqrt(t)", side="upper", toward=own).verdict for own in towards]
+    assert verdicts == ["inconclusive", "holds", "violated"]
+    assert "as t grows, as share shrinks" in lm.check_law(table, "sqrt(share/t)", side="upper").reason

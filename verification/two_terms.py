@@ -1,19 +1,10 @@
 """The moment estimator that pairs each task's two halves has a rate of two terms, and neither alone will do."""
 
-import numpy as np
-
 import linmeta as lm
+from linmeta.theory.linear.moments_two_terms import paired_halves
 
 FIRST = "a*sqrt(d*r/(m*t))"
 SECOND = "b*r*sqrt(d/t)/m"
-
-
-def paired_halves(X, y, rank):
-    """After Niu, Su, Xu and Yang (2024)."""
-    half = X.shape[1] // 2
-    first = np.einsum("tmd,tm->td", X[:, :half], y[:, :half])
-    second = np.einsum("tmd,tm->td", X[:, half:], y[:, half:])
-    return np.linalg.eigh(first.T @ second + second.T @ first)[1][:, -rank:]
 
 
 grid = [

@@ -265,7 +265,10 @@ def _why_violated(ratio: Ratio) -> list[str]:
     reasons = [f"{subject} goes like {ratio.directions[at].name}^{slope:.2f}."]
     overshoot = (np.abs(ratio.spans.estimate) - ratio.allowed)[ratio.broken]
     if (overshoot <= ratio.of_a_logarithm()[ratio.broken]).all():
-        reasons.append(f"A logarithm would explain it: if the claim is up to those, pass logs={ratio.rule.logs + 1:g}.")
+        reasons.append(
+            f"On these ranges a logarithm could explain it: if the claim is up to those, "
+            f"pass logs={ratio.rule.logs + 1:g}."
+        )
     if ratio.model.formula.is_Add and not ratio.model.constants:
         reasons.append("The terms are weighted as written. Name constants to fit their weights.")
     return reasons
@@ -285,6 +288,8 @@ def _notes(ratio: Ratio) -> list[str]:
     if ratio.flaws:
         return []
     notes = [f"{name} moves with the other settings, so its exponent is not tested alone." for name in ratio.in_step]
+    if ratio.rule.side != "both" and ratio.directions:
+        notes.append(f"The bound is judged {', '.join(map(str, ratio.directions))}.")
     if ratio.set_aside.any():
         notes.append(
             f"{ratio.set_aside.sum()} settings are set aside: law and error both near the ceiling or the floor."

@@ -251,6 +251,8 @@ class Ratio:
         centred = self.design[:, 1:] - self.design[self.in_trend, 1:].mean(axis=0)
         curved = np.column_stack([self.design[:, 0], centred, centred**2 / 2])
         bends = np.abs(solver(curved, self.in_trend) @ np.log(limit))[1 + count :]
+        # Two levels show no bend: their square is a line, which the fit cannot tell from the slope.
+        bends *= [len(np.unique(position)) > 2 for position in self.design[self.in_trend, 1:].T]
         drifts = self._departures_of(np.log(limit) - self.fit.logs)[:count]
         fades = np.abs(drifts) <= _SHIFT_PER_BEND * bends * self.ranges
         return np.append(drifts * fades, self._departures_of(np.log(limit))[count:])
@@ -304,6 +306,16 @@ class Ratio:
             self.doubts.append(f"At {where} the {name_of(self.of)} rests on a few outlying trials.")
         if (lost := self.mostly_failed & ~self.set_aside).any():
             self.doubts.append(f"Most trials failed at {self.data.at(lost.argmax())}.")
+        # A setting below 1 is taken to shrink, as noise does. If the formula leaves it out, that is only a guess.
+        reversed_excess = self.rule.excess(-self.spans.estimate)
+        for at, direction in enumerate(self.directions):
+            name = direction.name
+            is_guessed = direction.sign < 0 and name not in (*self.model.variables, *self.rule.toward)
+            if is_guessed and self.rule.side != "both" and reversed_excess[at] > self.allowed[at]:
+                self.doubts.append(
+                    f"The ratio drifts against the bound as {name} grows, and the formula leaves it out. Put "
+                    f"{name} in the formula, or say where it heads: toward={{{name!r}: 0}}, or math.inf."
+                )
 
     @property
     def worst_point(self) -> int:

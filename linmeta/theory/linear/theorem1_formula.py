@@ -73,8 +73,7 @@ def diversity(name: str, basis: Array, truth: Array, data: LinearSample | Simula
 
 def under(bound: str, table: pd.DataFrame) -> Law:
     conditions = [f"{size} >= {asked}" for size, asked in CONDITIONS.items()]
-    # The grid is large enough, so no departure is to be excused because the Cramer-Rao limit shares it.
-    return check_law(table.drop(columns="error_limit"), bound, side="upper", where=conditions)
+    return check_law(table, bound, side="upper", where=conditions)
 
 
 @claim(
