@@ -59,7 +59,9 @@ BROKEN_LEARNERS = [
 
 
 @pytest.mark.parametrize(
-    "learner", [on_a_line, lm.VarPro(1), lm.MUSML(lm.models.Linear(), 1, 1, n_steps=3000)], ids=str
+    "learner",
+    [on_a_line, lm.VarPro(1), lm.MUSML(lm.models.Linear(), 1, 1, n_steps=3000)],
+    ids=["function", "VarPro", "MUSML"],
 )
 def test_sound_meta_learners_pass(learner):
     check_meta_learner(learner, examples=2)
@@ -138,7 +140,8 @@ def examples(strategy):
     seed(0)(settings(max_examples=30, database=None, deadline=None)(given(strategy)(lambda x: drawn.append(repr(x)))))()
     return drawn
 
-ours = st.tuples(task_sets(degenerate=True), bases(max_d=150).map(lambda own: own[-1]), subspace_pairs(), episodes().map(lambda own: own.coef))
+last_rows = bases(max_d=150).map(lambda own: own[-1])
+ours = st.tuples(task_sets(degenerate=True), last_rows, subspace_pairs(), episodes().map(lambda own: own.coef))
 before = examples(ours), examples(st.tuples(*[st.integers(0, 2**16)] * 5))
 import constants
 print(examples(ours) == before[0], examples(st.tuples(*[st.integers(0, 2**16)] * 5)) == before[1])
