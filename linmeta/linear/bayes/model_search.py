@@ -188,7 +188,8 @@ def _floor_may_matter(point: Point) -> bool:
         return False
     sample, lower = point.sample, point.rank - 1
     idle_column = point.strengths[-1] ** 2 < _IDLE * point.variance
-    return bool(idle_column or sample.spare_rows(lower) < 2 * sample.parameters(lower))
+    # Rank 1 has the most spare rows. If even those are few, a lower rank may fit them by luck.
+    return bool(idle_column or sample.spare_rows(1) < 2 * sample.parameters(lower))
 
 
 def _form(point: Point) -> tuple[int, int, bool, bool, bool]:
