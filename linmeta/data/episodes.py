@@ -1,14 +1,20 @@
 """Tasks whose rows are split into a support set, to adapt on, and a query set, to score on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from linmeta.core.arrays import Array, on_gpu, to_host
 from linmeta.data import Tasks, as_tasks
+
+TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
+# Generators give arrays. Naming lists and tables here too would make every reader of a field rule them out.
+Sets: TypeAlias = Array | Any
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,14 +36,14 @@ class Episodes:
         The features' names, where X has none of its own. `split` keeps those of a table here.
     """
 
-    X_support: Any
-    y_support: Any
-    X_query: Any
-    y_query: Any
-    coef: Any = None
-    group: Any = None
-    tasks_support: Any = None
-    tasks_query: Any = None
+    X_support: Sets
+    y_support: Sets
+    X_query: Sets
+    y_query: Sets
+    coef: Array | None = None
+    group: Array | None = None
+    tasks_support: ArrayLike | None = None
+    tasks_query: ArrayLike | None = None
     columns: pd.Index | None = None
 
     @property
@@ -47,12 +53,12 @@ class Episodes:
     def __len__(self) -> int:
         if not self._in_rows:
             return len(self.X_support)
-        return 1 if self.tasks_support is None else len(set(self.tasks_support))
+        return 1 if self.tasks_support is None else len(set(np.asarray(self.tasks_support)))
 
     def __repr__(self) -> str:
         return f"Episodes({len(self)} tasks)"
 
-    def __getitem__(self, which: Any) -> "Episodes":
+    def __getitem__(self, which: int | slice | Sequence[int] | Array) -> "Episodes":
         """The tasks at a slice, a mask or an array of positions."""
         if self._in_rows:
             raise TypeError("Episodes given as rows cannot be indexed: select the rows instead.")
@@ -68,9 +74,9 @@ class Episodes:
     @classmethod
     def split(
         cls,
-        X: Any,
-        y: Any,
-        tasks: Any = None,
+        X: TaskData,
+        y: TaskData | None,
+        tasks: ArrayLike | None = None,
         *,
         support: float = 0.5,
         stratify: bool = False,

@@ -84,7 +84,10 @@ def factorize(tasks: Any, count: int, unit: str) -> tuple[Array, pd.Index]:
         got = f"shape {np.shape(tasks)}" if pd.api.types.is_list_like(tasks) else repr(tasks)
         raise ValueError(f"tasks must hold one label for each {unit}, {count} in all; got {got}.")
     index = tasks.to_flat_index() if isinstance(tasks, pd.Index) else pd.Index(tasks, tupleize_cols=False)
-    codes, labels = index.factorize(sort=True)
+    try:
+        codes, labels = index.factorize(sort=True)
+    except TypeError:  # labels with no order, such as an Enum's members, stay in that of their first rows
+        codes, labels = index.factorize()
     if (codes < 0).any():
         raise ValueError(f"tasks has a missing label for {unit} {int(np.argmin(codes))}.")
     return codes, pd.Index(labels.to_flat_index().to_numpy(), tupleize_cols=False)

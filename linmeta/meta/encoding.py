@@ -1,6 +1,5 @@
 """From the user's support and query sets to the rows that the back ends read, and from scores back."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,10 +12,8 @@ from linmeta.backends.meta.engine import Rows
 from linmeta.backends.meta.model import Architecture
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn, Tasks, as_tasks, split_task_column
-from linmeta.data.episodes import Episodes, labelled_tasks
+from linmeta.data.episodes import Episodes, TaskData, labelled_tasks
 from linmeta.models.base import Model, Units
-
-TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
 
 
 @dataclass(frozen=True)
@@ -84,7 +81,8 @@ def match(support: Part, query: Part) -> Array:
         raise ValueError(f"There are {len(own)} support sets but {len(other)} query sets. Label them with tasks=.")
     positions = other.positions_in(pd.RangeIndex(len(own)) if own.labels is None else own.labels)
     if (positions < 0).any():
-        raise ValueError(f"Task {query.name(int(positions.argmin()))} has an empty support set.")
+        name = query.name(int(positions.argmin()))
+        raise ValueError(f"Task {name} has an empty support set. For new tasks, use adapt or score_new_tasks.")
     return positions
 
 

@@ -11,6 +11,7 @@ from typing import ClassVar, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
@@ -21,7 +22,7 @@ from linmeta.backends.meta.engine import Counter
 from linmeta.core.arrays import Array, on_gpu
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
-from linmeta.data import TaskColumn, split_task_column
+from linmeta.data import TaskColumn
 from linmeta.data.episodes import Episodes
 from linmeta.meta.encoding import Encoded, Encoder, TaskData, read_episodes
 from linmeta.meta.prediction import Predictor
@@ -31,13 +32,13 @@ from linmeta.meta.sizes import check_data, check_training
 from linmeta.meta.splits import hold_out, scorable, split_again, training_episodes
 from linmeta.meta.training import CHECKS, Trainer, untrained
 from linmeta.meta.validation import Judge, Tuned, clearly_lower, unused
-from linmeta.models import Custom, Model, check_derivatives
+from linmeta.models import Model
+from linmeta.models.differences import check_before_training
 
 Seed = int | np.random.Generator | None
 UNUSED = "Next to no training task chose"
 ANNEALING = Annealing(1.0, 0.1, relative=True)
 _ENOUGH_TO_TUNE = 40  # tasks
-_CHECKED_ROWS = 23  # about so many test a Custom model's derivatives
 _SHIFTS = 2  # of the origin: the first is estimated from subspaces that the wrong origin has bent
 _PATIENT_SECONDS = 3  # a shorter fit shows no progress bar
 
@@ -66,6 +67,12 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
     default_base_learner: ClassVar[BaseLearner] = BaseLearner(0.01, 5, 5, False, ridge=None, step_per_row=None)
     _component: ClassVar[str] = "component"  # its name in a warning
     _abandoned: threading.Event | None = None  # stops a fit on a thread, which Ctrl-C does not reach
+
+    # With metadata routing, the labels arrive unasked.
+    __metadata_request__fit: ClassVar = {"tasks": True}
+    __metadata_request__predict: ClassVar = {"tasks": True}
+    __metadata_request__predict_proba: ClassVar = {"tasks": True}
+    __metadata_request__score: ClassVar = {"tasks": True}
 
     def __init__(
         self,
@@ -138,7 +145,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         support: float = 0.5,
         validation: Episodes | None = None,
     ) -> Self:
-        """Meta-train. Given a table with a ``task_column``, also adapt to its tasks, so that `predict` works.
+        """Meta-train. With a ``task_column`` or routed ``tasks``, also adapt to the tasks, so that `predict` works.
 
         Parameters
         ----------
@@ -167,11 +174,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         self._device = find_device(self.device, given)
         self._from_gpu = on_gpu(given)
         if not isinstance(X, Episodes):
-            features, labels = split_task_column(X, tasks, self.task_column)
-            stratify = self.model.targets != "values"
-            episodes = Episodes.split(features, y, labels, support=support, stratify=stratify, seed=rng)
-            parts = read_episodes(self.model, episodes, complete=False)
-            del episodes, features  # copies of X
+            parts = read_episodes(self.model, self._split(X, y, tasks, support, rng), complete=False)
         elif y is not None or tasks is not None:
             raise ValueError("Episodes hold their own y and tasks. Give validation tasks as validation=.")
         else:
@@ -202,7 +205,8 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         self.classes_ = encoder.classes
         self.tasks_ = parts[0].data.labels
         self.__dict__.pop("coef_", None)
-        if self.task_column is not None and not isinstance(X, Episodes):
+        routed = tasks is not None and get_config()["enable_metadata_routing"]
+        if (routed or self.task_column is not None) and not isinstance(X, Episodes):
             self.__dict__.update(vars(self.adapt(X, y, tasks)))
         return self
 
@@ -256,8 +260,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         steps = max(training_rule.steps, rule.steps)
         draws = self.n_steps * self.batch_size // CHECKS
         check_training(architecture, self._adaptation, data.rows, runs=self.n_init, steps=steps, draws=draws)
-        if isinstance(self.model, Custom):
-            check_derivatives(self.model, data.rows.X[:: 1 + len(data.rows.X) // _CHECKED_ROWS], architecture.n_scores)
+        check_before_training(self.model, architecture, data.rows)
         rows = split_again(data.rows, data.classes is not None, rng) if own_split else data.rows
         splits = tuple(range(0, len(rows), len(data.rows)))
         engine = self._engine(replace(data, rows=rows))

@@ -49,6 +49,13 @@ class Predictor:
         labelled = getattr(episodes, "tasks_support", None) is not None
         return read_episodes(model, episodes, None if labelled else self.task_column)
 
+    def _split(
+        self, X: TaskData, y: TaskData | None, tasks: ArrayLike | None, support: float, rng: np.random.Generator
+    ) -> Episodes:
+        features, labels = split_task_column(X, tasks, self.task_column)
+        stratify = self.model.targets != "values"
+        return Episodes.split(features, y, labels, support=support, stratify=stratify, seed=rng)
+
     def _engine(self, data: Encoded) -> Engine:
         return make_engine(self._encoder.model, data.architecture, self._adaptation, data.rows, self._device)
 
@@ -123,8 +130,15 @@ class Predictor:
     def score(
         self, X: TaskData, y: TaskData, tasks: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """The :math:`R^2` of `predict` over all rows, or a classifier's accuracy."""
+        """The :math:`R^2` of `predict` over all rows, or a classifier's accuracy.
+
+        Before `adapt`, unlabelled tasks are new ones, as in a split of a stack, and get `score_new_tasks`.
+        """
         from sklearn.metrics import accuracy_score, r2_score
+
+        self._require_fit()
+        if self._support is None and tasks is None and sample_weight is None:
+            return self.score_new_tasks(X, y)
 
         def flat(values: TaskData) -> Array:
             parts = values if isinstance(values, list | tuple) else [values]
@@ -133,6 +147,18 @@ class Predictor:
         metric = r2_score if self.model.targets == "values" else accuracy_score
         weights = None if sample_weight is None else flat(sample_weight)
         return float(metric(flat(y), flat(self.predict(X, tasks)), sample_weight=weights))
+
+    def score_new_tasks(self, X: TaskData, y: TaskData, tasks: ArrayLike | None = None) -> float:
+        """`score` on half of each task's rows, after `adapt` on the others. The halves are random, but repeatable.
+
+        With ``GroupKFold``, pass it as the scorer: ``scoring=MUSML.score_new_tasks``.
+        """
+        self._require_fit()
+        episodes = self._split(X, y, tasks, 0.5, np.random.default_rng(0))
+        support = read_episodes(self._encoder.model, episodes, complete=False)[0]
+        adapted = self._adapted(support, self._encoder.encode(support))
+        adapted.task_column = None
+        return adapted.score(episodes.X_query, episodes.y_query, episodes.tasks_query)
 
     @explain_memory_errors()
     def evaluate(self, episodes: Episodes) -> pd.DataFrame:

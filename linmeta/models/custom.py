@@ -143,6 +143,8 @@ def check_derivatives(model: Custom, X: ArrayLike, n_classes: int | None = None)
     n_classes : int, optional
         The number of outputs that a softmax model must have.
     """
+    if not isinstance(model, Custom):
+        raise TypeError(f"model must be a Custom; got {model!r}. linmeta.testing.check_model takes any model.")
     X = np.asarray(X, dtype=np.float64)
     rng = np.random.default_rng(0)
     d = model.n_parameters

@@ -16,11 +16,8 @@ from linmeta.meta.estimator import MetaLearner
 from linmeta.meta.settings import find_base_learner
 from linmeta.meta.training import untrained
 from linmeta.models import Architecture, Batch, Model
+from linmeta.models.differences import TOLERANCE, check_loss, directions, require_derivative
 
-_WIDTHS = (1e-5, 1e-3, 1e-7, 1e-4, 1e-6)  # of central differences. One must agree, so a kink raises no false alarm.
-_TOLERANCE = 1e-6  # relative. The best difference of a smooth function is good to about 1e-9.
-_ROUNDING = 1e-9  # of a function's size: a smaller derivative is lost in its differences
-_COORDINATES = 16  # tried one by one, so that a small entry's error is not hidden by large ones
 _COLD = 1e-100  # a temperature at which the softmax picks the lowest support loss
 
 
@@ -40,6 +37,8 @@ def check_model(model: Model, X: ArrayLike, *, n_classes: int = 2, trials: int =
         For a classifier.
     trials, seed : int
     """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be an instance of linmeta.models.Model; got {model!r}.")
     rng = np.random.default_rng(seed)
     for _ in range(check_count("trials", trials)):
         n = 2 * n_classes + 1
@@ -52,26 +51,7 @@ def check_model(model: Model, X: ArrayLike, *, n_classes: int = 2, trials: int =
         W = model.initial(architecture, 3, rng)[None] + 0.1 * rng.standard_normal((2, 3, architecture.size))
         U = rng.standard_normal(W.shape)
         _check_batching(model, batch, W, U)
-        _check_derivatives(model, batch, W, _directions(W, rng, axes=1))
-
-
-def _check_derivatives(model: Model, batch: Batch, W: Array, directions: list[tuple[str, Array]]) -> None:
-    """The gradient comes first, since a wrong one makes a right Hessian product look wrong."""
-
-    def value(direction: Array, width: float) -> Array:
-        return model.objective(batch)(W + width * direction).value
-
-    def gradient(direction: Array, width: float) -> Array:
-        return model.objective(batch)(W + width * direction).gradient()
-
-    local = model.objective(batch)(W)
-    for where, direction in directions:
-        slope = np.sum(local.gradient() * direction, axis=-1)
-        _require_derivative(f"The gradient {where}", slope, partial(value, direction))
-    for where, direction in directions:
-        _require_derivative(
-            f"The Hessian product {where}", local.hessian_product(direction), partial(gradient, direction)
-        )
+        check_loss(model, batch, W, rng)
 
 
 def _check_batching(model: Model, batch: Batch, W: Array, U: Array) -> None:
@@ -84,7 +64,7 @@ def _check_batching(model: Model, batch: Batch, W: Array, U: Array) -> None:
 
     def require_same(found: dict[str, Array], expected: dict[str, Array], fault: str) -> None:
         for name, array in expected.items():
-            if np.shape(found[name]) != array.shape or abs(found[name] - array).max() > _TOLERANCE * abs(array).max():
+            if np.shape(found[name]) != array.shape or abs(found[name] - array).max() > TOLERANCE * abs(array).max():
                 raise AssertionError(f"The {name} {fault}.")
 
     together = results(batch, W, U)
@@ -120,6 +100,8 @@ def check_meta_gradient(
     X, n_classes, trials, seed
         As in `check_model`, which tells a fault of the model from one of the adaptation.
     """
+    if not isinstance(learner, MetaLearner):
+        raise TypeError(f"learner must be a MetaLearner, whose adaptation() is checked; got {learner!r}.")
     rng = np.random.default_rng(seed)
     for _ in range(check_count("trials", trials)):
         _check_adjoint(learner, X, n_classes, rng)
@@ -145,15 +127,16 @@ def _check_adjoint(learner: MetaLearner, X: ArrayLike, n_classes: int, rng: np.r
 
     loss = step(arrays, _COLD)[0].item()  # as a temperature, it gives every component some weight
     if not np.isfinite(loss):
-        raise AssertionError("The meta-loss or its gradient is not finite near the initial arrays.")
+        hint = " problem.step is infinite: backtrack, or give the base learner a step_size." * (rule.step == np.inf)
+        raise AssertionError(f"The meta-loss or its gradient is not finite near the initial arrays.{hint}")
     as_new = engine.score(engine.adapt(arrays, rule, None, tasks).coef, tasks)[0].mean()
-    if not abs(as_new - loss) <= _TOLERANCE * loss:
+    if not abs(as_new - loss) <= TOLERANCE * loss:
         raise AssertionError(f"The query loss is {loss:.8g} in training, but {as_new:.8g} for the same new tasks.")
     moments = step(arrays, loss)[1].moments
     for name in trained:
-        for where, direction in _directions(arrays[name], rng, axes=arrays[name].ndim):
+        for where, direction in directions(arrays[name], rng, axes=arrays[name].ndim):
             claimed = np.vdot(moments[name][0, 0], direction)
-            _require_derivative(f"The meta-gradient in {name!r} {where}", claimed, partial(moved, name, direction))
+            require_derivative(f"The meta-gradient in {name!r} {where}", claimed, partial(moved, name, direction))
 
 
 def _tasks(
@@ -170,28 +153,3 @@ def _tasks(
     cuts = np.column_stack([np.append(0, ends[:-1, 1]), ends])
     features = np.ascontiguousarray(model.features(rng.choice(X, n)), dtype=np.float64)
     return model.architecture(X.shape[1], 0 if regression else n_classes), Rows(features, y, cuts)
-
-
-def _directions(point: Array, rng: np.random.Generator, axes: int) -> list[tuple[str, Array]]:
-    """Some coordinates of the last axes, and then a direction through all of them, each with words for a message."""
-    shape = point.shape[-axes:]
-    directions = []
-    for position in np.sort(rng.permutation(np.prod(shape))[:_COORDINATES]):
-        entry = [int(i) for i in np.unravel_index(position, shape)]
-        unit = np.arange(np.prod(shape)).reshape(shape) == position
-        directions.append((f"at entry {entry}", unit * np.ones(point.shape)))
-    return [*directions, ("along a random direction", rng.standard_normal(point.shape) / np.sqrt(np.prod(shape)))]
-
-
-def _require_derivative(what: str, claimed: Array, moved: Callable[[float], Array]) -> None:
-    """``moved(width)`` is the function at that distance along the direction."""
-    errors = []
-    for width in _WIDTHS:
-        above, below = moved(width), moved(-width)
-        found = (above - below) / (2 * width)
-        error = abs(found - claimed).max()
-        size = max(abs(found).max(), abs(claimed).max())
-        if error <= _TOLERANCE * size + _ROUNDING * abs(above).max():
-            return
-        errors.append(error / size)
-    raise AssertionError(f"{what} is wrong: it differs from finite differences by {min(errors):.2g} of its size.")

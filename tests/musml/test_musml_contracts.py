@@ -144,6 +144,24 @@ def test_a_mistake_in_a_model_is_named(fault, message):
 
 
 @pytest.mark.parametrize(
+    ("check", "given"), [(check_model, Wave), (check_meta_gradient, NoDescent()), (models.check_derivatives, Wave())]
+)
+def test_a_check_says_what_it_takes(check, given):
+    with pytest.raises(TypeError, match="must be"):
+        check(given, X)
+
+
+def test_fit_refuses_a_wrong_derivative_and_takes_a_right_one_at_any_scale():
+    rows = X.reshape(5, 8, 3)
+    y = np.sin(rows.sum(axis=2))
+    with pytest.raises(ValueError, match=r"Wave: The Hessian product at entry .* is wrong"):
+        lm.MAML(Wave("Gauss-Newton"), n_steps=1, random_state=0).fit(rows, y)
+    for scale in (1e-9, 1e4):
+        fit = lm.MAML(Wave(), base_learner=PLAIN, n_steps=1, random_state=0).fit(rows * scale, y)
+        assert np.isfinite(fit.validation_losses_).all()
+
+
+@pytest.mark.parametrize(
     "learner",
     [
         MetaSGD(models.MLP((4,))),

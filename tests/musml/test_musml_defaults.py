@@ -1,5 +1,6 @@
 """The defaults on data as people hold it: noisy, shifted, mixed, in tables, too large, or interrupted."""
 
+import enum
 import io
 import signal
 import subprocess
@@ -14,9 +15,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
+from sklearn import config_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import linmeta as lm
@@ -207,6 +209,31 @@ def test_any_table_may_hold_the_labels_in_a_column(learner, convert):
         fit.adapt(convert(frame.rename(columns={"a": "z"})), y)
     with pytest.raises((ValueError, TypeError), match="label"):
         fit.predict(convert(frame.assign(school=1)))
+
+
+def test_routed_labels_of_any_type_reach_a_pipeline():
+    data = UNION.sample(30, seed=0)
+    X, y = data.X_support.reshape(-1, 5), data.y_support.ravel()
+    numbers = np.arange(30).repeat(len(y) // 30)
+    members = list(enum.Enum("School", [f"school{i}" for i in range(30)]))  # they cannot be sorted
+    tasks = [members[i] for i in numbers]
+    maml = lm.MAML(models.Linear(), n_steps=30, random_state=0)
+    expected = maml.fit(X, y, numbers).adapt(X, y, numbers).score(X, y, numbers)
+    with config_context(enable_metadata_routing=True):
+        assert make_pipeline(maml).fit(X, y, tasks=tasks).score(X, y, tasks=tasks) == expected
+
+
+def test_cross_validation_over_whole_tasks_adapts_on_other_rows_than_it_scores():
+    data = lm.SubspaceUnion(d=5, ranks=(1,), n_support=10).sample(120, seed=0)
+    X, y = data.X_support, data.y_support
+    musml = lm.MUSML(models.Linear(), 1, n_steps=3000, random_state=0)
+    assert cross_val_score(musml, X, y, cv=2).min() > 0.9
+    assert musml.fit(X, y).score_new_tasks(X, np.random.default_rng(0).normal(size=y.shape)) < 0
+    groups = np.arange(120).repeat(10)
+    groups[-1] = 120  # a task of one row has nothing to score
+    table = pd.DataFrame(X.reshape(-1, 5)).add_prefix("x").assign(school=groups)
+    options = {"groups": groups, "cv": GroupKFold(2), "scoring": lm.MUSML.score_new_tasks}
+    assert cross_val_score(musml.set_params(task_column="school"), table, y.ravel(), **options).min() > 0.9
 
 
 def test_scikit_learn_needs_no_routing():
