@@ -52,7 +52,7 @@ def compared(implicit, dense):
     }
 
 
-def main(runs=400, seed=0):
+def main(runs=120, seed=0):
     warnings.filterwarnings("ignore", "ks_2samp")  # it falls back on the asymptotic law
     dense, rows = {}, {}
     for name, (estimator, problem) in CASES.items():

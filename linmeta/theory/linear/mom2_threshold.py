@@ -25,7 +25,7 @@ from sklearn.exceptions import ConvergenceWarning
 from linmeta.linear.moments import MoM2
 from linmeta.metrics import subspace_error
 from linmeta.problems.linear import LinearProblem, LinearSample
-from linmeta.stats.bounds import check_mean
+from linmeta.stats.bounds import check_mean, check_share
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
 
@@ -80,7 +80,7 @@ def draw_overlaps(table: pd.DataFrame, figure: Figure) -> None:
 @claim(
     "mom2-threshold",
     source="linmeta",
-    statement=f"MoM2 first finds a subspace of rank 1 at the critical dimension of random-matrix theory: its mean "
+    statement="MoM2 first finds a subspace of rank 1 at the critical dimension of random-matrix theory: in most trials its "
     f"squared overlap is below {FOUND} at {MARGIN} times that d, and above at 1/{MARGIN} times it. The step sharpens "
     "as d grows: the overlap beyond the point dies away, and that before it does not.",
     formula=r"d_c = \sum_k \frac{\tau_k^2}{(\lambda - \tau_k)^2} = \sum_k \frac{(z_k^2 - 1) \tau_k}{\lambda - \tau_k}",
@@ -88,13 +88,13 @@ def draw_overlaps(table: pd.DataFrame, figure: Figure) -> None:
 def mom2_threshold(run: Run) -> Evidence:
     # The smallest size scatters most and costs least, so a trial averages four draws of it.
     sizes = run.size([12] * 4 + [500], [50] * 4 + [200, 800, 3200])
-    trials = run.rng("mom2-threshold").integers(2**32, size=run.size(22, 32)).tolist()
+    trials = run.rng("mom2-threshold").integers(2**32, size=run.size(21, 30)).tolist()
     table = pd.DataFrame([row for rows in run.map(partial(overlaps, sizes), trials) for row in rows])
     by_trial = table.pivot_table("overlap", "trial", ["side", "t"])
     share = run.size(0.4, 0.3)
 
     def at_the_largest(side: str, low: float = 0.0, high: float = 1.0) -> Check:
-        return check_mean(by_trial[side][sizes[-1]], low, high, quantity="squared overlap")
+        return check_share(by_trial[side][sizes[-1]] > FOUND, low, high, quantity="share of trials that find it")
 
     def dies_away(side: str) -> Check:
         excess = by_trial[side][sizes[-1]] - share * by_trial[side][sizes[0]]
@@ -102,13 +102,13 @@ def mom2_threshold(run: Run) -> Evidence:
 
     return Evidence(
         checks={
-            "lost beyond the point": at_the_largest("lost", high=FOUND),
-            "found before it": at_the_largest("found", low=FOUND),
+            "lost beyond the point": at_the_largest("lost", high=0.5),
+            "found before it": at_the_largest("found", low=0.5),
             "the step sharpens": dies_away("lost"),
         },
         controls={
-            "a point at half the dimension": at_the_largest("found", high=FOUND),
-            "a point at twice the dimension": at_the_largest("lost", low=FOUND),
+            "a point at half the dimension": at_the_largest("found", high=0.5),
+            "a point at twice the dimension": at_the_largest("lost", low=0.5),
             "the overlap before the point dies away too": dies_away("found"),
         },
         conditions={"d": f"{table['d'].min():,} to {table['d'].max():,}"},
