@@ -21,6 +21,7 @@ from .linear.altmingd import AltMinGDS as AltMinGDS
 from .linear.bayes.empirical_bayes import EmpiricalBayes as EmpiricalBayes
 from .linear.bmgd import BMGD as BMGD
 from .linear.iterative import LeastSquaresEstimator as LeastSquaresEstimator
+from .linear.mixture.subspace_mixture import SubspaceMixture as SubspaceMixture
 from .linear.moments import MoM as MoM
 from .linear.moments import MoM2 as MoM2
 from .linear.objective import Objective as Objective

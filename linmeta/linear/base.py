@@ -129,7 +129,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         if backend.tasks.form == "single":
             raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
         self._check_parameters(backend.width)
-        check_fit_size(backend, 1 if isinstance(self.rank, str) else self.rank)
+        check_fit_size(backend, 1 if isinstance(self.rank, str) else int(np.sum(self.rank)))
         return backend
 
     def _working_coordinates(self, backend: Backend) -> tuple[Backend, Coordinates]:
@@ -138,7 +138,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
             raise ValueError("y is all zero, so no task says anything about the subspace.")
         whiten = affordable_whitening(backend, mean_squares, self.whiten)
         backend, coordinates = choose_coordinates(backend, mean_squares, whiten)
-        if not isinstance(self.rank, str) and self.rank > coordinates.size:
+        if not isinstance(self.rank, str) and np.max(self.rank) > coordinates.size:
             raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
         return backend, coordinates
 

@@ -1,0 +1,1 @@
+"""A mixture of affine subspaces, fitted by maximum marginal likelihood."""
