@@ -26,7 +26,6 @@ from linmeta.stats.controls import plant_departures
 from linmeta.stats.formulas import Conditions, Formula, are_met, names_in, parse, parse_conditions
 from linmeta.stats.intervals import describe_failure_rate, unexcluded_failure_rate
 from linmeta.stats.law import Law, describe, describe_ranges
-from linmeta.stats.laws import FLOAT32_FLOOR
 from linmeta.stats.rates import Side
 from linmeta.stats.ratios import Rule
 from linmeta.stats.summaries import Summary
@@ -85,7 +84,7 @@ def check(
     toward: Mapping[str, float] | None = None,
     floor: float = 1e-9,
     ceiling: tables.Ceiling = "auto",
-    metric: Callable[..., float] | None = None,
+    metric: str | Callable[..., float] | None = None,
     **options: Any,
 ) -> Finding:
     """Look for the place where an estimator's error breaks a formula, and stop when the verdict is decided.
@@ -114,8 +113,8 @@ def check(
         No batch of trials starts if it is expected to end later than this.
     seed : int
         Fixes the whole search, unless ``seconds`` cuts it short.
-    metric : callable, optional
-        As in `sweep`.
+    metric : str or callable, optional
+        One of the problem's own scores, such as "excess_risk", or a function as in `sweep`.
     **options
         For `sweep`, such as ``n_jobs``, ``store`` and ``device``.
 
@@ -130,20 +129,20 @@ def check(
     conditions = parse_conditions(where)
     if not is_dataclass_instance(problem):
         raise ValueError(f"problem must be a dataclass, such as a LinearProblem; got {type(problem).__name__}.")
-    notes = pd.DataFrame([Scoring(metric).notes(problem)])
-    rule = Rule(side, of, logs, tolerance, slack, floor, tables.ceiling_of(notes, "error", ceiling), toward or {})
+    column, function = (metric, None) if isinstance(metric, str) else ("error", metric)
+    fields = fields_of(problem)
+    notes = pd.DataFrame([{**fields, **Scoring(function).notes(problem)}])
+    floor = tables.floor_of(notes, floor)
+    rule = Rule(side, of, logs, tolerance, slack, floor, tables.ceiling_of(notes, column, ceiling), toward or {})
     if isinstance(estimator, Mapping | list | tuple):
         raise ValueError("check takes one estimator. Call it once for each.")
     if chosen := options.keys() & {"vary", "trials"}:
         raise ValueError(f"check chooses {chosen.pop()}= itself. Give it over= and seconds=.")
-    fields = fields_of(problem)
     candidates = candidates_in(over, fields, seed)
     if clash := [name for name in model.named if name in fields or name in over]:
         raise ValueError(f"{clash[0]!r} is both a constant and a setting. Rename the constant.")
     if unknown := [name for name in rule.toward if name not in over]:
         raise ValueError(f"toward names {unknown[0]!r}, which is not in over.")
-    if str(fields.get("dtype")) == "float32":
-        rule = dataclasses.replace(rule, floor=max(floor, FLOAT32_FLOOR))
 
     names = list(dict.fromkeys([*model.variables, *names_in(*conditions)]))
     set_names = [name for name in names if name in fields or name in over]
@@ -157,15 +156,17 @@ def check(
     costs = np.array([max(getattr(own, "nbytes", 1), 1) for own in problems], dtype=np.float64)
     measures = _measures([name for name in names if name not in set_names], measure or {}, problems[costs.argmin()])
 
-    if metric is not None or measures:
-        options["metric"] = measures | ({} if metric is None else {"error": metric})
-    sweeps = _Sweeps(estimator, problem, candidates, costs, known, conditions, list(measures), options, seed, deadline)
+    if function is not None or measures:
+        options["metric"] = measures | ({} if function is None else {"error": function})
+    sweeps = _Sweeps(
+        estimator, problem, candidates, costs, known, conditions, column, list(measures), options, seed, deadline
+    )
     search = Search(candidates, costs, known, model, rule, sweeps.run)
     search.decide()
     table = pd.concat(sweeps.tables, ignore_index=True)
     if not search.ratios:
         raise ValueError(f"No trial met where={where!r}.")
-    return _finding(search, table, problems, started)
+    return _finding(search, table, column, problems, started)
 
 
 def _known(candidates: Candidates, fields: Mapping[str, Any], names: Sequence[str]) -> dict[str, Array]:
@@ -231,6 +232,7 @@ class _Sweeps:
     costs: Array
     known: Mapping[str, Array]
     conditions: Sequence[Boolean]
+    column: str
     measured: Sequence[str]
     options: Mapping[str, Any]
     seed: int
@@ -254,20 +256,24 @@ class _Sweeps:
         self.tables.append(table.assign(trial=table["trial"] + self.numbered))
         self.numbered += trials
 
-        values, failed = tables.scores(table, "error")
+        if self.column not in table and (table["status"] == "failed").all():
+            table[self.column] = self.tables[-1][self.column] = math.nan
+        tables.require_columns(table, self.column)
+        values, failed = tables.scores(table, self.column)
+        limit = f"{self.column}_limit"
         batch = Batch(
             np.repeat(chosen, trials),
             table["trial"].to_numpy(),
             np.where(failed, np.nan, values),
             {name: tables.numbers(table, name) for name in self.measured},
-            tables.numbers(table, "error_limit") if "error_limit" in table else None,
+            tables.numbers(table, limit) if limit in table else None,
         )
         variables = {name: own[batch.candidate] for name, own in self.known.items()} | dict(batch.measured)
         return batch[are_met(self.conditions, variables, len(table))]
 
 
-def _finding(search: Search, table: pd.DataFrame, problems: Sequence[Any], started: float) -> Finding:
-    fields = describe(search.ratios, "error")
+def _finding(search: Search, table: pd.DataFrame, column: str, problems: Sequence[Any], started: float) -> Finding:
+    fields = describe(search.ratios, column)
     ratio = fields["_ratio"]
     verdict = search.verdict
     reasons = [fields["reason"].removesuffix(describe_failure_rate(fields["failure_rate"])).strip()]
@@ -279,7 +285,7 @@ def _finding(search: Search, table: pd.DataFrame, problems: Sequence[Any], start
         detectable = controls.exponents
         factor = max(controls.factor, search.scan_reach)
         if controls.rejected:
-            control = Law(**describe(controls.rejected, "error"))
+            control = Law(**describe(controls.rejected, column))
             reasons.append(_describe_reach(detectable, factor))
         else:
             verdict = "inconclusive"
@@ -288,9 +294,9 @@ def _finding(search: Search, table: pd.DataFrame, problems: Sequence[Any], start
         reasons = ["The law holds at the repeated settings, but the scan of the others did not finish."]
     if search.ended_early:
         reasons.append("The budget ended first. Raise seconds, or narrow the ranges.")
-    if not search.in_range.all():
+    failed = tables.scores(table, column)[1]
+    if not search.in_range.all() and not failed.all():
         reasons.append(f"{1 - search.in_range.mean():.0%} of the ranges lie too near the ceiling or the floor to try.")
-    failed = tables.scores(table, "error")[1]
     if failed.any():
         messages = table.loc[failed, "message"]
         reasons.append(f"Of all {len(table)} trials {failed.sum()} failed. {messages.iloc[0]}".strip())

@@ -18,9 +18,9 @@ from linmeta.experiments.ranges import Candidates
 from linmeta.stats.constants import Model
 from linmeta.stats.formulas import Variables
 from linmeta.stats.observations import Observations
-from linmeta.stats.ratios import RISK, Ratio, Rule, judge_ratios, verdict_of
+from linmeta.stats.ratios import RISK, Ratio, Rule, judge_ratios
 from linmeta.stats.summaries import fewest_trials
-from linmeta.stats.verdicts import Verdict
+from linmeta.stats.verdicts import Verdict, verdict_of_all
 
 MOST_TRIALS = 50_000
 _AFFORDABLE = 0.85  # anchors come from this cheapest share of the settings; the scan covers the rest
@@ -124,7 +124,7 @@ class Search:
 
     @property
     def verdict(self) -> Verdict:
-        verdict = verdict_of(self.ratios)
+        verdict = verdict_of_all(ratio.verdict for ratio in self.ratios)
         return "inconclusive" if verdict == "holds" and not self._is_scanned else verdict
 
     def decide(self) -> Verdict:
@@ -274,7 +274,7 @@ class Search:
     def _add_trials(self) -> bool:
         """Double the trials that most narrow the open intervals for their cost. Returns whether any would."""
         undecided = [ratio for ratio in self.ratios if ratio.verdict == "inconclusive" and not ratio.flaws]
-        if not undecided:
+        if all(ratio.is_hopeless for ratio in undecided):
             return False
         counts = undecided[0].curve.counts
         doubled = np.zeros(len(counts), dtype=bool)

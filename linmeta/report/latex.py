@@ -23,6 +23,13 @@ _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "\n": " ",
 }
+# pdfLaTeX stops at these characters.
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta kappa lambda mu nu xi pi rho sigma tau phi chi psi omega"
+_SYMBOLS = f"{_GREEK} Gamma Delta Theta Lambda Pi Sigma Phi Psi Omega leq geq neq approx infty surd".split()
+_SPECIAL |= {
+    character: rf"\ensuremath{{\{name}}}"
+    for character, name in zip("αβγδεζηθκλμνξπρστφχψωΓΔΘΛΠΣΦΨΩ≤≥≠≈∞√", _SYMBOLS, strict=True)
+}
 
 
 def latex_table(
@@ -76,6 +83,8 @@ def _of_checks(checks: Mapping[str, Check], digits: int) -> str:
 def _of_sweep(table: pd.DataFrame, x: str | None, metric: str, of: Summary | None, digits: int) -> str:
     tables.require_columns(table, metric, *filter(None, [x]))
     settings = list(dict.fromkeys([*filter(None, [x]), *tables.varying_settings(table, metric)]))
+    if "trial" in table:
+        tables.require_distinct_trials(table, settings, metric)
     values, failed = tables.scores(table, metric)
     of = default_summary(of, values)
     table = table.reset_index(drop=True)

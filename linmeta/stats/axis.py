@@ -84,15 +84,9 @@ def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials
     if not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
     if others := tables.other_settings(rows, x, metric):
-        raise ValueError(f"{', '.join(map(str, others))} also varies in this table. Select one value of it first.")
-    key = [x, *tables.sources_of(rows, x), "trial"]
-    if len(pd.unique(grid + 1j * trials)) < len(grid) and (twice := rows.duplicated(key, keep=False)).any():
-        first = rows[twice].groupby(key, observed=True, dropna=False)
-        differing = [
-            name for name, most in first.nunique().max().items() if most > 1 and name not in (metric, "seconds")
-        ]
         raise ValueError(
-            f"A trial appears twice at one value of {x!r}"
-            + (f", differing in {differing}" if differing else "")
-            + ". Select one setting, or number the trials apart."
+            f"{', '.join(map(str, others))} also varies in this table. Select one value of it first or, if it is a "
+            "result, put it after 'trial'."
         )
+    if len(pd.unique(grid + 1j * trials)) < len(grid):
+        tables.require_distinct_trials(rows, [x, *tables.sources_of(rows, x)], metric)

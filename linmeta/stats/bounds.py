@@ -135,6 +135,8 @@ def check_bound(
     quantity : str
         The name to report.
     """
+    if np.ndim(bound):
+        raise ValueError("bound must be one number. If it differs by trial, check values / bound against 1.")
     if side not in ("upper", "lower") or math.isnan(bound):
         raise ValueError(f"side must be 'upper' or 'lower', and bound a number; got {side!r} and {bound}.")
     sign, trials = (1 if side == "upper" else -1), _finite(values)

@@ -25,8 +25,7 @@ def _pairs(table: pd.DataFrame, first: Hashable, second: Hashable, metric: str) 
     both = pd.concat([tables.rows_of(table, name) for name in (first, second)], ignore_index=True)
     settings = tables.varying_settings(both, metric)
     keys = [*settings, "trial"]
-    if both.duplicated(["estimator", *keys]).any():
-        raise ValueError(f"A trial appears twice for one estimator and one value of {keys}. Select one setting.")
+    tables.require_distinct_trials(both, settings, metric)
     values, failed = tables.scores(both, metric)
     scored = both[keys].assign(value_=values, failed_=failed)
     is_first = both["estimator"] == first

@@ -48,7 +48,7 @@ def check_contraction(
 
     A run counts from its first error below ``start`` to its first below ``floor``. Its factor is the geometric mean
     of those steps' ratios, or of the later half's if that is larger, so a quick start hides no slow end. A run that
-    fails, or never passes ``start``, is stuck and has the factor 1. Runs that slow down, as :math:`1/k` does or as an
+    fails, or stalls above ``start``, is stuck and has the factor 1. Runs that slow down, as :math:`1/k` does or as an
     error does on a floor, never let the check hold. They violate it only if the floor is known.
 
     Parameters
@@ -63,7 +63,7 @@ def check_contraction(
         With "both", the factor must be the typical one to within ``tolerance``.
     of : "typical" or float, optional
         Bound the geometric mean of the runs' factors, or claim the factor with this probability. By default the
-        geometric mean is bounded, and no run may be stuck.
+        geometric mean is bounded, and no run may be stuck or take twice the steps that the factor allows.
     tolerance : float
         Used with ``side="both"`` only.
     start : float
@@ -103,8 +103,8 @@ def check_contraction(
     runs = [_measure(own["k"].to_numpy(), own["error"].to_numpy(), start, floor) for _, own in by_trial]
     silent = sum(math.isnan(run.factor) for run in runs)
     factors = np.nan_to_num([run.factor for run in runs], nan=1.0)
-    if isinstance(of, float):
-        check: Check = check_bound(factors, factor, probability=of)
+    if of is not None and not isinstance(of, str):
+        check: Check = check_bound(factors, factor, probability=float(of))
     else:
         ends = (factor - tolerance, factor + tolerance) if side == "both" else (-math.inf, factor)
         check = check_mean(factors, *ends, geometric=True, quantity="factor a step")
@@ -113,7 +113,10 @@ def check_contraction(
     verdict, reasons = check.verdict, [check.reason] if check.verdict == "inconclusive" else []
     if silent:
         verdict = "inconclusive"
-        reasons = [f"{silent} of {len(runs)} runs start below the floor of {floor:.2g}, or end within a few steps."]
+        reasons = [
+            f"{silent} of {len(runs)} runs start below the floor of {floor:.2g}, or end within a few steps of "
+            f"start={start:g} or above it."
+        ]
     elif np.median([run.pace for run in runs]) < _SLOWED:
         verdict = "violated" if verdict == "violated" and not may_be_noise else "inconclusive"
         level = float(by_trial["error"].last().median())
@@ -121,7 +124,7 @@ def check_contraction(
             f"The runs slow down near an error of {level:.2g}, so they do not converge linearly that far. "
             f"If noise sets that level, pass floor={_LIMITS_ABOVE * level:.2g}, or trace a problem without noise."
         ]
-    elif stuck and of is None and verdict == "holds":
+    elif of is None and verdict == "holds" and (stuck or factors.max() > math.sqrt(factor)):
         verdict = "inconclusive"
         reasons = ["The typical run has the factor, but not every run. Pass of=0.9, or another probability."]
     if stuck:
@@ -135,14 +138,19 @@ def check_contraction(
 
 
 def _measure(iterations: Array, errors: Array, start: float, floor: float) -> _Run:
-    if np.isnan(errors).any() or errors[-1] > start:
+    if np.isnan(errors).any():
         return _Run(1.0, stuck=True)
+    if errors[-1] > start:
+        is_on_its_way = errors[-1] < start * errors[0]  # a loss may begin far above 1
+        return _Run(math.nan) if is_on_its_way else _Run(1.0, stuck=True)
     first = int(np.argmax(errors <= start))
     above = np.flatnonzero(errors > floor)
     arrived = errors[-1] <= floor
     last = (above[-1] + 1 if len(above) else 0) if arrived else len(errors) - 1
     if first == last and first > 0 and arrived:  # one step from above the start to the floor
         first -= 1
+    if errors[last] == 0 and last - first > 1:  # a leap to zero would pay for any number of slow steps
+        last -= 1
     if last - first < (1 if arrived else _FEWEST_STEPS):
         return _Run(math.nan)
     k = iterations[first : last + 1]

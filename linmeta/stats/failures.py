@@ -4,14 +4,18 @@ import math
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
 from linmeta.stats.intervals import unexcluded_failure_rate
 from linmeta.stats.summaries import Summary
 
-# A finished trial is junk if it lies past half the ceiling, and this many times its point's median.
+# A finished trial is junk if it is this many times its point's median, and either past half the ceiling or far out.
 _JUNK_FACTOR = 5
+# Far out, in steps from the lower quartile to the median on a log axis: 4 standard deviations of a log-normal law.
+_FAR_OUT = 6
+_UNEVEN_LEVEL = 0.01  # of the test that rows are missing more often at some points
 
 
 class Scores:
@@ -31,7 +35,7 @@ class Scores:
     values : ndarray
         With failed trials at the worst value.
     failed, junk : ndarray of bool
-        Junk is a trial that finished, but near the ceiling and far from the others.
+        Junk is a trial that finished, but far above the others at its point.
     best : ndarray
         With failed trials at the least value that a trial at their point reached.
     ordinary : ndarray
@@ -48,13 +52,20 @@ class Scores:
         self.values = np.where(self.failed, self.ceiling, values) if self.ceiling < math.inf else values
         self.junk = np.zeros(len(values), dtype=bool)
         self.best = self.ordinary = self._medians = self.values
-        if self.failed.any() or largest > self.ceiling / 2:
+        least = np.full(len(self.counts), math.inf)
+        np.minimum.at(least, point, self.values)
+        if self.failed.any() or (self.values > _JUNK_FACTOR * least[point]).any():
             self._bracket()
 
     def _bracket(self) -> None:
         finished = pd.Series(self.values).mask(self.failed).groupby(self.point)
         least, median, largest = (finished.transform(name).to_numpy() for name in ("min", "median", "max"))
-        self.junk = ~self.failed & (self.values > np.maximum(self.ceiling / 2, _JUNK_FACTOR * median))
+        steps = finished.median() / finished.quantile(0.25)
+        scatter = steps.clip(lower=steps.median()).to_numpy()[self.point]  # a point's few trials can agree by chance
+        with np.errstate(over="ignore", invalid="ignore"):
+            far_out = np.where(median > 0, median * scatter**_FAR_OUT, math.inf)
+        threshold = np.maximum(_JUNK_FACTOR * median, np.fmin(self.ceiling / 2, far_out))
+        self.junk = ~self.failed & (self.values > threshold)
         self._medians = median
         # fmin skips the NaN of a point at which every trial failed.
         self.best = np.where(self.failed, np.fmin(least, self.values), self.values)
@@ -80,5 +91,29 @@ class Scores:
         if self.failed.any():
             sentences.append(f"{self.failed.sum()} of {len(self.failed)} trials failed, and never count in favour.")
         if self.junk.any():
-            sentences.append(f"{self.junk.sum()} of {len(self.junk)} trials ended near the ceiling, far from the rest.")
+            sentences.append(f"{self.junk.sum()} of {len(self.junk)} trials ended far above the rest.")
         return sentences
+
+
+def missing_trials(rows: pd.DataFrame, point: Array) -> list[str]:
+    """Whether the trials' numbers have more gaps at some points than at others, as dropped failures leave."""
+    try:
+        labels, rank = np.unique(tables.numbers(rows, "trial"), return_inverse=True)
+    except ValueError:  # names have no order, and so no gaps
+        return []
+    present = np.bincount(point)
+    if 2 * len(labels) > len(rows) or len(labels) == present.min():  # the points share no numbers, or all
+        return []
+    ends = pd.Series(rank).groupby(point).agg(["min", "max"])
+    begun = np.maximum(ends["max"].to_numpy() + 1, present)
+    missing = begun - present
+    if not missing.any() or (ends["min"] >= present).any():  # points that start late were numbered in batches
+        return []
+    share = missing.sum() / begun.sum()
+    chi_square = np.sum((missing - share * begun) ** 2 / (share * (1 - share) * begun))
+    if not special.chdtrc(len(present) - 1, chi_square) < _UNEVEN_LEVEL:
+        return []
+    return [
+        f"{missing.sum()} trials are missing from the numbering, more at some settings than at others. If they "
+        "failed, keep their rows with NaN. If they were never run, number the trials without gaps."
+    ]

@@ -10,7 +10,7 @@ from scipy import special
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
 from linmeta.stats.axis import Axis, lack_of_collapse
-from linmeta.stats.failures import Scores
+from linmeta.stats.failures import Scores, missing_trials
 from linmeta.stats.intervals import FEWEST_TRIALS, describe_failure_rate, t_quantile
 from linmeta.stats.slopes import FEWEST_POINTS, SATURATED
 from linmeta.stats.summaries import Summaries
@@ -74,7 +74,8 @@ def check_floor(
     target = describe_range(*ends)
 
     estimate, interval = math.nan, (0.0, math.inf)
-    flaw = _flaw(axis, scores, curve) or " ".join(lack_of_collapse(rows, x, metric, _COLLAPSE_TOLERANCE))
+    unfit = lack_of_collapse(rows, x, metric, _COLLAPSE_TOLERANCE) + missing_trials(rows, axis.point)
+    flaw = _flaw(axis, scores, curve) or " ".join(unfit)
     if not flaw:
         estimate, interval, flaw = _fit(axis, curve)
     if not flaw and scores.failed.any():

@@ -22,6 +22,11 @@ _LONGEST = 1000  # characters
 # SymPy takes powers of whole numbers exactly, however long that takes. Larger numbers become floats.
 _LARGEST_EXACT = 10_000
 _LAMBDA = "lambda__"  # Python reserves the word
+_AS_PYTHON = str.maketrans(
+    {"^": "**", "{": "(", "}": ")", "²": "**2", "≤": "<=", "≥": ">=", "≠": "!="}
+    | {"\N{MINUS SIGN}": "-", "\N{MIDDLE DOT}": "*", "\N{MULTIPLICATION SIGN}": "*"}
+)
+_BARE_FRACTION = re.compile(r"\*\* ?(-? ?\d+) ?/ ?(\d+)(?![\d.]| ?\*\*)")
 
 _FUNCTIONS: dict[str, Callable[..., sympy.Basic]] = {
     "sqrt": lambda x: sympy.sqrt(x),
@@ -137,11 +142,19 @@ def _read(given: object) -> sympy.Basic:
         raise ValueError(f"A formula must be text or a SymPy expression; got {type(given).__name__}.")
     if len(given) > _LONGEST:
         raise ValueError(f"A formula can have {_LONGEST:,} characters; this one has {len(given):,}.")
-    source = re.sub(r"\blambda\b", _LAMBDA, " ".join(given.split())).replace("^", "**")
+    source = re.sub(r"\blambda\b", _LAMBDA, " ".join(given.split())).translate(_AS_PYTHON)
+    for top, bottom in _BARE_FRACTION.findall(source):
+        # Whoever writes t^-1/2 means a root, and would get a verdict on 1/t. In x^2/2 there is no doubt.
+        if math.gcd(int(top.replace(" ", "")), int(bottom)) == 1 < int(bottom):
+            raise ValueError(f"{given!r} is ambiguous: write x^({top}/{bottom}) or (x^{top})/{bottom}.")
     try:
         return _build(ast.parse(source, mode="eval").body)
     except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError) as error:
-        cause = f"{error.msg}. Write products with *" if isinstance(error, SyntaxError) else str(error)
+        cause = (
+            f"{error.msg}. Write products with *, as in 'sigma*sqrt(d/(m*t))'"
+            if isinstance(error, SyntaxError)
+            else str(error)
+        )
         raise ValueError(f"Cannot read the formula {given!r}: {cause}.") from None
 
 
@@ -166,7 +179,8 @@ def _build(node: ast.expr) -> sympy.Basic:
                 return _tamed(_FUNCTIONS[name.lower()](*built))
             except TypeError:
                 raise ValueError(f"{ast.unparse(node)} has the wrong arguments") from None
-    raise ValueError(f"{ast.unparse(node)} is not allowed. Use numbers, names, + - * / ^ and {', '.join(_FUNCTIONS)}")
+    allowed = f"numbers, names, + - * / ^ and {', '.join(_FUNCTIONS)}. Join conditions with 'and' or 'or'"
+    raise ValueError(f"{ast.unparse(node)} is not allowed. Use {allowed}")
 
 
 def _tamed(expression: sympy.Basic) -> sympy.Basic:

@@ -14,9 +14,9 @@ from linmeta.stats.constants import solver
 from linmeta.stats.crossover import Crossover, locate
 from linmeta.stats.departures import Contrasts
 from linmeta.stats.intervals import describe_failure_rate, t_quantile
-from linmeta.stats.ratios import Ratio, verdict_of
+from linmeta.stats.ratios import Ratio
 from linmeta.stats.summaries import Summary, fewest_trials, name_of
-from linmeta.stats.verdicts import Check, Interval
+from linmeta.stats.verdicts import Check, Interval, verdict_of_all
 
 _LARGEST_LOG = 700  # whose exponential is finite
 _WORDS = {"both": "follows", "upper": "stays under", "lower": "stays above"}
@@ -101,7 +101,7 @@ class Law(Check):
 
 def describe(ratios: list[Ratio], metric: str) -> dict[str, Any]:
     """The fields of a `Law`."""
-    verdict = verdict_of(ratios)
+    verdict = verdict_of_all(ratio.verdict for ratio in ratios)
     ratio = next((own for own in ratios if own.verdict == "violated"), None)
     ratio = ratio or next((own for own in ratios if not own.flaws), ratios[0])
     deciding = next(own for own in ratios if own.verdict == verdict)
@@ -261,8 +261,10 @@ def _why_violated(ratio: Ratio) -> list[str]:
     subject = f"With failed trials at the ceiling, {subject}" if ratio.broken_by_failures else subject.capitalize()
     if at >= count:
         return [f"{subject} leaves the trend of the other settings."]
-    slope = ratio.spans.estimate[at] / ratio.ranges[at] * ratio.directions[at].sign
-    reasons = [f"{subject} goes like {ratio.directions[at].name}^{slope:.2f}."]
+    direction = ratio.directions[at]
+    slope = ratio.spans.estimate[at] / ratio.ranges[at] * direction.sign
+    shape = f"{direction.name}^{slope:.2f}" if direction.in_logs else f"exp({slope:.3g} {direction.name})"
+    reasons = [f"{subject} goes like {shape}."]
     overshoot = (np.abs(ratio.spans.estimate) - ratio.allowed)[ratio.broken]
     if (overshoot <= ratio.of_a_logarithm()[ratio.broken]).all():
         reasons.append(

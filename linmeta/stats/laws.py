@@ -11,6 +11,7 @@ import sympy
 
 from linmeta.stats import tables
 from linmeta.stats.constants import Model
+from linmeta.stats.failures import missing_trials
 from linmeta.stats.formulas import Conditions, Formula, are_met, names_in, parse, parse_conditions
 from linmeta.stats.intervals import t_quantile
 from linmeta.stats.law import Law, describe
@@ -18,8 +19,6 @@ from linmeta.stats.observations import observe
 from linmeta.stats.rates import Side
 from linmeta.stats.ratios import Rule, judge_ratios
 from linmeta.stats.summaries import Summary
-
-FLOAT32_FLOOR = 1e-6
 
 
 def check_law(
@@ -86,7 +85,7 @@ def check_law(
     conditions = parse_conditions(where)
     for name in [*model.variables, *names_in(*conditions), *rule.toward]:
         if name not in table:
-            raise ValueError(f"{name!r} is no column and no constant. The table has {table.columns.tolist()}.")
+            raise ValueError(f"{name!r} is no column and no constant in constants=. The table has {list(table)}.")
     if metric in [*model.variables, *names_in(*conditions)]:
         raise ValueError(f"{metric!r} is what the law is about, so neither the formula nor where= can use it.")
     if clash := [name for name in model.named if name in table]:
@@ -95,9 +94,13 @@ def check_law(
     rows = rows[are_met(conditions, {name: tables.numbers(rows, name) for name in names_in(*conditions)}, len(rows))]
     if rows.empty:
         raise ValueError(f"No row meets where={where!r}.")
-    if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
-        rule = replace(rule, floor=max(floor, FLOAT32_FLOOR))
-    return Law(**describe(judge_ratios(observe(rows, metric, model.variables), model, rule), metric))
+    data = observe(rows, metric, model.variables)
+    fields = describe(judge_ratios(data, model, replace(rule, floor=tables.floor_of(rows, floor))), metric)
+    # A condition on a measured quantity leaves trials out on purpose.
+    selects_trials = any(name not in data.settings and rows[name].nunique() > 1 for name in names_in(*conditions))
+    if not selects_trials and (missing := missing_trials(rows, data.point)):
+        fields |= {"verdict": "inconclusive", "reason": " ".join(missing)}
+    return Law(**fields)
 
 
 def compare_laws(

@@ -98,10 +98,7 @@ def _points(rows: pd.DataFrame, metric: str, names: Sequence[str], trial: Array)
             point = finer
             settings.append(name)
     if _crossed(point, trial).max() + 1 < len(rows):
-        raise ValueError(
-            f"A trial appears twice at one value of {settings}. Put every column that sets a trial before "
-            "'trial', or number the trials apart."
-        )
+        tables.require_distinct_trials(rows, settings, metric)
     return point, settings
 
 

@@ -12,18 +12,15 @@ from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_number
 from linmeta.stats import tables
 from linmeta.stats.axis import Axis, lack_of_collapse
-from linmeta.stats.failures import Scores
+from linmeta.stats.failures import Scores, missing_trials
 from linmeta.stats.intervals import describe_failure_rate
-from linmeta.stats.slopes import Slope, Target
+from linmeta.stats.slopes import SHIFT_PER_BEND, Slope, Target
 from linmeta.stats.summaries import Summary, check_summary, name_of
-from linmeta.stats.verdicts import Check, Verdict, describe_range
+from linmeta.stats.verdicts import Check, Verdict, describe_range, verdict_of_all
 
 Side = Literal["both", "upper", "lower"]
 
-_FLOAT32_FLOOR = 1e-6
 _GRID_DEFECT = 0.02
-# A correction of relative order x^-p shifts a slope by 1/p times as much as it bends the curve. This allows p = 1/3.
-_SHIFT_PER_BEND = 3
 _MOST_LOGS_SUGGESTED = 2
 
 
@@ -142,21 +139,22 @@ def check_rate(
     rows = tables.rows_of(tables.with_axis(table, x, metric, "trial"), estimator)
     axis = Axis.of(rows, x, metric)
     scores = Scores(rows, metric, axis.point, tables.ceiling_of(rows, metric, ceiling))
-    if "dtype" in rows and "float32" in set(rows["dtype"].unique()):
-        floor = max(floor, _FLOAT32_FLOOR)
-    target = _target(axis, exponent, side, tolerance, logs, floor)
+    target = _target(axis, exponent, side, tolerance, logs, tables.floor_of(rows, floor))
     wanted: tuple[Summary, ...] = ("typical", "rms") if of is None else (of,)
     slopes = [Slope(axis, scores, target, summary) for summary in wanted]
     first = slopes[0]
 
     # The typical error is the least noisy summary, so a bend that it shows counts for the other too.
     unfit = first.bend + _grid_defect(rows, metric, axis, target) + lack_of_collapse(rows, x, metric, tolerance)
-    verdict = "inconclusive" if unfit else _all_of(slopes)
+    unfit += missing_trials(rows, axis.point)
+    verdict = "inconclusive" if unfit else verdict_of_all(slope.verdict for slope in slopes)
     needed = None
     if verdict == "inconclusive":
         reasons, needed = _why_undecided(slopes, unfit)
     else:
         reasons = _why_decided(slopes, verdict, logs)
+    if side == "upper" and axis.grid[-1] <= 1:
+        reasons.append(f"This is a bound for growing {x}. For one as {x} shrinks to 0, pass side='lower'.")
     reasons += scores.describe()
     if "status" in rows and (unconverged := np.count_nonzero(rows["status"].isin(["unconverged"]))):
         reasons.append(f"{unconverged} stopped short of convergence.")
@@ -220,19 +218,12 @@ def _grid_defect(rows: pd.DataFrame, metric: str, axis: Axis, target: Target) ->
     log_limit, log_x = np.log(limit[1]), np.log(axis.grid)
     slope = axis.slope_weights @ log_limit
     bend = np.ptp(axis.local_slopes(log_limit)) / np.ptp(log_x[1:] + log_x[:-1]) * 2
-    if not _GRID_DEFECT < abs(slope - target.exponent) <= _SHIFT_PER_BEND * bend:
+    if not _GRID_DEFECT < abs(slope - target.exponent) <= SHIFT_PER_BEND * bend:
         return []
     return [
         f"This grid is unfit for the exponent: the problem's limit has not settled on it, and itself has the slope "
         f"{slope:.3f}. For a LinearProblem, keep d and m well above r."
     ]
-
-
-def _all_of(slopes: list[Slope]) -> Verdict:
-    verdicts = {slope.verdict for slope in slopes}
-    if "violated" in verdicts:
-        return "violated"
-    return "holds" if verdicts == {"holds"} else "inconclusive"
 
 
 def _why_decided(slopes: list[Slope], verdict: Verdict, logs: float) -> list[str]:

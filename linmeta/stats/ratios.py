@@ -27,7 +27,7 @@ from linmeta.stats.failures import Scores
 from linmeta.stats.formulas import Variables
 from linmeta.stats.observations import Direction, Observations, directions_of
 from linmeta.stats.rates import Side
-from linmeta.stats.slopes import FEWEST_POINTS
+from linmeta.stats.slopes import FEWEST_POINTS, SHIFT_PER_BEND
 from linmeta.stats.summaries import Summaries, Summary, check_summary, fewest_trials, name_of
 from linmeta.stats.verdicts import CONFIDENCE, Verdict
 
@@ -36,7 +36,6 @@ DRIFT = 1.25
 _STEEPEST = 2.8  # in tolerances: by default just under 0.15, an error in an exponent that must never hold
 _SATURATING = 0.5  # of the ceiling. A subspace error there is already 13% under its asymptote
 _NEAR_FLOOR = 100  # times the floor
-_SHIFT_PER_BEND = 3  # a correction of order x^-p shifts a slope by 1/p times its bend. This allows p = 1/3
 
 
 @dataclass(frozen=True)
@@ -254,7 +253,7 @@ class Ratio:
         # Two levels show no bend: their square is a line, which the fit cannot tell from the slope.
         bends *= [len(np.unique(position)) > 2 for position in self.design[self.in_trend, 1:].T]
         drifts = self._departures_of(np.log(limit) - self.fit.logs)[:count]
-        fades = np.abs(drifts) <= _SHIFT_PER_BEND * bends * self.ranges
+        fades = np.abs(drifts) <= SHIFT_PER_BEND * bends * self.ranges
         return np.append(drifts * fades, self._departures_of(np.log(limit))[count:])
 
     def _judge(self) -> None:
@@ -318,6 +317,14 @@ class Ratio:
                 )
 
     @property
+    def is_hopeless(self) -> bool:
+        """Whether failures rule out "holds" for good, and nothing in the finished trials points to a violation."""
+        if not (isinstance(self.of, str) and self.scores.leave_unbounded(self.of)):
+            return False
+        measured = self.tested & np.append([True] * len(self.directions), ~self.mostly_failed)
+        return not (measured & (self.rule.excess(self.spans.estimate) > self.allowed)).any()
+
+    @property
     def worst_point(self) -> int:
         """The point that strays furthest, if one breaks the law. Otherwise that with the most extreme ratio."""
         count = len(self.directions)
@@ -331,11 +338,6 @@ def judge_ratios(data: Observations, model: Model, rule: Rule, risk: float = RIS
     """The ratio of each summary that the rule asks for."""
     scores = Scores(pd.DataFrame({"value": data.values}), "value", data.point, rule.ceiling)
     return [Ratio(data, scores, model, rule, of, risk) for of in rule.summaries]
-
-
-def verdict_of(ratios: list[Ratio]) -> Verdict:
-    verdicts = {ratio.verdict for ratio in ratios}
-    return "violated" if "violated" in verdicts else "holds" if verdicts == {"holds"} else "inconclusive"
 
 
 def _filled(values: Array, point: Array, failed: Array) -> Array:

@@ -14,6 +14,8 @@ from linmeta.stats.verdicts import Interval, Verdict, judge
 
 FEWEST_POINTS = 4
 SATURATED = 0.8  # of the ceiling
+# A correction of relative order x^-p shifts a slope by 1/p times as much as it bends the curve. This allows p = 1/3.
+SHIFT_PER_BEND = 3
 _BEND_CONFIDENCE = 0.998  # strict, since each rate makes four such tests
 _POWER_MARGIN = 2.8  # standard errors: 1.96 for the interval, and 0.84 for a chance of 4 in 5
 
@@ -103,7 +105,7 @@ class Slope:
         if scores.junk.any() and self.verdict == "holds":
             sound = self._widest(scores.without_junk(scores.best), scores.without_junk(scores.values))
             if self._judge(sound) != "holds":
-                self.doubts.append("The rate holds only with the help of trials that ended near the ceiling.")
+                self.doubts.append("The rate holds only with the help of trials that ended far above the rest.")
         if scores.leave_unbounded(self.of):
             self.doubts.append("The metric has no ceiling, so a failed trial may hide any value.")
         elif (resting := self.curve.resting_on_few()).any():

@@ -13,6 +13,7 @@ USUAL_SETTINGS = ("d", "r", "t", "m", "sigma", "kappa")
 FINISHED = ("ok", "unconverged")
 _NOT_SETTINGS = {"estimator", "trial", "seed", "error", "seconds", "status", "message", "error_metric", "error_limit"}
 USUAL_CEILING = 1.0  # of the subspace error, and so of a table that states none
+_FLOAT32_FLOOR = 1e-6
 _AXIS_DIGITS = 12  # so that 3/30 and 1/10 are one point
 
 Ceiling = float | Literal["auto"] | None
@@ -60,6 +61,12 @@ def ceiling_of(table: pd.DataFrame, metric: str, given: Ceiling) -> float | None
     return float(ceiling) if ceiling < math.inf else None
 
 
+def floor_of(table: pd.DataFrame, given: float) -> float:
+    """The value below which rounding sets a metric. It is higher in single precision."""
+    is_single = "dtype" in table and "float32" in map(str, table["dtype"].unique())
+    return max(given, _FLOAT32_FLOOR) if is_single else given
+
+
 def rows_of(table: pd.DataFrame, estimator: Any) -> pd.DataFrame:
     """One estimator's rows. It need not be named if it is the only one."""
     if estimator is None and "estimator" not in table:
@@ -77,8 +84,26 @@ def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
     """The settings that take more than one value."""
     names = table.columns.tolist()
     before = names[: names.index("trial") if "trial" in names else 0]
-    settings = (set(before) | set(USUAL_SETTINGS)) - {*_NOT_SETTINGS, metric}
-    return [name for name in names if name in settings and len(table[name].unique()) > 1]
+    ignored = {*_NOT_SETTINGS, metric}
+    if "linmeta" in table:  # from read_store, whose keys differ at each grid point
+        ignored.add("key")
+    distinct = {name: len(table[name].unique()) for name in {*before, *USUAL_SETTINGS}.intersection(names) - ignored}
+    # Trials repeat a setting. What differs in every row is a measurement, or the index that a CSV file kept.
+    if len(table) in distinct.values() and "trial" in table and table["trial"].nunique() > 1:
+        distinct = {name: count for name, count in distinct.items() if count < len(table) or name in USUAL_SETTINGS}
+    return [name for name in names if distinct.get(name, 0) > 1]
+
+
+def require_distinct_trials(table: pd.DataFrame, settings: list[str], metric: str) -> None:
+    """Refuse to pool rows that these settings do not tell apart."""
+    key = [name for name in dict.fromkeys(["estimator", *settings, "trial"]) if name in table]
+    if (twice := table.duplicated(key, keep=False)).any():
+        most = table[twice].reset_index(drop=True).groupby(key, observed=True, dropna=False).nunique().max()
+        differing = [name for name in most.index[most > 1] if name not in (metric, "seconds")]
+        raise ValueError(
+            f"A trial appears twice at one setting{f', differing in {differing}' if differing else ''}. "
+            "Put every column that sets a trial before 'trial', select one value of it, or number the trials apart."
+        )
 
 
 def other_settings(table: pd.DataFrame, x: str, metric: str) -> list[str]:
@@ -94,7 +119,11 @@ def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:
     values = numbers(table, metric)
     failed = ~np.isfinite(values)
     if "status" in table:
-        failed |= ~table["status"].isin(FINISHED).to_numpy()
+        status = table["status"]
+        stopped = (status.notna() & ~status.isin(FINISHED)).to_numpy(bool)
+        if (stopped | failed).all() and not (failed | status.isin(["failed"])).all():
+            raise ValueError(f"Column 'status' must say 'ok' for a trial that finished; it has {set(status)}.")
+        failed |= stopped
     if (values[~failed] < 0).any():
         raise ValueError(f"Column {metric!r} has negative values, which have no logarithm.")
     return np.where(failed, values[~failed].max(initial=1.0), values), failed
@@ -128,5 +157,5 @@ def limits(table: pd.DataFrame, x: str, metric: str) -> tuple[Array, Array] | No
 def metric_name(table: pd.DataFrame, metric: str) -> str:
     """What a column measures: the name of the function that filled it, if the table records one."""
     recorded = table[f"{metric}_metric"].unique() if f"{metric}_metric" in table else []
-    is_named = len(recorded) == 1 and isinstance(recorded[0], str) and recorded[0].isidentifier()
+    is_named = len(recorded) == 1 and isinstance(recorded[0], str) and recorded[0] not in ("", "<lambda>")
     return recorded[0].replace("_", " ").strip() if is_named else metric

@@ -1,6 +1,7 @@
 """What every check returns, and the one rule that turns an interval into a verdict."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal, Self
@@ -94,6 +95,12 @@ def judge(interval: Interval, low: float = -math.inf, high: float = math.inf) ->
     if low <= interval[0] and interval[1] <= high:
         return "holds"
     return "violated" if interval[1] < low or high < interval[0] else "inconclusive"
+
+
+def verdict_of_all(verdicts: Iterable[Verdict]) -> Verdict:
+    """Violated if any is, and "holds" only if all do."""
+    seen = set(verdicts)
+    return "violated" if "violated" in seen else "holds" if seen == {"holds"} else "inconclusive"
 
 
 def describe_range(low: float, high: float) -> str:
