@@ -31,7 +31,9 @@ _WORTH_CHECKING = 2**28  # bytes; a smaller sample is drawn without asking how m
 _MIXED_AT_ONCE = 2**21  # entries of X, which bounds the copy that a product makes
 _FEWEST_MIXED_ROWS = 256  # keeps that product efficient when d is large
 _LONGEST_SHOWN = 60  # characters of a field in a repr
-SMALLER_SAMPLES = "Lower t, m or d, use dtype='float32' or implicit=True, or use SimulatedAltMinGD, which draws no X."
+SMALLER_SAMPLES = (
+    "Lower t, m or d, or use SimulatedAltMinGD. For a dense X, dtype='float32' or implicit=True saves memory."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -144,8 +146,14 @@ class LinearProblem:
         return self._bytes_for(self.t * self.m if isinstance(self.m, int) else sum(self.m))
 
     def _bytes_for(self, rows: int) -> int:
-        columns = min(2 * self.d, _USUAL_DIRECTIONS * self.r) if self.implicit else self.d
-        return rows * (columns * np.dtype(self.dtype).itemsize + _BYTES_A_ROW) + 8 * self.t * self.r
+        return self._feature_bytes(rows) + rows * _BYTES_A_ROW + 8 * self.t * self.r
+
+    def _feature_bytes(self, rows: int) -> int:
+        if not self.implicit:
+            return rows * self.d * np.dtype(self.dtype).itemsize
+        directions = min(2 * self.d, _USUAL_DIRECTIONS * self.r)
+        covariance_matrices = 4 * (self.feature_condition > 1)  # the root, and what its QR factorisation takes
+        return 8 * (directions * (rows + self.d) + covariance_matrices * self.d**2)
 
     @property
     def strengths(self) -> Array:

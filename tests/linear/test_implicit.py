@@ -171,6 +171,10 @@ def test_a_second_fit_sees_the_same_matrix():
     np.testing.assert_allclose(first.transform(sample.X), np.array(entries(sample.X)) @ first.basis_, atol=1e-12)
 
 
+def test_a_seed_gives_the_same_targets_in_every_dimension():
+    np.testing.assert_allclose(replace(SMALL, d=5000).sample(3).y, SMALL.sample(3).y, atol=1e-12)
+
+
 def test_slices_copies_and_pickles():
     X, p = replace(SMALL, size_spread=0.5).sample(0).X, np.arange(12.0)
     product = X @ p
@@ -207,6 +211,10 @@ def test_refusals():
     for needs_entries in (np.asarray, lambda X: X[0], lambda X: fit.score_new_tasks(X, sample.y)):
         with pytest.raises(TypeError, match="needs the entries of X"):
             needs_entries(sample.X)
+    with pytest.raises(AttributeError, match="needs the entries of X"):
+        sample.X.reshape(-1, 12)
+    with pytest.raises(MemoryError, match="A sample of"):
+        replace(SMALL, d=10**6, feature_condition=2).sample(0)
     with pytest.raises(ValueError, match="needs the entries of X"):
         lm.EmpiricalBayes(2, diagonal=True).fit(sample.X, sample.y)
     with pytest.raises(ValueError, match="device='cpu' only"):

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
 from linmeta.backends.implicit.gaussian import LazyGaussian
-from linmeta.core.arrays import Array, Data, Labels
+from linmeta.core.arrays import Array, Data, Labels, to_host
 from linmeta.core.threads import default_threads
 from linmeta.data import Tasks, as_tasks
 
@@ -33,6 +33,8 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
     n_directions : int
         The directions drawn so far. Each takes ``8 * (rows + d)`` bytes.
     """
+
+    shape: tuple[int, int]
 
     def __init__(
         self, sizes: Array, d: int, ragged: bool, seed: tuple[int, ...], covariance_root: Array | None
@@ -89,7 +91,7 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
         return self._rmatmat(vector.reshape(-1, 1))
 
     def copy(self) -> Self:
-        """An X that agrees with this one on all products so far. Later ones are drawn apart, and take no part here."""
+        """An X that agrees with this one on all products so far. From here on, the two are drawn apart."""
         other = copy.copy(self)
         other._matrix = self._matrix.copy()
         return other
@@ -106,11 +108,17 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
         if not isinstance(tasks, slice):
             raise TypeError(NO_ENTRIES)
         sizes = self.sizes[tasks]
+        if len(sizes) == 0:
+            raise ValueError(f"{tasks} holds none of the {len(self.sizes):,} tasks.")
         starts = (self.sizes.cumsum() - self.sizes)[tasks]
         return self.part(np.arange(sizes.sum()) + np.repeat(starts - (sizes.cumsum() - sizes), sizes), sizes)
 
     def __array__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError(NO_ENTRIES)
+
+    def __getattr__(self, name: str) -> NoReturn:
+        advice = f" {NO_ENTRIES}" if hasattr(np.ndarray, name) else ""
+        raise AttributeError(f"An implicit X has no attribute {name!r}.{advice}")
 
     def __repr__(self) -> str:
         rows, d = self.shape
@@ -118,10 +126,15 @@ class ImplicitFeatures(LinearOperator):  # type: ignore[misc]
 
     def as_tasks(self, y: Data | None, labels: Labels | None) -> Tasks:
         """These rows with their targets, which are checked as for an X of one feature."""
+        t = len(self.sizes)
         column = np.zeros((self.shape[0], 1))
-        stand_in = (
-            np.split(column, self.sizes.cumsum()[:-1]) if self._ragged else column.reshape(len(self.sizes), -1, 1)
-        )
+        if self._ragged:
+            stand_in: Data = np.split(column, self.sizes.cumsum()[:-1])
+        else:
+            shape = (t, int(self.sizes[0]))
+            if y is not None and (given := to_host(y).shape) != shape:
+                raise ValueError(f"y has shape {given}, but this implicit X needs y of shape {shape}.")
+            stand_in = column.reshape(*shape, 1)
         return replace(as_tasks(stand_in, y, labels, check_X=False), X=self)
 
 

@@ -118,7 +118,7 @@ def _in_range(vectors: Array) -> tuple[Array, Array, Array | None]:
     vectors = np.require(vectors, requirements=["C", "W"])  # the one type that the kernels are compiled for
     with np.errstate(over="ignore", invalid="ignore"):
         squares = small_gram(vectors).diagonal()
-    if 1 / _LARGEST_SQUARE < squares.min() and squares.max() < _LARGEST_SQUARE:
+    if squares.min() > 1 / _LARGEST_SQUARE and squares.max() < _LARGEST_SQUARE:
         return vectors, np.sqrt(squares), None
     largest = np.abs(vectors).max(axis=1, keepdims=True)
     finite = np.isfinite(largest)

@@ -13,7 +13,7 @@ PIECE = 4096  # entries of each vector at a time, so that the few stay in cache 
 
 @kernel
 def dot_pieces(many: Array, few: Array, first: int, last: int, out: Array, offset: int) -> None:
-    """``out[p, :, offset:] = few @ many.T`` over the entries of piece p, for the pieces from ``first`` up to ``last``."""
+    """``out[p, :, offset:] = few @ many.T`` within piece p, for the pieces from ``first`` up to ``last``."""
     count, length = many.shape
     tiles = np.empty((len(few), count + TILE_ROWS))
     for piece in range(first, last):

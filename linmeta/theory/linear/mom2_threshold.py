@@ -80,9 +80,9 @@ def draw_overlaps(table: pd.DataFrame, figure: Figure) -> None:
 @claim(
     "mom2-threshold",
     source="linmeta",
-    statement="MoM2 first finds a subspace of rank 1 at the critical dimension of random-matrix theory: in most trials its "
-    f"squared overlap is below {FOUND} at {MARGIN} times that d, and above at 1/{MARGIN} times it. The step sharpens "
-    "as d grows: the overlap beyond the point dies away, and that before it does not.",
+    statement="MoM2 first finds a subspace of rank 1 at the critical dimension of random-matrix theory: in most "
+    f"trials its squared overlap is below {FOUND} at {MARGIN} times that d, and above at 1/{MARGIN} times it. "
+    "The step sharpens as d grows: the overlap beyond the point dies away, and that before it does not.",
     formula=r"d_c = \sum_k \frac{\tau_k^2}{(\lambda - \tau_k)^2} = \sum_k \frac{(z_k^2 - 1) \tau_k}{\lambda - \tau_k}",
 )
 def mom2_threshold(run: Run) -> Evidence:
