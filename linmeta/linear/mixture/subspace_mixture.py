@@ -18,7 +18,7 @@ from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.linear.iterative import Callback, Iterate
 from linmeta.linear.mixture.likelihood import Mixture, Pool, climb
 from linmeta.linear.mixture.posterior import Fitted, Posterior, Subspace
-from linmeta.linear.mixture.pruning import cost, parameters, price, spare_rows
+from linmeta.linear.mixture.pruning import cost, parameters, spare_rows
 from linmeta.linear.mixture.search import Search
 from linmeta.linear.mixture.spans import joint_span, own_span
 from linmeta.linear.sizes import check_floats
@@ -164,7 +164,7 @@ class SubspaceMixture(EmpiricalBayes):
         t, most = len(backend.sizes), count or _MOST_AUTOMATIC
         if (count or 1) > t:
             raise ValueError(f"{count} subspaces need as many tasks at least, but there are {t}.")
-        # The search has up to twice as many components, two mixtures at a time, and three numbers for each task in each.
+        # The search holds two mixtures of twice as many components, each with three numbers for every task.
         check_floats(12 * most * t, f"A mixture of {most} subspaces of {t:,} tasks", "Lower n_subspaces.")
         y = backend.tasks.targets
         level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
@@ -178,13 +178,16 @@ class SubspaceMixture(EmpiricalBayes):
         return self._solve_tasks(backend)
 
     def _beats_one_subspace(self, mixture: Mixture, backend: Backend, coordinates: Coordinates) -> bool:
-        """Whether the mixture costs less than EmpiricalBayes, whose diagonal part several subspaces may mimic."""
+        """Whether the mixture gains its whole price over EmpiricalBayes, which gets its own parameters free.
+
+        A few clusters can mimic its diagonal part or its random intercept, and at an equal cost they predict worse.
+        """
         if len(mixture.components) == 1:
             return False
         rival = EmpiricalBayes(self.rank, tol=_STALLED)
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             rival._estimate(backend, coordinates)
-        return bool(cost(mixture) < price(rival.components_.shape[1], coordinates.size) - rival.log_likelihood_)
+        return bool(cost(mixture) < -rival.log_likelihood_)
 
     def _last_climb(self, mixture: Mixture) -> Iterator[Iterate]:
         for mixture in climb(mixture):  # noqa: B020
