@@ -66,6 +66,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
 
     default_base_learner: ClassVar[BaseLearner] = BaseLearner(0.01, 5, 5, False, ridge=None, step_per_row=None)
     _component: ClassVar[str] = "component"  # its name in a warning
+    _polished = False  # whether the components differ by less than the training descent can tell
     _abandoned: threading.Event | None = None  # stops a fit on a thread, which Ctrl-C does not reach
 
     # With metadata routing, the labels arrive unasked.
@@ -185,6 +186,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             fit = copy.copy(self)
             fit._encoder = encoder
             fit._adaptation = adaptation
+            fit._polished = False
             data = encoder.encode(*parts)
             held = None if validation is None else encoder.encode(*self._read(self.model, validation))
             fit._meta_train(data, held, not isinstance(X, Episodes), learner, rng)
@@ -236,7 +238,8 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         losses = replace(trainer.judge, rule=tuned.rule).run(self._arrays, tuned.ridge)[0]
         idle = trainer.judge.idle_loss(trainer.fresh(adaptation))
         check_outcome(name, self.n_skipped_, trainer.steps_tried, losses, idle)
-        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), trainer.rule).run(self._arrays)[1]
+        rule, ridge = (tuned.rule, tuned.ridge) if self._polished else (trainer.rule, None)
+        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), rule).run(self._arrays, ridge)[1]
         if dead := unused(self.assignments_, adaptation.n_components):
             message = f"{UNUSED} {self._component} {', '.join(map(str, dead))} of {adaptation.n_components}"
             warnings.warn(f"{message}. Use fewer, or train for longer.", ConvergenceWarning, stacklevel=5)

@@ -13,11 +13,12 @@ from linmeta.data import TaskColumn
 from linmeta.meta.encoding import Encoded, placed
 from linmeta.meta.estimator import ANNEALING, MetaLearner, Seed
 from linmeta.meta.origin import origin_shift
+from linmeta.meta.polishing import polish, worth_polishing
 from linmeta.meta.reseeding import reseed
 from linmeta.meta.settings import Annealing, BaseLearner
 from linmeta.meta.training import Trainer
-from linmeta.meta.validation import Tuned
-from linmeta.models import Model
+from linmeta.meta.validation import Tuned, clearly_lower
+from linmeta.models import Linear, Model
 
 
 class MUSML(MetaLearner):
@@ -62,7 +63,8 @@ class MUSML(MetaLearner):
         The share of tasks held out when ``fit`` gets no validation tasks.
     standardize : bool
         Rescale the features and targets, where the model allows, so that the fit does not depend on their
-        units. Linear models whiten the features.
+        units. Linear models whiten the features. If the tasks' levels are nearly all of y, a `Linear` fit is
+        finished by least squares.
     task_column : str or int, optional
         The column of X that holds each row's task, in place of ``tasks=``.
     progress : bool
@@ -189,9 +191,24 @@ class MUSML(MetaLearner):
     def _origin_shift(self, data: Encoded) -> float:
         if data.units.constant is None:
             return 0.0
-        return origin_shift(data.rows, self._arrays["bases"], self._adaptation.ranks, self.assignments_)
+        bases, ranks = self._arrays["bases"], self._adaptation.ranks
+        losses = self.validation_losses_ / data.units.y_scale / data.units.y_scale
+        if not worth_polishing(data.rows, losses, bases):
+            return origin_shift(data.rows, bases, ranks, self.assignments_)
+        shift = polish(data.rows, np.arange(len(data.rows)), bases, ranks, free_origin=True)[1]
+        return shift if shift**2 > losses.mean() else 0.0  # one within the noise is not worth another training
 
     def _finish(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
+        arrays, tuned = self._reseeded(trainer, arrays, learner)
+        rows, bases = trainer.engine.rows, arrays["bases"]
+        if not (self.standardize and type(self.model) is Linear and worth_polishing(rows, tuned.losses, bases)):
+            return arrays, tuned
+        polished = arrays | {"bases": polish(rows, trainer.tasks, bases, self._adaptation.ranks, free_origin=False)[0]}
+        retuned = trainer.tuner.tune(polished, learner)
+        self._polished = bool(clearly_lower(retuned.losses, tuned.losses))
+        return (polished, retuned) if self._polished else (arrays, tuned)
+
+    def _reseeded(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
         tuned = trainer.tuner.tune(arrays, learner)
         self.n_reseeded_ = 0
         if not (self.reseed and self._adaptation.n_components > 1 and np.isfinite(tuned.losses).all()):

@@ -130,6 +130,22 @@ def test_subspaces_that_do_not_meet_at_the_mean_of_y_need_no_further_dimension(o
     np.testing.assert_allclose(fit.origin_, [0, 0, 0, 0, offset], atol=0.1)
 
 
+@pytest.mark.parametrize("intercept", [False, True])
+def test_features_far_from_zero_do_not_hide_the_slopes(intercept):
+    union = lm.SubspaceUnion(d=6, ranks=(1, 2), n_support=10)
+
+    def sample(n_tasks, seed):
+        data = union.sample(n_tasks, seed=seed)
+        level = 100 * data.coef.sum(axis=1, keepdims=True)
+        moved = data.X_support + 100, data.y_support + level, data.X_query + 100, data.y_query + level
+        return lm.Episodes(*moved, group=data.group)
+
+    train = sample(600, seed=0)
+    fit = lm.MUSML(models.Linear(intercept), rank=(1, 2), n_steps=15_000, random_state=0).fit(train)
+    assert fit.evaluate(sample(200, seed=1))["query_loss"].mean() < 2 * union.sigma**2
+    assert np.mean(fit.assignments_ == train.group) > 0.9
+
+
 def test_repeated_and_empty_columns_change_no_prediction_much():
     train, test = UNION.sample(600, seed=0), UNION.sample(200, seed=1)
     pad = np.hstack([np.eye(5), np.eye(5)[:, :2], np.zeros((5, 1))])

@@ -56,6 +56,7 @@ class Engine(Protocol):
     """One model and adaptation on one set of rows. Arrays in and out are NumPy's; ``tasks`` are positions."""
 
     architecture: Architecture
+    rows: Rows
 
     def train(
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
