@@ -25,6 +25,7 @@ from linmeta.core.progress import progress_bar
 from linmeta.data import TaskColumn
 from linmeta.data.episodes import Episodes
 from linmeta.meta.encoding import Encoded, Encoder, TaskData, read_episodes
+from linmeta.meta.origin import Shift
 from linmeta.meta.prediction import Predictor
 from linmeta.meta.safeguards import check_outcome, choose_cap, with_recovery
 from linmeta.meta.settings import Annealing, BaseLearner, find_base_learner
@@ -66,6 +67,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
 
     default_base_learner: ClassVar[BaseLearner] = BaseLearner(0.01, 5, 5, False, ridge=None, step_per_row=None)
     _component: ClassVar[str] = "component"  # its name in a warning
+    _shift = Shift()  # the one that this training follows
     _polished = False  # whether the components differ by less than the training descent can tell
     _abandoned: threading.Event | None = None  # stops a fit on a thread, which Ctrl-C does not reach
 
@@ -132,9 +134,9 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         """The final arrays, and how new tasks are adapted from them."""
         return arrays, trainer.tuner.tune(arrays, learner)
 
-    def _origin_shift(self, data: Encoded) -> float:
-        """A change in the centre of y, in standardised units, under which training may do better."""
-        return 0.0
+    def _origin_shift(self, data: Encoded) -> Shift:
+        """A change in the centre of y under which training may do better."""
+        return Shift()
 
     @explain_memory_errors()
     def fit(
@@ -182,10 +184,11 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             parts = self._read(self.model, X)
         encoder = Encoder.fit(self.model, *parts, self.standardize)
 
-        def trained(encoder: Encoder, rng: np.random.Generator) -> tuple["MetaLearner", float]:
+        def trained(encoder: Encoder, rng: np.random.Generator, shift: Shift) -> tuple["MetaLearner", Shift]:
             fit = copy.copy(self)
             fit._encoder = encoder
             fit._adaptation = adaptation
+            fit._shift = shift
             fit._polished = False
             data = encoder.encode(*parts)
             held = None if validation is None else encoder.encode(*self._read(self.model, validation))
@@ -193,11 +196,11 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             return fit, fit._origin_shift(data)
 
         same_draws = copy.deepcopy(rng)  # so that fits share their validation tasks
-        best, shift = trained(encoder, rng)
+        best, shift = trained(encoder, rng, Shift())
         for _ in range(_SHIFTS):
-            if not shift:
+            if not shift.size:
                 break
-            trial, shift = trained(best._encoder.shifted(shift), copy.deepcopy(same_draws))
+            trial, shift = trained(best._encoder.shifted(shift.size), copy.deepcopy(same_draws), shift)
             if not clearly_lower(trial.validation_losses_, best.validation_losses_):
                 break
             best = trial

@@ -4,6 +4,8 @@ Centring y puts it at the mean of y, whatever the offset. But if the tasks' slop
 subspaces may truly meet elsewhere, and each would need a further dimension to make up for that.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from linmeta.backends.meta.engine import Rows
@@ -13,6 +15,13 @@ _MOST_TASKS = 500
 _SPARE = 3  # rows or tasks beyond the unknowns of a regression, without which its errors are wild
 _STANDARD_ERRORS = 4  # a shift costs a second training, so it must be beyond doubt
 _NEGLIGIBLE = 0.003  # of y's spread
+
+
+class Shift(NamedTuple):
+    """A change in the centre of y, in standardised units, and the bases that suit it, if they are known."""
+
+    size: float = 0.0
+    bases: Array | None = None
 
 
 def origin_shift(rows: Rows, bases: Array, ranks: Array, assignments: Array) -> float:

@@ -12,7 +12,7 @@ from linmeta.core.parameters import check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.meta.encoding import Encoded, placed
 from linmeta.meta.estimator import ANNEALING, MetaLearner, Seed
-from linmeta.meta.origin import origin_shift
+from linmeta.meta.origin import Shift, origin_shift
 from linmeta.meta.polishing import polish, worth_polishing
 from linmeta.meta.reseeding import reseed
 from linmeta.meta.settings import Annealing, BaseLearner
@@ -188,19 +188,20 @@ class MUSML(MetaLearner):
         check_number("temperature", temperature, above=True)
         return Annealing(temperature, temperature)
 
-    def _origin_shift(self, data: Encoded) -> float:
+    def _origin_shift(self, data: Encoded) -> Shift:
         if data.units.constant is None:
-            return 0.0
+            return Shift()
         bases, ranks = self._arrays["bases"], self._adaptation.ranks
         losses = self.validation_losses_ / data.units.y_scale / data.units.y_scale
         if not worth_polishing(data.rows, losses, bases):
-            return origin_shift(data.rows, bases, ranks, self.assignments_)
-        shift = polish(data.rows, np.arange(len(data.rows)), bases, ranks, free_origin=True)[1]
-        return shift if shift**2 > losses.mean() else 0.0  # one within the noise is not worth another training
+            return Shift(origin_shift(data.rows, bases, ranks, self.assignments_))
+        bases, size = polish(data.rows, np.arange(len(data.rows)), bases, ranks, free_origin=True)
+        return Shift(size, bases) if size**2 > losses.mean() else Shift()  # one within the noise changes little
 
     def _finish(self, trainer: Trainer, arrays: Arrays, learner: BaseLearner) -> tuple[Arrays, Tuned]:
         arrays, tuned = self._reseeded(trainer, arrays, learner)
-        rows, bases = trainer.engine.rows, arrays["bases"]
+        rows = trainer.engine.rows
+        bases = arrays["bases"] if self._shift.bases is None else self._shift.bases
         if not (self.standardize and type(self.model) is Linear and worth_polishing(rows, tuned.losses, bases)):
             return arrays, tuned
         polished = arrays | {"bases": polish(rows, trainer.tasks, bases, self._adaptation.ranks, free_origin=False)[0]}
