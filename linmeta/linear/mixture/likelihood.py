@@ -34,6 +34,11 @@ class Component:
         return int(self.model.shape[1] - 1)
 
     @property
+    def parameters(self) -> int:
+        """Those of W and the mean that lie out of the span, which the tasks' spare rows must determine."""
+        return (len(self.model) - self.rank) * (self.rank + 1)
+
+    @property
     def loadings(self) -> Array:
         return self.model[:, :-1]
 
@@ -167,6 +172,14 @@ class Mixture:
         pairs = zip(self.components, self.sums, strict=True)
         return [Scoring(component, sums, self.pool.coordinates) for component, sums in pairs]
 
+    @cached_property
+    def least_variance(self) -> float:
+        """With more parameters than spare rows any data fit exactly: the floor is half of what the surplus absorbs."""
+        counts = self.pool.backend.counts
+        spare_rows = np.maximum(counts - min(component.rank for component in self.components), 0).sum()
+        surplus = sum(component.parameters for component in self.components) - spare_rows
+        return max(self.pool.least_variance, float(min(surplus / counts.sum(), 1) * self.pool.mean_square / 2))
+
     def _by_variance(self, values: list[float]) -> Array:
         return np.array([sum(values)] if self.tied else values)
 
@@ -181,7 +194,7 @@ class Mixture:
         """Minus the gradient. For variances and shares that holds to first order, and far steps are those of EM."""
         squares = self._by_variance([sums.squares for sums in self.sums])
         count = len(squares)
-        variances = np.maximum(squares / (2 * self._log_information[:count]), self.pool.least_variance)
+        variances = np.maximum(squares / (2 * self._log_information[:count]), self.least_variance)
         wanted = np.concatenate((variances, self.members / self.members.sum()))
         present = [own.variance for own in self.components[:count]] + [own.share for own in self.components]
         log_steps = np.clip(np.log(wanted / present), -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
@@ -206,7 +219,7 @@ class Mixture:
         count = len(matrices)
         moved = []
         for k, (component, matrix) in enumerate(zip(self.components, matrices, strict=True)):
-            variance = max(component.variance * factors[0 if self.tied else k], self.pool.least_variance)
+            variance = max(component.variance * factors[0 if self.tied else k], self.least_variance)
             share = max(component.share * factors[k - count], _NEGLIGIBLE**2)
             moved.append(Component(component.model + matrix, variance, share, component.settled))
         return self.with_components(moved)

@@ -17,24 +17,26 @@ _LOOKS = 4
 _ROUGH_GAIN = 0.5  # left to gain when a climb is good enough to compare
 _HOPE = 3  # a climb may still gain this many times what its last steps did
 _DOUBTFUL = 8  # times its price: a part that seems to gain less is put to the test of a refit
+_MOST_OVERFITTING = 3  # it would be infinite where the spare rows equal the parameters
 _STARVED = 1.5  # spare rows for each parameter, below which a component fits its tasks whatever they are
 _BY_CHANCE = 3  # times the expected squared distance between two estimates of one subspace
 _SAME_SUBSPACE = 0.1  # of the noise variance: subspaces that are this close predict alike
 
 
-def price(rank: int, size: int) -> float:
-    """What noise alone could gain from a component's columns and its mean."""
-    return (rank + 1) * gain_from_noise(size)
+def price(mixture: Mixture, k: int) -> float:
+    """What noise alone could gain from component k's columns and its mean."""
+    return (mixture.components[k].rank + 1) * column_price(mixture, k)
+
+
+def column_price(mixture: Mixture, k: int) -> float:
+    """Noise gains more where the parameters have taken up many of the rows, since the variance falls short."""
+    unspent = 1 - mixture.components[k].parameters / (spare_rows(mixture, k) + 1)
+    return gain_from_noise(mixture.pool.coordinates.size) / max(unspent, 1 / _MOST_OVERFITTING)
 
 
 def cost(mixture: Mixture) -> float:
     """Minus the log likelihood, plus the components' prices."""
-    return mixture.value + sum(price(own.rank, mixture.pool.coordinates.size) for own in mixture.components)
-
-
-def parameters(component: Component) -> int:
-    """Those of W and the mean that lie out of the span, which the spare rows must determine."""
-    return (len(component.model) - component.rank) * (component.rank + 1)
+    return mixture.value + sum(price(mixture, k) for k in range(len(mixture.components)))
 
 
 def spare_rows(mixture: Mixture, k: int) -> float:
@@ -80,12 +82,12 @@ def without_doubtful_parts(mixture: Mixture, free_ranks: bool, fewest: int) -> M
 
 
 def _simpler(mixture: Mixture, free_ranks: bool, fewest: int) -> Iterator[list[Component]]:
-    components, size = mixture.components, mixture.pool.coordinates.size
+    components = mixture.components
     for k in np.argsort(mixture.members):
         component, others = components[k], components[:k] + components[k + 1 :]
-        if len(others) >= fewest and loss_without(mixture, k) < _DOUBTFUL * price(component.rank, size):
+        if len(others) >= fewest and loss_without(mixture, k) < _DOUBTFUL * price(mixture, k):
             yield others
-        if free_ranks and component.rank and _column_gains(mixture, k)[1][0] < _DOUBTFUL * gain_from_noise(size):
+        if free_ranks and component.rank and _column_gains(mixture, k)[1][0] < _DOUBTFUL * column_price(mixture, k):
             yield [*others, narrowed(component, component.rank - 1)]
 
 
@@ -117,7 +119,7 @@ def _column_gains(mixture: Mixture, k: int) -> tuple[Array, Array]:
 def _without_idle_columns(mixture: Mixture, k: int) -> Component:
     component = mixture.components[k]
     columns, gains = _column_gains(mixture, k)
-    useful = gains > gain_from_noise(mixture.pool.coordinates.size)
+    useful = gains > column_price(mixture, k)
     if useful.all():
         return component
     return replace(component, model=np.column_stack((columns[:, useful], component.mean)))
@@ -128,8 +130,8 @@ def _without_an_idle_component(mixture: Mixture) -> list[Component] | None:
     for k in np.argsort(mixture.members):
         rank = components[k].rank
         # Any r + 1 tasks lie in an affine subspace of rank r.
-        starved = mixture.members[k] < rank + 2 or spare_rows(mixture, k) < _STARVED * parameters(components[k])
-        if starved or loss_without(mixture, k) < price(rank, mixture.pool.coordinates.size):
+        starved = mixture.members[k] < rank + 2 or spare_rows(mixture, k) < _STARVED * components[k].parameters
+        if starved or loss_without(mixture, k) < price(mixture, k):
             return components[:k] + components[k + 1 :]
     return None
 

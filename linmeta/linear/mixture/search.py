@@ -12,10 +12,9 @@ import numpy as np
 from linmeta.linear.mixture import moves
 from linmeta.linear.mixture.likelihood import Component, Mixture, Pool
 from linmeta.linear.mixture.pruning import (
+    column_price,
     cost,
     loss_without,
-    parameters,
-    price,
     roughly,
     spare_rows,
     tidied,
@@ -72,7 +71,7 @@ class Search:
             start, proposed = self._proposal(pool, best)
             best = Mixture(pool, start)
             mixture = best if proposed == start else tidied(Mixture(pool, proposed), self.free_ranks)
-            failures = 0 if cost(mixture) < cost(best) - price(0, self.size) else failures + 1
+            failures = 0 if cost(mixture) < cost(best) - column_price(best, 0) else failures + 1
             best = min(best, mixture, key=cost)
             if failures > _PATIENCE or self._as_asked(best) or not any(self._open_to_moves(best)):
                 break
@@ -81,9 +80,9 @@ class Search:
     def _least_variance(self, mixture: Mixture) -> float:
         """A floor near the noise, once that is known. Below it a small component would pick tasks that fit by luck."""
         trusted = [
-            (sums.squares / (sums.freedom - parameters(component)), component.settled)
+            (sums.squares / (sums.freedom - component.parameters), component.settled)
             for k, (component, sums) in enumerate(zip(mixture.components, mixture.sums, strict=True))
-            if min(spare_rows(mixture, k), sums.freedom) > _TRUSTED * parameters(component)
+            if min(spare_rows(mixture, k), sums.freedom) > _TRUSTED * component.parameters
         ]
         least = min((variance for variance, _ in trusted), default=0.0)
         known = any(settled and variance < _EXCESS * least for variance, settled in trusted)

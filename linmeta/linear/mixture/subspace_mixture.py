@@ -18,7 +18,7 @@ from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.linear.iterative import Callback, Iterate
 from linmeta.linear.mixture.likelihood import Mixture, Pool, climb
 from linmeta.linear.mixture.posterior import Fitted, Posterior, Subspace
-from linmeta.linear.mixture.pruning import cost, parameters, spare_rows
+from linmeta.linear.mixture.pruning import cost, spare_rows
 from linmeta.linear.mixture.search import Search
 from linmeta.linear.mixture.spans import joint_span, own_span
 from linmeta.linear.sizes import check_floats
@@ -196,7 +196,7 @@ class SubspaceMixture(EmpiricalBayes):
             yield Iterate(mixture, mixture.value, False)
         warning = "stalled short of the maximum." if mixture.gain > max(_STALLED, 10 * mixture.slack, self.tol) else ""
         for k, component in enumerate(mixture.components):
-            if spare_rows(mixture, k) < parameters(component):
+            if spare_rows(mixture, k) < component.parameters:
                 warning = (
                     f"cannot determine a subspace of rank {component.rank} from the {mixture.members[k]:.0f} task(s) "
                     "that it got. Lower n_subspaces or rank, or use more data."
@@ -216,7 +216,7 @@ class SubspaceMixture(EmpiricalBayes):
         components, d = mixture.components, backend.tasks.n_features
         order = range(len(components)) if np.ndim(self.rank) else np.argsort([-own.share for own in components])
         freedom = max(sum(sums.freedom for sums in mixture.sums), 1.0)
-        inflation = freedom / max(freedom - sum(map(parameters, components)), freedom / _MOST_INFLATION)
+        inflation = freedom / max(freedom - sum(own.parameters for own in components), freedom / _MOST_INFLATION)
         subspaces = []
         for k in order:
             model = mixture.models[k].copy()
