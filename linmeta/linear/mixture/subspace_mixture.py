@@ -18,7 +18,7 @@ from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.linear.iterative import Callback, Iterate
 from linmeta.linear.mixture.likelihood import Mixture, Pool, climb
 from linmeta.linear.mixture.posterior import Fitted, Posterior, Subspace
-from linmeta.linear.mixture.pruning import cost, spare_rows
+from linmeta.linear.mixture.pruning import column_price, cost, spare_rows
 from linmeta.linear.mixture.search import Search
 from linmeta.linear.mixture.spans import joint_span, own_span
 from linmeta.linear.sizes import check_floats
@@ -184,10 +184,17 @@ class SubspaceMixture(EmpiricalBayes):
         """
         if len(mixture.components) == 1:
             return False
-        rival = EmpiricalBayes(self.rank, tol=_STALLED)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            rival._estimate(backend, coordinates)
-        return bool(cost(mixture) < -rival.log_likelihood_)
+
+        def lead(diagonal: bool | str) -> float:
+            rival = EmpiricalBayes(self.rank, diagonal=diagonal, tol=_STALLED)
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                rival._estimate(backend, coordinates)
+            return -cost(mixture) - rival.log_likelihood_
+
+        # A diagonal part is slow to fit, and adds no more to a free rank than the columns that missed their price.
+        if self.rank == "auto" and lead(diagonal=False) > coordinates.size * column_price(mixture, 0):
+            return True
+        return lead(diagonal="auto") > 0
 
     def _last_climb(self, mixture: Mixture) -> Iterator[Iterate]:
         for mixture in climb(mixture):  # noqa: B020
