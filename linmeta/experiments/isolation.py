@@ -26,7 +26,7 @@ from numba.core import event
 
 from linmeta.experiments import origins
 from linmeta.experiments.runner import Finished, Work, failed_result
-from linmeta.experiments.shipping import Shipment, unpack
+from linmeta.experiments.shipping import Shipment, ShippingError, unpack
 
 _IDLE_SECONDS = 300  # a worker waits so long for the next sweep, as joblib's do
 _WATCH_SECONDS = 1.0  # between looks at whether the process at the other end lives
@@ -271,7 +271,8 @@ def _serve(connection: Connection) -> None:
             except Exception as error:
                 pickled = b""
                 with suppress(Exception):
-                    pickled = pickle.dumps(error)
+                    # Bare, since the caller must recognise it even if a library makes errors pickle their causes.
+                    pickled = pickle.dumps(ShippingError(*error.args) if isinstance(error, ShippingError) else error)
                 connection.send(("error", (pickled, traceback.format_exc())))
 
 

@@ -165,6 +165,8 @@ def test_code_chosen_at_run_time_is_current_and_never_reused(body, core, tmp_pat
     script = ModuleType("script")
     exec(SCRIPT.format(imports="import project.core", body=body), vars(script))
     monkeypatch.setitem(sys.modules, "script", script)
+    for name in [name for name in sys.modules if name.startswith("test_") and name != __name__]:
+        monkeypatch.delitem(sys.modules, name)  # such code could reach any module, so all would be sent
     for tilt in 1, 2:
         sys.modules["project.core"].TILT = tilt
         with pytest.warns(UserWarning, match="mine uses .*computed again"):

@@ -35,6 +35,8 @@ def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend
         return backend, coordinates, np.zeros(d)
     sample = backend.tasks.rows(np.linspace(0, rows - 1, _SAMPLED_ROWS).astype(np.int64))
     origin = np.median(sample, axis=0)
+    if (np.abs(origin) <= sample.std(axis=0)).all():  # the offsets are not what makes X ill-conditioned
+        return backend, coordinates, np.zeros(d)
     moved = backend.in_float64(origin)
     return moved, coordinates.centred(origin, np.sqrt(moved.column_squares() / rows)), origin
 
