@@ -116,9 +116,10 @@ class Backend(ABC):
         """A back end on some rows, numbered in task order and rising. It has the same tasks, and some may be empty."""
         offsets = kept.searchsorted(self.tasks.offsets)
         y = read_only(self.tasks.targets[kept])
-        return self.on(replace(self.tasks, X=self._features_of(kept, offsets), y=y, offsets=offsets, order=None))
+        return self.on(replace(self.tasks, X=self.features_of(kept, offsets), y=y, offsets=offsets, order=None))
 
-    def _features_of(self, rows: Array, offsets: Array) -> Any:
+    def features_of(self, rows: Array, offsets: Array) -> Any:
+        """Some distinct rows, numbered in task order, as the X of tasks with the given offsets."""
         check_copy(len(rows) * self.tasks.n_features)
         return read_only(self.tasks.rows(rows))
 

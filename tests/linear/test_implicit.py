@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.sparse.linalg import LinearOperator, svds
 
 import linmeta as lm
+from linmeta.backends.choose import open_backend
 from linmeta.backends.implicit.backend import ImplicitBackend
 from linmeta.backends.implicit.gaussian import LazyGaussian
 from linmeta.core import memory
@@ -69,6 +70,16 @@ def test_outliers_are_screened_on_the_same_matrix():
     estimator = lm.EmpiricalBayes(2, diagonal=False)
     assert estimator.fit(sample.X, sample.y).n_outliers_ > 0
     assert_fits_as_on_its_entries(estimator, sample)
+
+
+def test_the_passes_of_a_mixture():
+    sample, rng = replace(SMALL, size_spread=0.5).sample(0), np.random.default_rng(0)
+    model, weights = rng.standard_normal((13, 3)), rng.random(SMALL.t)
+    implicit = open_backend(sample.X, sample.y, intercept=True)
+    descent, deviances = implicit.weighted_marginal(model, 0.5, weights).descent, implicit.deviances(model, 0.5)
+    dense = open_backend(entries(sample.X), sample.y, intercept=True)
+    np.testing.assert_allclose(descent, dense.weighted_marginal(model, 0.5, weights).descent, atol=1e-8)
+    np.testing.assert_allclose(deviances, dense.deviances(model, 0.5))
 
 
 @pytest.mark.parametrize("shape", [(5000, 70), (9, 40), (1, 1), (33, 33)])

@@ -28,7 +28,7 @@ class ImplicitBackend(Backend):
     def on(self, tasks: Tasks) -> Backend:
         return ImplicitBackend(tasks, self.intercept, self.n_threads)
 
-    def _features_of(self, rows: Array, offsets: Array) -> ImplicitFeatures:
+    def features_of(self, rows: Array, offsets: Array) -> ImplicitFeatures:
         return self.X.part(rows, np.diff(offsets))
 
     def _choose(self, chosen: Array) -> None:
