@@ -16,6 +16,7 @@ import time
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
 from scipy.optimize import linear_sum_assignment
 
 import linmeta as lm
@@ -80,7 +81,8 @@ if __name__ == "__main__":
     runs = int(sys.argv[1]) if len(sys.argv) > 1 else 100
     rng = np.random.default_rng(int(sys.argv[2]) if len(sys.argv) > 2 else 2027)
     shapes = [TABLE[i % 4] if i % 5 < 2 else drawn_shape(rng) for i in range(runs)]
-    table = pd.DataFrame(shape | run(**shape, seed=int(rng.integers(2**32))) for shape in shapes)
+    rows = Parallel(-1)([delayed(run)(**shape, seed=int(rng.integers(2**32))) for shape in shapes])
+    table = pd.DataFrame(shape | row for shape, row in zip(shapes, rows, strict=True))
     table["shape"] = [f"t = {own['t']}, m = {own['m']}" if own in TABLE else "drawn" for own in shapes]
     table["shares"] = table["shares"].map(min)
     missed = table[(table["given"] > 1.15) | ~table["right"]].drop(columns="shape")
