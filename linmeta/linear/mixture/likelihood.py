@@ -70,7 +70,8 @@ class Pool:
         sizes = tasks.sizes[members]
         offsets = np.concatenate(([0], sizes.cumsum()))
         rows = np.arange(offsets[-1]) + np.repeat(tasks.offsets[members] - offsets[:-1], sizes)
-        X, y = read_only(tasks.rows(rows)), read_only(tasks.targets[rows])
+        X = self.backend.features_of(rows, offsets)
+        y = read_only(tasks.targets[rows])
         chosen = replace(tasks, X=X, y=y, offsets=offsets, order=None, labels=None, input_order=None, form="list")
         return replace(self, backend=self.backend.on(chosen))
 
