@@ -72,6 +72,13 @@ def test_outliers_are_screened_on_the_same_matrix():
     assert_fits_as_on_its_entries(estimator, sample)
 
 
+def test_a_mixture_is_that_on_the_matrix_behind_it():
+    sample = SMALL.sample(3)
+    implicit = lm.SubspaceMixture(2, 1, random_state=0).fit(sample.X, sample.y)
+    dense = lm.SubspaceMixture(2, 1, random_state=0).fit(entries(sample.X), list(sample.y))
+    np.testing.assert_allclose(implicit.coef_, dense.coef_, atol=1e-4)
+
+
 def test_the_passes_of_a_mixture():
     sample, rng = replace(SMALL, size_spread=0.5).sample(0), np.random.default_rng(0)
     model, weights = rng.standard_normal((13, 3)), rng.random(SMALL.t)
