@@ -205,7 +205,8 @@ def _require(
         case, error = failures[-1]
         cause = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
         raise AssertionError(
-            f"Property {check.__name__!r} fails. It requires: {check.__doc__}\n{cause}\nSmallest example found: {case}\n"
+            f"Property {check.__name__!r} fails. It requires: {check.__doc__}\n{cause}\n"
+            f"Smallest example found: {case}\n"
             f"If the property does not apply, pass skip=[{check.__name__!r}]."
         ) from (None if isinstance(error, AssertionError) else error)
 
