@@ -78,8 +78,7 @@ def check_mean(
     if len(trials) < FEWEST_TRIALS:
         verdict, reason = "inconclusive", f"Too few trials: at least {FEWEST_TRIALS} are needed."
     elif verdict == "inconclusive":
-        open_ended = ends[1] == -math.inf < low or ends[2] == math.inf > high
-        reason = _HEAVY_TAIL if open_ended else _UNDECIDED
+        reason = _UNDECIDED if np.isfinite(ends).all() else _HEAVY_TAIL
     else:
         reason = describe_failure_rate(failure_rate)
     tried = f"{len(trials)} trials"
