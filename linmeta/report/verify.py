@@ -2,11 +2,13 @@
 
 import difflib
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+import joblib
 import pandas as pd
 
 from linmeta.backends.devices import find_device
@@ -16,6 +18,8 @@ from linmeta.report.files import write_report
 from linmeta.report.folder import ReportFolder
 from linmeta.theory import catalogue
 from linmeta.theory.claim import Claim, Outcome, Run
+
+_FILES_A_WORKER = 4  # with fewer, the longest would leave the other workers idle
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,17 +93,50 @@ def verify(
     run, report = Run(check_count("seed", seed, 0), full, n_jobs, device), Report({}, {})
     find_device(device)
     folder = None if out is None else ReportFolder(Path(out))
-    for claim in (bar := progress_bar(chosen, enabled=progress, unit="claim", leave=False)):
-        bar.set_description(claim.name)
-        try:
-            report.outcomes[claim.name] = claim.run(run)
-        except Exception as error:
-            if len(chosen) == 1:
-                raise
-            report.errors[claim.name] = f"{type(error).__name__}: {error}"  # the others' work is not lost
+    finished = _run_all(chosen, run)
+    results = dict(progress_bar(finished, enabled=progress, total=len(chosen), unit="claim", leave=False))
+    for claim in chosen:
+        if isinstance(result := results[claim.name], Outcome):
+            report.outcomes[claim.name] = replace(result, claim=claim)  # the claim itself, not a worker's copy
+        else:
+            report.errors[claim.name] = result
     if folder is not None:
         write_report(folder, list(report.outcomes.values()), report.errors, run)
     return report
+
+
+def _run_all(claims: list[Claim], run: Run) -> Iterator[tuple[str, Outcome | str]]:
+    """Each claim's outcome, or its error, as it finishes.
+
+    The quick built-in experiments are too small to keep several workers busy, so there each worker takes whole claims.
+    """
+    if len(claims) == 1:
+        yield claims[0].name, claims[0].run(run)  # with no other work to lose, an error is raised
+        return
+    by_file = defaultdict(list)  # the claims of a file share their experiments
+    for claim in claims:
+        by_file[claim.experiment.__module__].append(claim)
+    workers = joblib.effective_n_jobs(run.n_jobs)
+    are_quick = not run.full and run.device is None and all(name.startswith("linmeta.") for name in by_file)
+    if not (are_quick and 1 < workers <= len(by_file) / _FILES_A_WORKER):
+        yield from (_attempt(claim, run) for claim in claims)
+        return
+    # From both ends of the list in turn, so that the workers start on different papers and compile different kernels.
+    names = dict.fromkeys(name for pair in zip(by_file, reversed(by_file), strict=True) for name in pair)
+    jobs = (joblib.delayed(_attempt_all)(by_file[name], replace(run, n_jobs=1)) for name in names)
+    for results in joblib.Parallel(workers, batch_size=1, return_as="generator_unordered")(jobs):
+        yield from results
+
+
+def _attempt_all(claims: list[Claim], run: Run) -> list[tuple[str, Outcome | str]]:
+    return [_attempt(claim, run) for claim in claims]
+
+
+def _attempt(claim: Claim, run: Run) -> tuple[str, Outcome | str]:
+    try:
+        return claim.name, claim.run(run)
+    except Exception as error:  # the others' work is not lost
+        return claim.name, f"{type(error).__name__}: {error}"
 
 
 def _choose(wanted: list[Claim | str]) -> list[Claim]:
