@@ -29,6 +29,11 @@ text, and we lack the appendix of Thekumparampil et al. A verdict covers only th
 Each negative finding has a positive control: a case on which the same check holds. The report of a run has every
 control, range and figure. [MUSML's theory](musml-theory.md) has the counterexamples and the repairs.
 """
+# Claims whose check differs from the one in the published run. Empty this with the next full run.
+REVISED = {
+    "figure2": "The claim's check counts runs in place of this mean, which a few rare values left open. With "
+    '`--full --seed 4712` it finds 0.015 [0.006, 0.032]: "not reproduced here".'
+}
 
 
 def text(value):
@@ -48,6 +53,8 @@ def section(result):
     positive = [own | {"name": f"Positive control: {own['name']}"} for own in result["positive_controls"]]
     for check in result["checks"] + positive:
         lines.append("| " + " | ".join(text(check[key]) for key in ("name", "verdict", "measured", "target")) + " |")
+    if result["claim"] in REVISED:
+        lines += ["", REVISED[result["claim"]]]
     return "\n".join(lines)
 
 
