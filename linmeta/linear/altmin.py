@@ -101,7 +101,9 @@ def _exact_step(objective: Objective, fit: Pass, tol: float, solved: deque[tuple
             break
         image = objective.normal_product(direction.T, fit.V).T
         curvature = np.vdot(direction, image)
-        if not curvature > 100 * objective.precision * np.vdot(fit.curvature @ direction, direction):
+        # Where the tasks span too few directions this is all rounding, of either sign.
+        expected = abs(np.vdot(fit.curvature @ direction, direction))
+        if not curvature > 100 * objective.precision * expected:
             break  # only rounding is left, along directions that the data do not determine
         step += size / curvature * direction
         residual = residual - size / curvature * image
