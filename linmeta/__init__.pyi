@@ -55,6 +55,8 @@ from .plotting.success import plot_thresholds as plot_thresholds
 from .problems import parts as parts
 from .problems.composed import ComposedProblem as ComposedProblem
 from .problems.composed import ComposedSample as ComposedSample
+from .problems.curves import CurveFamilies as CurveFamilies
+from .problems.curves import Sinusoids as Sinusoids
 from .problems.digits import DigitDomains as DigitDomains
 from .problems.digits import few_shot as few_shot
 from .problems.few_shot import FewShot as FewShot

@@ -50,7 +50,7 @@ class FewShot:
 
     Parameters
     ----------
-    inner : TwoLines, SubspaceUnion or DigitDomains
+    inner : TwoLines, SubspaceUnion, Sinusoids, CurveFamilies or DigitDomains
         Or any dataclass whose ``sample(n_tasks, seed)`` returns `Episodes`. `sweep` can vary its fields.
     n_train, n_test : int
         The numbers of tasks.
