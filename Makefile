@@ -21,8 +21,9 @@ bench: .venv/has-peers
 	$(TIMED) -m pytest -q benchmarks
 	$(TIMED) benchmarks/table.py $(ARGS)
 
-docs: .venv/has-test
-	$(BIN)/python docs/make_reference.py
+docs: .venv/has-docs
+	rm -rf docs/api docs/_build
+	$(BIN)/sphinx-build --quiet --fail-on-warning --jobs auto docs docs/_build
 
 notebooks: .venv/has-test
 	$(BIN)/python docs/run_notebooks.py

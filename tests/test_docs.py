@@ -55,11 +55,6 @@ def test_short_scripts_give_verdicts(name, tmp_path):
     assert "holds" in output.stdout
 
 
-def test_the_reference_is_current():
-    fresh = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["reference"]()
-    assert (ROOT / "docs" / "reference.md").read_text(encoding="utf-8") == fresh, "run `make docs`"
-
-
 def test_the_table_of_verdicts_is_that_of_a_full_run_of_every_claim():
     results = json.loads((ROOT / "docs" / "results.json").read_text(encoding="utf-8"))
     page = runpy.run_path(str(ROOT / "docs" / "make_verdicts.py"))["page"](results)
