@@ -23,6 +23,7 @@ from linmeta.core.parameters import check_choice, check_count
 from linmeta.core.threads import serial_blas
 from linmeta.data import TaskColumn, Tasks, split_task_column
 from linmeta.linear.algebra import orthonormalize
+from linmeta.linear.sharing import SharedData
 from linmeta.linear.sizes import affordable_whitening, check_fit_size, check_floats
 from linmeta.linear.soundness import undetermined, worse_than_the_mean
 from linmeta.linear.whitening import Coordinates, choose_coordinates
@@ -48,6 +49,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     _labels: pd.Index
     _on_gpu: bool
     _adapted: bool
+    _shared: SharedData  # only during a fit
     whitened_: bool
     converged_: bool
     n_iter_: int
@@ -69,12 +71,6 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     def _has_intercept(self) -> bool:
         return False
 
-    def _backend(
-        self, X: Data, y: Data | None, tasks: Labels | None, device: str | Device | None, intercept: bool
-    ) -> Backend:
-        """The user's data behind a back end. Every method that takes data goes through here."""
-        return open_backend(X, y, tasks, device, self.n_threads, intercept)
-
     def _solve_tasks(self, backend: Backend) -> None:
         """Set what belongs to each task, given what they share."""
         self._V = backend.to_host(backend.solve(self._map))
@@ -89,7 +85,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         warning = warning or worse_than_the_mean(backend.tasks, coordinates, self.rank, fit.loss)
         if warning:
             self.converged_ = False
-            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=4)
+            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=5)
 
     def fit(self, X: Data, y: Data, tasks: Labels | None = None) -> Self:
         """Learn the subspace, and each task's coefficients in it.
@@ -102,45 +98,41 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         tasks : array-like, optional
             A label for each row of a 2-D ``X``, which needs them or ``task_column``; otherwise a label for each task.
         """
+        self._fit(SharedData(X, y, tasks))
+        return self
+
+    def _fit(self, shared: SharedData) -> None:
         check_choice("whiten", self.whiten, ("auto", True, False))
-        if y is None:
+        if shared.y is None:
             raise ValueError(f"y is missing: {type(self).__name__} requires y to be passed, but the target y is None.")
         # A copy is fitted, and replaces an earlier fit only at the end, so an error loses nothing.
         draft = object.__new__(type(self))
         draft.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        draft._shared = shared
         with explain_memory_errors():
-            backend = self._open_for_fit(X, y, tasks)
+            backend = self._open_for_fit(shared)
             data = backend.tasks
             with serial_blas() if backend.width < _THREADED_BLAS_FROM else nullcontext():
-                backend, coordinates = self._working_coordinates(backend)
+                backend, coordinates = shared.once(_working_coordinates, backend, self.whiten)
+                if not isinstance(self.rank, str) and np.max(self.rank) > coordinates.size:
+                    raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
                 with serial_blas():
                     draft._estimate(backend, coordinates)
-        draft.basis_ = namespace(X).asarray(np.ascontiguousarray(draft.basis_))
+        del draft._shared
+        draft.basis_ = namespace(shared.X).asarray(np.ascontiguousarray(draft.basis_))
         draft.whitened_ = coordinates.whitened
         draft._adapted = False
-        draft._describe_tasks(X, data)
-        draft._describe_features(X, data)
+        draft._describe_tasks(shared.X, data)
+        draft._describe_features(shared.X, data)
         self.__dict__ = draft.__dict__
-        return self
 
-    def _open_for_fit(self, X: Data, y: Data, tasks: Labels | None) -> Backend:
-        features, tasks = split_task_column(X, tasks, self.task_column)
-        backend = self._backend(features, y, tasks, self.device, self._has_intercept())
+    def _open_for_fit(self, shared: SharedData) -> Backend:
+        backend = shared.backend(self.task_column, self.device, self.n_threads, self._has_intercept())
         if backend.tasks.form == "single":
             raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
         self._check_parameters(backend.width)
         check_fit_size(backend, 1 if isinstance(self.rank, str) else int(np.sum(self.rank)))
         return backend
-
-    def _working_coordinates(self, backend: Backend) -> tuple[Backend, Coordinates]:
-        backend, mean_squares = checked_for_range(backend)
-        if not backend.tasks.targets.any():
-            raise ValueError("y is all zero, so no task says anything about the subspace.")
-        whiten = affordable_whitening(backend, mean_squares, self.whiten)
-        backend, coordinates = choose_coordinates(backend, mean_squares, whiten)
-        if not isinstance(self.rank, str) and np.max(self.rank) > coordinates.size:
-            raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
-        return backend, coordinates
 
     def _describe_tasks(self, X: Data, data: Tasks) -> None:
         self._labels = pd.RangeIndex(len(data)) if data.labels is None else data.labels
@@ -282,7 +274,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
         features, tasks = split_task_column(X, tasks, self.task_column)
         intercept = len(self._map) > self._n_features
-        backend = self._backend(features, y, tasks, overrides.get("device", self.device), intercept)
+        backend = open_backend(features, y, tasks, overrides.get("device", self.device), self.n_threads, intercept)
         data = backend.tasks
         if data.n_features != self._n_features and (data.columns is None or self._columns is None):
             given = data.n_features + self.n_features_in_ - self._n_features
@@ -331,6 +323,20 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         arranged = backend.tasks.like_input(values)
         xp = namespace(X)
         return [xp.asarray(part) for part in arranged] if isinstance(arranged, list) else xp.asarray(arranged)
+
+
+def fit_shared(estimator: SubspaceEstimator, data: SharedData) -> float:
+    """``estimator.fit`` on the data, bit for bit. Returns the seconds of the work that earlier fits spared it."""
+    before = data.seconds_saved
+    estimator._fit(data)
+    return data.seconds_saved - before
+
+
+def _working_coordinates(backend: Backend, whiten: bool | str) -> tuple[Backend, Coordinates]:
+    backend, mean_squares = checked_for_range(backend)
+    if not backend.tasks.targets.any():
+        raise ValueError("y is all zero, so no task says anything about the subspace.")
+    return choose_coordinates(backend, mean_squares, affordable_whitening(backend, mean_squares, whiten))
 
 
 def _checked_weights(data: Tasks, sample_weight: Data) -> Array:

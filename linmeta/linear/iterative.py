@@ -17,7 +17,7 @@ from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize
 from linmeta.linear.base import SubspaceEstimator
-from linmeta.linear.moments import Moment, usual_noise_ratio
+from linmeta.linear.moments import top_of_pairs
 from linmeta.linear.objective import Objective, State
 from linmeta.linear.whitening import Coordinates
 from linmeta.metrics import span
@@ -62,7 +62,7 @@ class IterativeEstimator(SubspaceEstimator):
                 break
         warning = last.warning or ("" if last.converged else f"did not converge in {count} iterations. {self._advice}")
         if warning:
-            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=4)
+            warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=5)
         self.n_iter_ = count
         self.converged_ = not warning
         self.history_ = {"loss": np.array(losses), "seconds": np.array(seconds)}
@@ -151,13 +151,12 @@ class LeastSquaresEstimator(IterativeEstimator, Generic[StateT]):
                 "every subspace fits exactly, and least squares is undetermined. "
                 "Lower the rank, or use EmpiricalBayes or MoM2."
             )
-        backend = backend.compressed() if coordinates.squares_safely else backend
+        backend = self._shared.once(backend.compressed) if coordinates.squares_safely else backend
         return backend if useful.all() else backend.subset(np.flatnonzero(useful))
 
     def _moment_start(self, backend: Backend, objective: Objective) -> Array:
         coordinates = objective.coordinates
-        moment = Moment(backend, coordinates, pairs=True, noise_ratio=usual_noise_ratio(self.rank))
-        _, start = moment.top(self.rank, rough=True)
+        _, start = top_of_pairs(self._shared, backend, coordinates, self.rank, rough=True)
         if not coordinates.whitened:
             return start
         # Whitening cannot make each task isotropic. Where tasks differ in their features, MoM2 can miss even

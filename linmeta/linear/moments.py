@@ -12,6 +12,7 @@ from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
 from linmeta.linear.base import SubspaceEstimator
+from linmeta.linear.sharing import SharedData
 from linmeta.linear.sizes import check_floats
 from linmeta.linear.whitening import Coordinates
 
@@ -67,17 +68,36 @@ class Moment:
         """The largest eigenvalues, falling, and their vectors. ``rough`` is enough for a start when d is large."""
         d = self.coordinates.size
         rows = len(self.row_weights)
-        block = (count + 5) // 4 * 4  # two spare vectors speed Lanczos up, and the kernels take four at a time
+        block = _block_size(count)
         steps = 8 if rough else 50
         cheaper_matrix_free = d * (rows + 10 * d) > 5 * steps * block * (rows + 2000)
         # The matrix takes all directions of an implicit X. A rough result differs by route, so it takes the usual one.
         spares_directions = isinstance(self.backend.tasks.X, ImplicitFeatures) and not rough
-        if d > 20 * block and (cheaper_matrix_free or spares_directions):
+        if _suits_lanczos(d, count) and (cheaper_matrix_free or spares_directions):
             tol = 1e-2 if rough else max(1e-12, 10 * self.coordinates.precision)
             values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
             if converged or rough:
                 return values, vectors
         return top_of_spectrum(self.matrix, count)
+
+
+def _block_size(count: int) -> int:
+    return (count + 5) // 4 * 4  # two spare vectors speed Lanczos up, and the kernels take four at a time
+
+
+def _suits_lanczos(d: int, count: int) -> bool:
+    return d > 20 * _block_size(count)  # room for its basis of 12 blocks, and more
+
+
+def top_of_pairs(
+    shared: SharedData, backend: Backend, coordinates: Coordinates, rank: int, rough: bool = False
+) -> tuple[Array, Array]:
+    """`Moment.top` of MoM2's matrix at the usual noise ratio. MoM2 and the iterative estimators all begin with it."""
+    return shared.once(_top_of_pairs, backend, coordinates, rank, rough and _suits_lanczos(coordinates.size, rank))
+
+
+def _top_of_pairs(backend: Backend, coordinates: Coordinates, rank: int, rough: bool) -> tuple[Array, Array]:
+    return Moment(backend, coordinates, pairs=True, noise_ratio=usual_noise_ratio(rank)).top(rank, rough)
 
 
 class _MomentEstimator(SubspaceEstimator):
@@ -194,7 +214,7 @@ class MoM2(_MomentEstimator):
 
     def _top_directions(self, backend: Backend, coordinates: Coordinates) -> Array:
         guess = usual_noise_ratio(self.rank)
-        values, vectors = Moment(backend, coordinates, pairs=True, noise_ratio=guess).top(self.rank)
+        values, vectors = top_of_pairs(self._shared, backend, coordinates, self.rank)
         sizes = backend.sizes[backend.sizes > 1]
         # No eigenvalue exceeds the mean of y^2, and one below 1 / rows is lost in the noise.
         found = 1 / float(np.clip(values[-1], 1 / sizes.sum(), 1.0))

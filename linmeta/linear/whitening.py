@@ -16,7 +16,7 @@ _FLOAT64_ROUNDING, _FLOAT32_ROUNDING = 2e-14, 1e-7  # of the sizes: what is left
 _CANCELLED = 1e-3  # a combination this far below its columns' spreads is a dependence, and not a large offset
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Coordinates:
     """A map T from working coefficients to the user's, so that the working features are ``T' x``."""
 
