@@ -43,6 +43,11 @@ def name_of(p):
     return f"{p.d}, {p.r}, {p.t}, {p.m}{', f32' * (p.dtype == 'float32')}"
 
 
+def problem_named(name):
+    """The inverse of `name_of`."""
+    return lm.LinearProblem(*map(int, name.split(",")[:4]), 0.1, dtype="float32" if "f32" in name else "float64")
+
+
 def fits(seed):
     """Each peer starts from MoM2, takes the same steps or stops at the same accuracy, and solves for V at the end."""
     for problem in shapes(seed, 8):
@@ -232,4 +237,5 @@ def large(seed):
         yield timed | {"reads of X": timed["ours, ms"] / 1e3 / best_time(partial(read, X))}
 
 
+ROWS_OF_A_SHAPE = {"fits": _fits_of, "interfaces": _interfaces_of}
 SECTIONS = {section.__name__: section for section in (fits, large, varpro, bayes, interfaces, scaling)}
