@@ -64,7 +64,7 @@ class Marginal(NamedTuple):
     second: Array  # (r + 1, r + 1): sum of u_i u_i'
     weighted: Array  # (r + 1, r + 1): sum of f_i u_i u_i'
     reliability: Array  # (r, r): sum of I - P_i
-    doubt: Array  # (r, r): sum of f_i P_i
+    weighted_covariance: Array  # (r, r): sum of f_i P_i
     squares: float  # sum of ||e_i||^2
     freedom: float  # sum of f_i
     log_gain: float  # minus the sum of log det P_i

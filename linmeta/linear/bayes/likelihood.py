@@ -197,7 +197,7 @@ class Point:
         sums, r, t = self.sums, self.rank, self.sample.tasks
         information = sums.weighted + np.diag(_SMALL * sums.second.diagonal() + _TINY)
         # This is a weak column's true curvature.
-        information[:r, :r] += math.sqrt((self.sample.coordinates.size - r) / t) * sums.doubt
+        information[:r, :r] += math.sqrt((self.sample.coordinates.size - r) / t) * sums.weighted_covariance
         self.outer = self._outer_steps = self.variance * np.linalg.inv(information)
         if self.likelihood.fixed_span:
             self._outer_steps = np.diag(np.append(np.zeros(r), self.variance / information[r, r]))

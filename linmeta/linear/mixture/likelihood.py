@@ -99,7 +99,9 @@ class Scoring:
         W, r = component.loadings, component.rank
         tasks = sums.second[r, r] + _NEGLIGIBLE
         information = sums.weighted + np.diag(1e-9 * sums.second.diagonal() + _NEGLIGIBLE)
-        information[:r, :r] += math.sqrt((coordinates.size - r) / tasks) * sums.doubt  # a weak column's curvature
+        information[:r, :r] += (
+            math.sqrt((coordinates.size - r) / tasks) * sums.weighted_covariance
+        )  # a weak column's curvature
         crowding = 1 + coordinates.size * (r + 1) / (sums.freedom + tasks)  # few rows are far from isotropic
         self._loadings = W
         self.outside_steps = component.variance / crowding * np.linalg.inv(information)

@@ -228,9 +228,9 @@ class CompiledBackend(Backend):
             marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, deviances, *these)
 
         self._over_blocks(work)
-        second, weighted, reliability, doubt = _total(sums[1])
+        second, weighted, reliability, covariance = _total(sums[1])
         squares, log_gain = _total(sums[2]).tolist()
-        matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], doubt[:-1, :-1])
+        matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], covariance[:-1, :-1])
         return Marginal(*posterior, *matrices, squares, float(weighted[-1, -1]), log_gain)
 
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:

@@ -89,7 +89,7 @@ def _add_moments(sums: Any, u: Any, P: Any, A: Any, r: int, ridges: Any, free: A
     """
     short_loops()
     k, share = r + 1, load(shares, 0)
-    reliability, doubt = shift(sums, 2 * k * k * LANES), shift(sums, 3 * k * k * LANES)
+    reliability, covariance = shift(sums, 2 * k * k * LANES), shift(sums, 3 * k * k * LANES)
     for c in range(r):
         learned = splat(0.0)  # 1 - P[c, c], without the cancellation
         for j in range(r):
@@ -104,7 +104,7 @@ def _add_moments(sums: Any, u: Any, P: Any, A: Any, r: int, ridges: Any, free: A
     lanes.add_outer(shift(sums, k * k * LANES), u, load(free, 0), k)
     for c in range(r):
         for j in range(c + 1):
-            store(doubt, c * k + j, load(doubt, c * k + j) + load(free, 0) * load(P, c * r + j))
+            store(covariance, c * k + j, load(covariance, c * k + j) + load(free, 0) * load(P, c * r + j))
 
 
 @kernel
