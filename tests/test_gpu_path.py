@@ -5,16 +5,23 @@ import importlib.util
 import re
 import subprocess
 import sys
+import threading
+import tomllib
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import linmeta as lm
+from linmeta.backends import devices
+from linmeta.backends.array.linear.lockstep import Lockstep
+from linmeta.backends.choose import open_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 needs_cupy = pytest.mark.skipif(importlib.util.find_spec("cupy") is None, reason="CuPy is not installed")
 
+ROOT = Path(__file__).parents[1]
 DATA = lm.LinearProblem(8, 2, 60, 30, 0.1, size_spread=0.5).sample(0)
 ITERATIVE = [lm.AltMinGD, lm.AltMinGDS, lm.AltMin, lm.BMGD, lm.VarPro, lm.EmpiricalBayes]
 
@@ -67,6 +74,74 @@ def test_data_larger_than_the_card_goes_through_in_blocks(gpu):
         lm.VarPro(2, device="cuda").fit(data.X, data.y)
 
 
+def test_the_limit_of_the_pool_counts_as_the_size_of_the_card(gpu):
+    data = lm.LinearProblem(100, 2, 200, 20, 0.1).sample(0)
+    gpu.pool_limit = 10 * data.X.nbytes
+    gpu.pool_used = gpu.pool_limit - data.X.nbytes // 2
+    fit = lm.MoM2(2, device="cuda").fit(data.X, data.y)
+    assert lm.sin_theta(fit.basis_, lm.MoM2(2).fit(data.X, data.y).basis_) < 1e-9
+    with pytest.raises(MemoryError, match="A trial of"):
+        lm.sweep(lm.MoM2(), data.problem, device="cuda")
+
+
+@pytest.mark.parametrize("fits_whole", [True, False])
+def test_large_uploads_pin_no_memory(fits_whole, gpu, monkeypatch):
+    monkeypatch.setattr(devices, "_MOST_PINNED", 2**13)
+    data = lm.LinearProblem(100, 2, 200, 20, 0.1).sample(0)
+    gpu.free_bytes = data.X.nbytes * (10 if fits_whole else 1)
+    fit = lm.MoM2(2, device="cuda").fit(data.X, data.y)
+    assert gpu.largest_pinned <= 2**13 < gpu.largest_upload
+    assert lm.sin_theta(fit.basis_, lm.MoM2(2).fit(data.X, data.y).basis_) < 1e-9
+
+
+def test_batched_eigh_keeps_to_the_free_memory(gpu, monkeypatch):
+    workspaces, eigh = [], gpu.linalg.eigh
+    monkeypatch.setattr(gpu.linalg, "eigh", lambda a: workspaces.append(8 * 1030 * a.size) or eigh(a))
+    gpu.free_bytes = 2**23
+    problem = lm.LinearProblem(2, 1, 2000, 3, 0.1)
+    data = problem.sample(0)
+    lm.AltMinGD(1, max_iter=1, device="cuda").fit(data.X, data.y)
+    table = lm.sweep(lm.AltMinGD(max_iter=1), problem, {"t": [100]}, trials=12, device="cuda")
+    assert (table["status"] != "failed").all()
+    assert gpu.free_bytes / 8 < max(workspaces) < gpu.free_bytes / 3
+
+
+def test_no_block_has_more_tasks_than_batched_eigh_takes(gpu):
+    gpu.free_bytes = 2**40
+    backend = open_backend(np.ones((2_200_000, 1, 1), np.float32), device="cuda")
+    assert max(len(block.numbers) for block in backend.plan()[0]) <= 2**20
+
+
+def test_trials_in_lockstep_stay_on_the_thread_that_holds_the_device_and_stream(gpu):
+    problem = lm.LinearProblem(8, 2, 40, 20, 0.1)
+    table = lm.sweep([lm.MoM(), lm.VarPro()], problem, trials=3, device="cuda")
+    assert (table["status"] == "ok").all()
+    assert gpu.threads == {threading.get_ident()}
+
+
+def test_lockstep_shares_errors_and_settings_and_unwinds_when_interrupted():
+    device, ended = Lockstep("numpy"), []
+
+    def trial(last_pass):
+        backend = open_backend(np.ones((4, 3, 2)), np.ones((4, 3)), device=device)
+        try:
+            for _ in range(last_pass):
+                backend.cross()
+            if last_pass == 1:
+                raise KeyboardInterrupt
+            backend.solve(np.ones((5, 1)))
+        except ValueError:
+            return np.geterr()["under"]
+        finally:
+            ended.append(last_pass)
+
+    with np.errstate(under="raise"):
+        assert device.map(trial, [2, 2, 3]) == ["raise"] * 3
+    with pytest.raises(KeyboardInterrupt):
+        device.map(trial, [4, 1, 5])
+    assert sorted(ended) == [1, 2, 2, 3, 4, 5]
+
+
 def test_sweeps_batch_their_trials_and_stores_record_the_device(gpu, tmp_path, monkeypatch):
     problem, estimators = lm.LinearProblem(8, 2, 40, 20, 0.1), [kind() for kind in (*ITERATIVE, lm.MoM2)]
     estimators += [lambda X, y, rank: np.linalg.svd(np.einsum("tmd,tm->td", X, y))[2][:rank].T]
@@ -101,6 +176,21 @@ def test_no_cupy_is_a_clear_error(request_, monkeypatch):
         request_()
 
 
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("ones", RuntimeError("failed to load libnvrtc.so.12")), ("eigh", ImportError("libcusolver.so.11: no such file"))],
+)
+def test_no_toolkit_is_a_clear_error(name, error, gpu, monkeypatch):
+    monkeypatch.setattr(gpu if name == "ones" else gpu.linalg, name, Mock(side_effect=error))
+    with pytest.raises(lm.DeviceError, match=rf"no CUDA toolkit.*{error}.*linmeta\[cuda12\]"):
+        lm.MoM(2, device="cuda").fit(DATA.X, DATA.y)
+
+
+def test_the_extras_bring_a_toolkit():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert all(f"cupy-{name}x[ctk]" in extras[name][0] for name in ("cuda12", "cuda13"))
+
+
 NO_DRIVER = """
 import cupy, linmeta as lm
 data = lm.LinearProblem(6, 2, 30, 20).sample(0)
@@ -127,13 +217,14 @@ def test_every_cupy_name_exists():
         pattern = r"(?:(?:[\w.]+\.)?xp|cupy|namespace\([\w.]+\)|sys.modules\['cupy'\])\.([\w.]+)"
         names |= {match[1] for chain in chains if (match := re.fullmatch(pattern, chain))}
     assert {"linalg.eigh", "cuda.runtime.memGetInfo", "asnumpy", "random.default_rng"} <= names
-    names |= {"random.Generator.standard_normal", "random.Generator.chisquare", "cuda.MemoryPool.free_bytes"}
+    names |= {"random.Generator.standard_normal", "random.Generator.chisquare", "ndarray.set"}
+    names |= {f"cuda.MemoryPool.{name}" for name in ("free_bytes", "used_bytes", "get_limit")}
     check = "import cupy, operator, sys; operator.attrgetter(*sys.argv[1:])(cupy)"
     output = subprocess.run([sys.executable, "-c", check, *names], capture_output=True, text=True)
     assert output.returncode == 0, output.stderr
 
 
-SCRIPT = Path(__file__).parents[1] / "benchmarks" / "gpu.py"
+SCRIPT = ROOT / "benchmarks" / "gpu.py"
 
 
 def test_the_gpu_script_runs_on_the_stand_in(gpu, monkeypatch, capsys):

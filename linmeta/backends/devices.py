@@ -8,13 +8,24 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from linmeta.core.arrays import Array, on_gpu, to_host
 from linmeta.core.errors import DeviceError
+
+# cupy.asarray stages its input in pinned host memory, which it rounds up to a power of two and never gives back.
+# Larger arrays than this many bytes are copied straight from where they are.
+_MOST_PINNED = 2**22
+
+_INSTALL = (
+    "Install linmeta[cuda12] or linmeta[cuda13], to match the CUDA version that nvidia-smi shows. Each brings CuPy "
+    "and the CUDA toolkit's libraries. Or use device='cpu'."
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +40,11 @@ class Device:
 
     def put(self, array: Any) -> Any:
         """An array on this device."""
-        return self.xp.asarray(array)
+        if self.name != "cuda" or not isinstance(array, np.ndarray) or array.nbytes <= _MOST_PINNED:
+            return self.xp.asarray(array)
+        copy = self.xp.empty(array.shape, dtype=getattr(self.xp, array.dtype.name))
+        copy.set(array.astype(array.dtype.newbyteorder("="), copy=False))
+        return copy
 
     def get(self, array: Any) -> Array:
         """An array on the host. This waits for the device."""
@@ -46,7 +61,10 @@ class Device:
         """The memory that new arrays can take."""
         if self.name != "cuda":
             return np.inf
-        return float(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+        pool = self.xp.get_default_memory_pool()
+        on_card = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        limit = pool.get_limit()  # 0 for none. CUPY_GPU_MEMORY_LIMIT sets it too
+        return float(min(on_card, max(0, limit - pool.used_bytes())) if limit else on_card)
 
 
 HOST = Device("numpy")
@@ -68,10 +86,7 @@ def _require_gpu() -> None:
     try:
         cupy = import_module("cupy")
     except ImportError as error:
-        raise DeviceError(
-            "device='cuda' needs CuPy. Install linmeta[cuda12] or linmeta[cuda13], to match the CUDA version "
-            "that nvidia-smi shows, or use device='cpu'."
-        ) from error
+        raise DeviceError(f"device='cuda' needs CuPy. {_INSTALL}") from error
     try:
         count, cause = cupy.cuda.runtime.getDeviceCount(), "no device is visible"
     except RuntimeError as error:
@@ -81,6 +96,22 @@ def _require_gpu() -> None:
             f"CuPy found no usable GPU ({cause}). Install or update the NVIDIA driver, check "
             "CUDA_VISIBLE_DEVICES, or use device='cpu'."
         )
+    _require_toolkit(cupy)
+
+
+@lru_cache(maxsize=1)
+def _require_toolkit(cupy: ModuleType) -> None:
+    """CuPy loads its compiler, the headers, cuBLAS and cuSOLVER only on first use, so use each of them once."""
+    try:
+        with explain_memory_errors():
+            matrices = cupy.ones((2, 2, 2), dtype=cupy.float64)
+            cupy.linalg.eigh(matrices @ matrices)
+    except DeviceError:
+        raise
+    except Exception as error:  # each missing part has an error of its own, and they differ between versions
+        raise DeviceError(
+            f"CuPy found a GPU, but no CUDA toolkit that works with it ({type(error).__name__}: {error}). {_INSTALL}"
+        ) from error
 
 
 @contextmanager

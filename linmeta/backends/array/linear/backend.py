@@ -13,6 +13,11 @@ from linmeta.data import Tasks
 
 # Blocks fit the cache on the host, and fill a GPU.
 _HOST_ENTRIES, _GPU_ENTRIES = 2**18, 2**28
+# An entry of a block is allowed this much of a GPU's free memory, since temporaries come to several times its size.
+_BYTES_AN_ENTRY = 128
+# On a GPU each task counts as this many more entries. cuSOLVER's batched eigh takes about 1,030 numbers of workspace a
+# matrix, so it stays within a quarter of the allowance. It fails past 2**21 matrices, and a block has at most 2**20.
+_ENTRIES_A_TASK = 256
 
 
 class Block(NamedTuple):
@@ -42,8 +47,7 @@ class NamespaceBackend(Backend):
     def __init__(self, tasks: Tasks, intercept: bool = False, device: Device = HOST) -> None:
         self.device = device
         free = device.free_bytes()
-        # A block's temporaries come to several times its size.
-        self.entries = _HOST_ENTRIES if device.xp is np else int(max(1, min(_GPU_ENTRIES, free / 128)))
+        self.entries = _HOST_ENTRIES if device.xp is np else int(max(1, min(_GPU_ENTRIES, free / _BYTES_AN_ENTRY)))
         self.resident = on_gpu(tasks.X) or tasks.X.nbytes < free / 2
         self.X = device.put(tasks.X) if self.resident else tasks.X
         super().__init__(tasks, intercept)
@@ -58,6 +62,11 @@ class NamespaceBackend(Backend):
         super()._choose(chosen)
         self._plan: tuple[list[Block], Any] | None = None
 
+    def entries_of(self, sizes: Array) -> int:
+        """What a block of tasks of these sizes counts against the budget of ``entries``."""
+        workspace = 0 if self.device.xp is np else _ENTRIES_A_TASK
+        return len(sizes) * (max(1, int(sizes.max())) * self.width + workspace)
+
     def plan(self) -> tuple[list[Block], Any]:
         """The blocks, and the indices that put their joined results back in the chosen order."""
         if self._plan is None:
@@ -66,7 +75,7 @@ class NamespaceBackend(Backend):
             groups: list[Array] = []
             for size_class in np.unique(classes):
                 members = np.flatnonzero(classes == size_class)
-                entries = len(members) * int(self.sizes[members].max()) * self.width
+                entries = self.entries_of(self.sizes[members])
                 groups += np.array_split(members, min(len(members), 1 + entries // self.entries))
             self._plan = [self._block(g) for g in groups], self.to_device(np.argsort(np.concatenate(groups)))
         return self._plan

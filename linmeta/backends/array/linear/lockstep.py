@@ -1,17 +1,20 @@
 """Fits several small trials on a device at once, since one alone does not fill it.
 
-Each trial runs its estimator's ordinary code on its own thread. When all are waiting for an operation, those that
-asked for the same one get it as a single stacked call.
+Each trial runs its estimator's ordinary code until it asks for an operation, and then the next has its turn. When all
+are waiting, those that asked for the same one get it as a single stacked call.
+
+The trials are greenlets on the caller's thread. CuPy's current device, stream and cuBLAS handle belong to a thread, so
+new threads would start on device 0 and its default stream, and each would make a handle.
 """
 
-import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from greenlet import getcurrent, greenlet
 
 from linmeta.backends.array.linear.backend import NamespaceBackend, Request
 from linmeta.backends.array.linear.operations import Batch
@@ -19,15 +22,21 @@ from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array
 
 T = TypeVar("T")
+Answer = tuple[list[Array], list[Any]]
+
+
+class _Question(NamedTuple):
+    lane: greenlet
+    backend: "LockstepBackend"
+    request: Request
 
 
 @dataclass(frozen=True, eq=False)
 class Lockstep(Device):
     """A device that the trials of one `map` share."""
 
-    _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
-    _running: set[int] = field(default_factory=set, repr=False)
-    _waiting: list[tuple["LockstepBackend", Request, Future]] = field(default_factory=list, repr=False)
+    _lanes: list[greenlet] = field(default_factory=list, repr=False)
+    _waiting: list[_Question] = field(default_factory=list, repr=False)
     _stacked: dict[tuple["LockstepBackend", ...], Batch] = field(default_factory=dict, repr=False)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Lockstep":
@@ -35,46 +44,65 @@ class Lockstep(Device):
 
     def map(self, trial: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
         """``trial(item)`` for all items, side by side."""
-        self._running.update(range(len(items)))
+        results: dict[int, T] = {}
 
-        def lane(number: int) -> T:
-            try:
-                return trial(items[number])
-            finally:
-                with self._lock:
-                    self._running.remove(number)
-                    self._serve_if_all_wait()
+        def run_trial(number: int) -> None:
+            results[number] = trial(items[number])
 
-        with ThreadPoolExecutor(len(items)) as pool:
-            results = list(pool.map(lane, range(len(items))))
-        self._stacked.clear()
-        return results
+        try:
+            for number in range(len(items)):
+                lane = greenlet(run_trial)
+                lane.gr_context = copy_context()  # which holds NumPy's handling of floating-point errors
+                self._lanes.append(lane)
+                lane.switch(number)
+            while self._waiting:
+                for group in self._take_groups():
+                    self._serve(group)
+        finally:
+            while self._lanes:
+                self._lanes.pop().throw()  # after an interrupt, this unwinds the trials that still wait
+            self._waiting.clear()
+            self._stacked.clear()
+        return [results[number] for number in range(len(items))]
 
-    def ask(self, backend: "LockstepBackend", request: Request) -> tuple[list[Array], list[Any]]:
-        answer: Future = Future()
-        with self._lock:
-            self._waiting.append((backend, request, answer))
-            self._serve_if_all_wait()
-        return answer.result()
+    def is_in_trial(self) -> bool:
+        """Whether the caller is a trial of a running `map`, and so may `ask`."""
+        return getcurrent() in self._lanes
 
-    def _serve_if_all_wait(self) -> None:
-        if len(self._waiting) < len(self._running):
-            return
-        groups = defaultdict(list)
-        for backend, request, answer in sorted(self._waiting, key=lambda entry: id(entry[0])):
+    def ask(self, backend: "LockstepBackend", request: Request) -> Answer:
+        """What ``backend.run(request)`` gives, once every other trial has asked or ended."""
+        lane = getcurrent()
+        self._waiting.append(_Question(lane, backend, request))
+        assert lane.parent is not None
+        answer: Answer = lane.parent.switch()
+        return answer
+
+    def _take_groups(self) -> Iterator[list[_Question]]:
+        """The waiting questions, in groups that can be stacked and that together keep to the budget of one block."""
+        alike = defaultdict(list)
+        for question in sorted(self._waiting, key=lambda question: self._lanes.index(question.lane)):
+            _, backend, request = question
             shapes = backend.plan()[0][0].numbers.shape, backend.width, *(a.shape for a in request.shared)
-            groups[request.operation, request.options, shapes].append((backend, request, answer))
+            alike[request.operation, request.options, shapes].append(question)
         self._waiting.clear()
-        for group in groups.values():
-            backends, requests, answers = zip(*group, strict=True)
-            try:
-                for answer, result in zip(answers, self._run_stacked(backends, requests), strict=True):
-                    answer.set_result(result)
-            except Exception as error:  # every trial of the group must wake, to record it
-                for answer in answers:
-                    answer.set_exception(error)
+        for questions in alike.values():
+            backend = questions[0].backend
+            most = max(1, backend.entries // backend.entries_of(backend.sizes))
+            for start in range(0, len(questions), most):
+                yield questions[start : start + most]
 
-    def _run_stacked(self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]) -> list[Any]:
+    def _serve(self, group: list[_Question]) -> None:
+        lanes, backends, requests = zip(*group, strict=True)
+        try:
+            answers = self._run_stacked(backends, requests)
+        except Exception as error:  # every trial of the group must see it, to record it
+            for lane in lanes:
+                lane.throw(error)
+        else:
+            for lane, answer in zip(lanes, answers, strict=True):
+                lane.switch(answer)
+
+    def _run_stacked(self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]) -> list[Answer]:
         xp = self.xp
         first = requests[0]
         if backends not in self._stacked:
@@ -94,7 +122,8 @@ class LockstepBackend(NamespaceBackend):
 
     device: Lockstep
 
-    def run(self, request: Request) -> tuple[list[Array], list[Any]]:
-        if len(self.plan()[0]) > 1 or request.by_row or any(value is None for value in request.shared):
-            return super().run(request)
-        return self.device.ask(self, request)
+    def run(self, request: Request) -> Answer:
+        has_all_shared = all(value is not None for value in request.shared)
+        if self.device.is_in_trial() and len(self.plan()[0]) == 1 and has_all_shared and not request.by_row:
+            return self.device.ask(self, request)
+        return super().run(request)
