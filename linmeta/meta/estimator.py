@@ -33,7 +33,7 @@ from linmeta.meta.sizes import check_data, check_training
 from linmeta.meta.splits import hold_out, scorable, split_again, training_episodes
 from linmeta.meta.training import CHECKS, Trainer, untrained
 from linmeta.meta.validation import Judge, Tuned, clearly_lower, unused
-from linmeta.models import Model
+from linmeta.models import Architecture, Model
 from linmeta.models.differences import check_before_training
 
 Seed = int | np.random.Generator | None
@@ -121,6 +121,9 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
     @abstractmethod
     def adaptation(self) -> Adaptation:
         """What is trained, and how a task is adapted from it."""
+
+    def _check_architecture(self, architecture: Architecture) -> None:
+        """Raise a ValueError if this learner makes no sense for such a model."""
 
     def _annealing(self) -> Annealing | None:
         """The temperature of the softmax over the components, if there is one."""
@@ -261,6 +264,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
     ) -> Trainer:  # fmt: skip
         """Check that the fit can run, and divide the tasks between training and validation."""
         architecture = data.architecture
+        self._check_architecture(architecture)
         training_rule = learner.rule(self.model, training=True)
         rule = learner.rule(self.model, training=False)
         steps = max(training_rule.steps, rule.steps)
@@ -305,4 +309,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         check_number("learning_rate", self.learning_rate, above=True)
         check_count("halvings", self.halvings, 0)
         check_number("validation_fraction", self.validation_fraction, 0, 0.99, above=True)
+        return self._base_learner()
+
+    def _base_learner(self) -> BaseLearner:
         return find_base_learner(self.base_learner, self.default_base_learner)

@@ -70,7 +70,7 @@ def _candidates(
     heat = temperature.coldest(present.mean())
     # The worst-served tasks count many times over, so that a rare cluster gets a line too.
     emphasised = np.concatenate([sample.tasks, np.resize(sample.tasks[worst], len(present) // 2)])
-    lines = trainer.fresh(type(adaptation)(np.ones(_LINES * len(ranks), dtype=np.int64)))
+    lines = trainer.fresh(adaptation.with_ranks(np.ones(_LINES * len(ranks), dtype=np.int64)))
     line = sample.run(trainer.sketch([lines], [emphasised], n_steps, heat)[0])[1]
     groups = [worst, *(np.flatnonzero(line == j) for j in np.unique(line))]
     pool = [arrays]

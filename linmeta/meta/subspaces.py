@@ -1,14 +1,15 @@
 """MUSML: multiple subspaces for meta-learning."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from linmeta.backends.array.meta.adaptations import SubspaceDescent
+from linmeta.backends.array.meta.preconditioners import Curvature, Diagonal
 from linmeta.backends.meta.adaptation import Arrays
 from linmeta.core.arrays import Array
-from linmeta.core.parameters import check_count, check_number
+from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.meta.encoding import Encoded, placed
 from linmeta.meta.estimator import ANNEALING, MetaLearner, Seed
@@ -39,6 +40,11 @@ class MUSML(MetaLearner):
     rank : int or sequence of int
         The subspaces' dimension m, or one for each.
     base_learner : BaseLearner or {"default", "paper", "paper-classification"}
+    preconditioner : {None, "diagonal", "curvature"}
+        Give each subspace a learnt map :math:`P_k` of its inner gradient, so that the steps are
+        :math:`v \leftarrow v - \alpha P_k^T S_k^T \nabla L(S_k v)`. A diagonal one makes the base learner `MetaSGD`
+        in the coordinates, the paper's MUSML-SGD. A full one makes it `MetaCurvature`, the paper's
+        MUSML-Curvature. It starts as the identity, and is kept in ``arrays_["preconditioner"]``.
     temperature : Annealing or float, optional
         :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
     reseed : bool
@@ -110,6 +116,7 @@ class MUSML(MetaLearner):
         rank: int | Sequence[int] = 1,
         *,
         base_learner: str | BaseLearner = "default",
+        preconditioner: Literal["diagonal", "curvature"] | None = None,
         temperature: Annealing | float | None = None,
         reseed: bool = True,
         n_steps: int = 30_000,
@@ -145,6 +152,7 @@ class MUSML(MetaLearner):
         )
         self.n_subspaces = n_subspaces
         self.rank = rank
+        self.preconditioner = preconditioner
         self.temperature = temperature
         self.reseed = reseed
 
@@ -179,7 +187,9 @@ class MUSML(MetaLearner):
             raise ValueError(f"rank gives {len(ranks)} dimensions, but n_subspaces is {self.n_subspaces}.")
         for rank in ranks:
             check_count("rank", rank)
-        return SubspaceDescent(np.array(ranks, dtype=np.int64))
+        check_choice("preconditioner", self.preconditioner, (None, "diagonal", "curvature"))
+        preconditioners = {None: None, "diagonal": Diagonal(self._base_learner().unit_step), "curvature": Curvature()}
+        return SubspaceDescent(np.array(ranks, dtype=np.int64), preconditioners[self.preconditioner])
 
     def _annealing(self) -> Annealing:
         temperature = ANNEALING if self.temperature is None else self.temperature

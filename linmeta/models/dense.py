@@ -14,7 +14,7 @@ from linmeta.models.heads import HeadFunction
 def dense_architecture(widths: tuple[int, ...], n_scores: int, reads_support: bool = False) -> Architecture:
     """For the widths of the input and of every layer. Each has (inputs, outputs) weights, and then a row of biases."""
     shapes = [shape for fan_in, fan_out in itertools.pairwise(widths) for shape in ((fan_in, fan_out), (1, fan_out))]
-    return Architecture(tuple(shapes), n_scores, 2 * sum(widths[1:]), reads_support)
+    return Architecture(tuple(shapes), n_scores, 2 * sum(widths[1:]), reads_support, last_layer=2)
 
 
 def dense_kernels(architecture: Architecture, head: int, tanh: bool = False, sharpness: float = 0.0) -> Kernels:

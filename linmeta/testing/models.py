@@ -13,7 +13,6 @@ from linmeta.backends.meta.engine import Rows, State
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count
 from linmeta.meta.estimator import MetaLearner
-from linmeta.meta.settings import find_base_learner
 from linmeta.meta.training import untrained
 from linmeta.models import Architecture, Batch, Model
 from linmeta.models.differences import TOLERANCE, check_loss, directions, require_derivative
@@ -109,7 +108,7 @@ def check_meta_gradient(
 
 def _check_adjoint(learner: MetaLearner, X: ArrayLike, n_classes: int, rng: np.random.Generator) -> None:
     model, adaptation = learner.model, learner.adaptation()
-    rule = find_base_learner(learner.base_learner, learner.default_base_learner).rule(model, training=True)
+    rule = learner._base_learner().rule(model, training=True)
     tasks = np.arange(3)
     architecture, rows = _tasks(model, X, n_classes, rng.integers(2 * n_classes, 4 * n_classes, (3, 2)), rng)
     engine = make_engine(model, architecture, adaptation, rows, find_device(learner.device))

@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from linmeta import models
 
@@ -67,13 +68,13 @@ def loss_and_gradient(model, w, X, y, support, n_classes):
     return value, back(D[:, -Z.shape[1] :])
 
 
-def descend(loss, S, v, rule, free=False):
+def descend(loss, S, v, rule, free=False, precondition=None):
     step = rule.step
     for t in range(rule.steps):
         value, g = loss(S @ v)
-        direction, taken = S.T @ g, step
+        direction, taken = S.T @ g if precondition is None else precondition(S.T @ g), step
         if rule.backtrack:
-            slope = (direction @ direction).real
+            slope = max((g @ S @ direction).real, 0.0)
             if t == 0:
                 size = 1.0 if free else np.sum(S * S)
                 longest = 2.0 ** math.floor(math.log2(2 * value.real * size.real / slope)) / size if slope else 0.0
@@ -88,19 +89,36 @@ def descend(loss, S, v, rule, free=False):
     return S @ v
 
 
-def meta_loss(model, components, task, rule, temperature, n_classes=0, free=False):
-    """Equation 2, for bases of shape (m, d); or the query loss from the best start, if ``free``."""
+def meta_loss(model, components, task, rule, temperature, n_classes=0, free=False, maps=None):
+    """Equation 2, for bases of shape (m, d); or the query loss from the best start, if ``free``.
+
+    ``maps`` holds each component's map from a gradient to a direction.
+    """
     support, query = task
 
     def own(w):
         return loss_and_gradient(model, w, *support, support, n_classes)
 
     rule = rule._replace(step=min(rule.step, rule.step_per_row * len(support[1])))
+    maps = maps or [None] * len(components)
     if free:
-        start = min((S[0] for S in components), key=lambda w: own(w)[0].real)
-        ends = [descend(own, np.eye(len(start)), start, rule, free)]
+        start, P = min(zip((S[0] for S in components), maps, strict=True), key=lambda pair: own(pair[0])[0].real)
+        ends = [descend(own, np.eye(len(start)), start, rule, free, P)]
     else:
-        ends = [descend(own, S.T, np.full(len(S), 1 / len(S)), rule) for S in components]
+        ends = [
+            descend(own, S.T, np.full(len(S), 1 / len(S)), rule, free, P) for S, P in zip(components, maps, strict=True)
+        ]
     o = np.array([own(w)[0] for w in ends])
     p = np.exp((o.real.min() - o) / temperature)
     return p @ [loss_and_gradient(model, w, *query, support, n_classes)[0] for w in ends] / p.sum()
+
+
+def curvature(shapes, numbers):
+    """Meta-Curvature's map as one block-diagonal matrix of Kronecker products."""
+    blocks = []
+    for shape in shapes:
+        blocks.append(np.eye(1))
+        for side in [side for side in shape if side > 1] or [1]:
+            blocks[-1], numbers = np.kron(blocks[-1], numbers[: side**2].reshape(side, side)), numbers[side**2 :]
+    assert not len(numbers)
+    return block_diag(*blocks).T

@@ -26,6 +26,7 @@ class InnerProblem(NamedTuple):
     """The support sets of several tasks, with the base learner's settings for them."""
 
     xp: ModuleType  # NumPy or CuPy
+    architecture: Architecture
     loss: Objective  # from parameters of shape (..., size) to the support loss with its derivatives
     step: float | Array  # the step size; if capped, one for each task, of shape (..., 1)
     steps: int
@@ -37,7 +38,7 @@ class InnerSolution(NamedTuple):
     """Where the tasks' descents ended, and the adjoint that leads back from there."""
 
     w: Array  # (..., size)
-    loss: LocalLoss  # the support loss at w
+    loss: LocalLoss | None  # the support loss at w. Training needs it only to weigh several components
     pull_back: Callable[[Array], Arrays]  # from a function's gradient in w to its gradient in each trained array
 
 
@@ -72,6 +73,10 @@ class Adaptation(ABC):
     @abstractmethod
     def descend(self, arrays: Arrays, problem: InnerProblem) -> InnerSolution:
         """Adapt many tasks at once. The arrays have further leading axes, which broadcast against the tasks'."""
+
+    def restrict(self, problem: InnerProblem) -> Objective:
+        """The support loss as the base learner sees it. Parameters in which its derivatives are 0 stay as they are."""
+        return problem.loss
 
     def unpenalised(self, arrays: Arrays, rule: Rule) -> Array | None:
         """Orthonormal rows or zeros, (n_components, rows, size), along which the base learner's ridge is free."""

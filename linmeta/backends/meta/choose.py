@@ -12,7 +12,8 @@ def make_engine(
     model: Differentiable, architecture: Architecture, adaptation: Adaptation, rows: Rows, device: Device | None
 ) -> Engine:
     """With no device, the compiled engine takes what it knows. All else runs on arrays."""
-    known = type(adaptation) in (SubspaceDescent, StartDescent)  # a subclass may descend in another way
+    known = type(adaptation) in (SubspaceDescent, StartDescent) and not adaptation.preconditioner  # type: ignore
+    # a subclass may descend in another way
     if device is None and known and (kernels := model.compiled(architecture)):
         from linmeta.backends.cpu.meta.engine import CompiledEngine  # numba is slow to import
 

@@ -23,12 +23,15 @@ class Architecture:
         The further numbers that the derivatives keep for a row. Memory is planned by it.
     reads_support : bool
         Whether a batch of query rows must hold the support rows too, as prototypes need.
+    last_layer : int
+        How many of the last weight arrays make the top layer, which `ANIL` adapts. 0 if the model has no layers.
     """
 
     shapes: tuple[tuple[int, ...], ...]
     n_scores: int = 1
     activations: int = 0
     reads_support: bool = False
+    last_layer: int = 0
 
     @property
     def size(self) -> int:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from linmeta.backends.array.meta.descent import Descent
 from linmeta.backends.meta.adaptation import InnerProblem
-from linmeta.backends.meta.model import LocalLoss
+from linmeta.backends.meta.model import Architecture, LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.theory.musml.instances import Instance
 
@@ -40,25 +40,26 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     support, swapped, population, single = (
         _objective(instance, optimum, weights) for weights in ((rest + own) / N, (rest + other) / N, uniform, own)
     )
+    problem = partial(InnerProblem, np, Architecture((S.shape[-1:],)))
     start = np.full((trials, *S.shape[:2]), instance.start)
     fit, refit, ideal = (
-        Descent(InnerProblem(np, loss, instance.alpha, instance.T, False, True), S, start)
+        Descent(problem(loss, instance.alpha, instance.T, False, True), S, start)
         for loss in (support, swapped, population)
     )
-    exact = Descent(InnerProblem(np, support, np.inf, 40, True, False), S, start)
-    chosen = partial(lambda k, values: values[np.arange(trials), k], fit.value.argmin(axis=1))
+    exact = Descent(problem(support, np.inf, 40, True, False), S, start)
+    chosen = partial(lambda k, values: values[np.arange(trials), k], fit.end.value.argmin(axis=1))
     risk, best = chosen(population(fit.w).value), population(optimum).value[:, 0]
     # At parameters that ignore the support set the gap has mean 0: subtracting it removes most of the noise.
-    noise = (ideal.value - support(ideal.w).value)[np.arange(trials), ideal.value.argmin(axis=1)]
+    noise = (ideal.end.value - support(ideal.w).value)[np.arange(trials), ideal.end.value.argmin(axis=1)]
     outside = optimum - (optimum[..., None, :] @ np.linalg.pinv(S) @ S)[..., 0, :]
     tasks = pd.DataFrame(
         {
             "stability": abs(single(fit.w).value - single(refit.w).value)[:, 0],
-            "gap": risk - chosen(fit.value) - noise,
-            "empirical risk": chosen(fit.value),
+            "gap": risk - chosen(fit.end.value) - noise,
+            "empirical risk": chosen(fit.end.value),
             "risk": risk,
             "excess risk": risk - best,
-            "least loss": exact.value.min(axis=1),
+            "least loss": exact.end.value.min(axis=1),
             "inner error": chosen(np.linalg.norm(fit.v - exact.v, axis=-1)),
             "distance": chosen(np.linalg.norm(outside, axis=-1)),
         }
@@ -68,9 +69,9 @@ def measure(instance: Instance, trials: int, rng: np.random.Generator) -> Measur
     }
     if instance.curvature is not None:
         # The least loss over all parameters, sought from the population's optimum.
-        floor = Descent(InnerProblem(np, support, np.inf, 40, True, False), None, optimum).value
+        floor = Descent(problem(support, np.inf, 40, True, False), None, optimum).end.value
         tasks["least loss anywhere"] = floor[:, 0]
-        assumptions |= _assumption_3_4(instance, fit, floor, exact.value)
+        assumptions |= _assumption_3_4(instance, fit, floor, exact.end.value)
     if broken := {name: ratio for name, ratio in assumptions.items() if not ratio <= 1 + 1e-6}:
         raise ValueError(f"{instance.name} breaks the paper's assumptions: {broken}.")
     return Measured(tasks, assumptions)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from linmeta.meta.estimator import MetaLearner
-from linmeta.meta.maml import MAML, TSAMAML
+from linmeta.meta.maml import MAML
 from linmeta.meta.subspaces import MUSML
+from linmeta.meta.tsa_maml import TSAMAML
 from linmeta.models import ExpSine
 from linmeta.problems.few_shot import FewShot, FewShotSample
 from linmeta.problems.two_lines import TwoLines

@@ -6,10 +6,10 @@ import numpy as np
 
 from linmeta.backends.array.meta.quasi_newton import refine
 from linmeta.backends.devices import Device
-from linmeta.backends.meta.adaptation import Adaptation, Arrays, InnerProblem, Rule
+from linmeta.backends.meta.adaptation import Adaptation, Arrays, InnerProblem, InnerSolution, Rule
 from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
 from linmeta.backends.meta.engine import Adapted, Counter, Rows, State
-from linmeta.backends.meta.model import Architecture, Batch, Differentiable, Objective, flip, inner
+from linmeta.backends.meta.model import Architecture, Batch, Differentiable, LocalLoss, Objective, flip, inner
 from linmeta.core.arrays import Array
 
 _PARAMETER_COPIES = 64  # that adapting a task may hold at once
@@ -58,7 +58,9 @@ class BatchedEngine:
             cuts = self._cuts(placed)
             caps = rule.step_per_row * xp.asarray(cuts[:, 1] - cuts[:, 0], dtype=xp.float64)
             step = xp.reshape(xp.where(caps < step, caps, step), (*placed.shape, 1, 1))
-        return InnerProblem(xp, self._objective(tasks, placed, False), step, rule.steps, rule.backtrack, training)
+        loss = self._objective(tasks, placed, False)
+        problem = InnerProblem(xp, self.architecture, loss, step, rule.steps, rule.backtrack, training)
+        return problem._replace(loss=self.adaptation.restrict(problem))
 
     def _finite(self, values: Array) -> Array:
         return self.xp.where(self.xp.isfinite(values), values, self.xp.inf)
@@ -95,19 +97,28 @@ class BatchedEngine:
         chosen = self._choose(arrays, problem)
         solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
         query = self._objective(tasks, placed, True)(solution.w)
-        o = self._finite(solution.loss.value)
+        if query.value.shape[-1] == 1:
+            total = query.value
+            back = solution.pull_back(query.gradient())
+        else:
+            total, back = self._weigh(solution, query, temperature)
+        back = self._mix(None if chosen is None else flip(xp, chosen), back)
+        return xp.mean(total[..., 0], axis=1), {name: xp.mean(g, axis=1) for name, g in back.items()}
+
+    def _weigh(self, solution: InnerSolution, query: LocalLoss, temperature: Array) -> tuple[Array, Arrays]:
+        """Each task's mean of the components' query losses under the softmax, and its gradient."""
+        xp = self.xp
+        support = _support_loss(solution)
+        o = self._finite(support.value)
         p = xp.exp((xp.min(o, axis=-1, keepdims=True) - o) / temperature)
         counts = p > NEGLIGIBLE
         q = xp.where(counts, query.value, 0.0)
         p = xp.where(counts, p, 0.0)
         p = p / xp.sum(p, axis=-1, keepdims=True)
         total = inner(xp, p, q)
-        u = p[..., None] * query.gradient()
-        if o.shape[-1] > 1:  # the softmax's own share
-            u = u + (p * (total - q) / temperature)[..., None] * solution.loss.gradient()
-        back = {name: xp.where(_along(counts, g), g, 0.0) for name, g in solution.pull_back(u).items()}
-        back = self._mix(None if chosen is None else flip(xp, chosen), back)
-        return xp.mean(total[..., 0], axis=1), {name: xp.mean(g, axis=1) for name, g in back.items()}
+        pull = p * (total - q) / temperature  # the softmax's own share
+        u = p[..., None] * query.gradient() + pull[..., None] * support.gradient()
+        return total, {name: xp.where(_along(counts, g), g, 0.0) for name, g in solution.pull_back(u).items()}
 
     @np.errstate(all="ignore")  # trial steps may overflow, and the results are tested for that
     def train(
@@ -163,9 +174,9 @@ class BatchedEngine:
             own = tasks[block]
             problem = self._problem(own, put(own), rule, training=False)
             chosen = self._choose(arrays, problem)
-            w, loss, _ = self.adaptation.descend(self._mix(chosen, arrays), problem)
-            value = self._finite(loss.value)
-            w = xp.broadcast_to(w, (*value.shape, w.shape[-1]))  # with no steps, the tasks share it
+            solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
+            value = self._finite(_support_loss(solution).value)
+            w = xp.broadcast_to(solution.w, (*value.shape, self.architecture.size))  # with no steps, the tasks share it
             if ridge is not None:
                 weight = put(ridge / (self.rows.cuts[own, 1] - self.rows.cuts[own, 0]))[:, None, None]
                 w, value = refine(xp, problem.loss, self._mix(chosen, {"spans": spans})["spans"], weight, w)
@@ -188,6 +199,12 @@ class BatchedEngine:
             losses.append(value)
             scores.append(padded[(rows >= cuts[:, 1:2]) & (rows < cuts[:, 2:])])
         return np.concatenate(losses), np.concatenate(scores)
+
+
+def _support_loss(solution: InnerSolution) -> LocalLoss:
+    if solution.loss is None:
+        raise ValueError("descend gave no support loss. It may leave that out only in training, with one component.")
+    return solution.loss
 
 
 def _along(leading: Array, array: Array) -> Array:
