@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from linmeta.backends.array.linear.dense import DenseTasks
+from linmeta.backends.cpu.linear.dense import DenseTasks
 from linmeta.core.arrays import Array
 from linmeta.linear.bayes.columns import Columns, task_sums
 from linmeta.linear.bayes.directions import variances_by_column
@@ -83,7 +83,8 @@ def _scores_stand_out(point: Point, together: float) -> bool:
     share = max(_TESTED_ROWS / sample.short.sizes.sum(), _TESTED_SHARE, _TESTED_TASKS / len(present))
     chosen = present[np.linspace(0, len(present) - 1, math.ceil(min(share, 1) * len(present))).astype(np.int64)]
     tasks = DenseTasks(sample.short, sample.columns.centre, chosen)
-    crosses, information, squares, freedom = tasks.scores(sample.coordinates.to_user(point.model), point.variance)
+    model = sample.coordinates.to_user(point.model)
+    crosses, information, squares, freedom = tasks.marginal(model, point.variance, None)[1]
     # A task with more noise than others has larger crosses too, which says nothing of its slopes.
     excess_noise = (squares - point.variance * freedom) / max(freedom.sum(), 1e-300)
     expected = _shrinkage(point) * point.variance * information + np.outer(excess_noise, information.sum(axis=0))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from linmeta.backends.array.linear.dense import DenseTasks
+from linmeta.backends.cpu.linear.dense import DenseTasks
 from linmeta.backends.devices import Device, explain_memory_errors
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.backends.linear import Backend

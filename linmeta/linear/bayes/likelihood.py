@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.backends.array.linear.dense import DenseTasks, Information, Scores
+from linmeta.backends.cpu.linear.dense import DenseTasks, Information, Scores
 from linmeta.backends.linear import SINGULAR, Backend
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
