@@ -70,6 +70,12 @@ class Pooled:
         model = np.column_stack((self.sample.constant * math.sqrt(self.variance / 2), self.mean))
         return Likelihood(self.sample, fixed_span=True).at(model, self.variance / 2)
 
+    def independent_effects(self) -> Point:
+        """The start of the model with no W, and a variance in D for each column."""
+        width = self.sample.whole.width
+        scales = np.full(width, math.sqrt(self.variance / 2 / width))
+        return Likelihood(self.sample, np.arange(width)).at(self.mean, self.variance / 2, scales)
+
 
 def widened(point: Point, most: int) -> Point:
     """More columns along the strongest directions of the residuals: one, or all that are clear up to ``most``."""

@@ -42,7 +42,8 @@ class EmpiricalBayes(IterativeEstimator):
     ----------
     rank : int or "auto"
         The columns of W, at most d + 1 with an intercept. "auto" keeps each column that raises the likelihood
-        by more than noise would. In a sweep, None stands for the problem's r.
+        by more than noise would. In a sweep, None stands for the problem's r. 0 needs ``diagonal=True``, and gives
+        independent random effects: no W, and a variance in D for each column.
     fit_intercept : bool
         Add a feature that is 1, so that tasks have intercepts of their own.
     diagonal : "auto" or bool
@@ -139,11 +140,12 @@ class EmpiricalBayes(IterativeEstimator):
         return bool(self.fit_intercept)
 
     def _check_parameters(self, width: int) -> None:
+        check_choice("diagonal", self.diagonal, ("auto", True, False))
         if isinstance(self.rank, str):
             check_choice("rank", self.rank, ("auto",))
         else:
-            check_count("rank", self.rank, 1, width)
-        check_choice("diagonal", self.diagonal, ("auto", True, False))
+            has_diagonal = self.diagonal != "auto" and self.diagonal
+            check_count("rank", self.rank, 0 if has_diagonal else 1, width)
         self._check_iteration()
 
     def _iterate(self, search: ModelSearch) -> Iterator[Iterate]:

@@ -27,8 +27,6 @@ _LOW_RANKS = 3  # up to here, a second start for each rank costs little
 class ModelSearch:
     """Finds the model of a given rank, or with None the rank too."""
 
-    _without_diagonal: Point
-
     def __init__(self, sample: Sample, rank: int | None, diagonal: bool | str, to_beat: float = math.inf) -> None:
         self.sample = sample
         self.rank = rank
@@ -38,6 +36,7 @@ class ModelSearch:
         self.n_outliers = 0
         self._pooled = Pooled(sample)
         self._random_intercept: Point | None = None
+        self._without_diagonal: Point | None = None
         self._diagonal_was_close = False  # whether a lower rank could win by choosing a richer D
 
     def run(self, tol: float) -> Search:
@@ -81,6 +80,8 @@ class ModelSearch:
 
     def _on_all_rows(self, tol: float) -> Search:
         pooled, automatic = self._pooled, self.rank is None
+        if self.rank == 0:
+            return (yield from maximise(pooled.independent_effects(), tol=tol))
         rough = pooled.start(self.rank)
         if automatic:
             rough = yield from search_rank(rough)
@@ -128,7 +129,7 @@ class ModelSearch:
     def _screened(self, point: Point, tol: float) -> Point:
         """The fit to all rows, in a span that no single row or task has turned."""
         left_out = outliers.suspect_rows(point) | outliers.spikes(self._pooled)
-        if point is not self._without_diagonal:  # D can hide a task that W alone would show
+        if self._without_diagonal and point is not self._without_diagonal:  # D can hide a task that W would show
             left_out |= outliers.suspect_rows(self._without_diagonal)
         if not left_out.any():
             return point
@@ -164,6 +165,8 @@ class ModelSearch:
         That can happen where the likelihood does not decide alone: outliers had no say, the variance is at its
         floor, the mean is flat, or D had to pay its price.
         """
+        if self.rank == 0:
+            return point
         sample, screened = self.sample, self.n_outliers > 0
         if screened and sample.whole.intercept and self._random_intercept is None:
             self._random_intercept = maximum(self._pooled.random_intercept(), _FINE_GAIN)
