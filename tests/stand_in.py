@@ -38,8 +38,8 @@ class StandIn(ModuleType):
         self.largest_pinned = 0
         self.threads = set()
         runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (self.free_bytes, 2**34))
-        self.cuda = SimpleNamespace(runtime=runtime, memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError))
-        self.random = SimpleNamespace(default_rng=lambda seed: _Generator(self, seed))
+        memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+        self.cuda = SimpleNamespace(runtime=runtime, memory=memory, Device=_Card)
 
     def __getattr__(self, name):
         if name in MISSING or name.startswith("__"):
@@ -81,12 +81,17 @@ def _set(array, host):
 StandIn.ndarray.set = _set
 
 
-class _Generator:
-    def __init__(self, module, seed):
-        self.rng = np.random.Generator(np.random.Philox(seed))
+class _Card:
+    """`cupy.cuda.Device`. As in CuPy, each thread has its own current card, and starts on card 0."""
 
-    def standard_normal(self, size, dtype=strict.float64):
-        return strict.asarray(self.rng.standard_normal(size), dtype=dtype, device=DEVICE)
+    current = threading.local()
 
-    def chisquare(self, df, size):
-        return strict.asarray(self.rng.chisquare(df, size), device=DEVICE)
+    def __init__(self, number=None):
+        self.id = getattr(self.current, "id", 0) if number is None else number
+
+    def __enter__(self):
+        self.before = _Card().id
+        self.current.id = self.id
+
+    def __exit__(self, *error):
+        self.current.id = self.before

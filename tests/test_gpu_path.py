@@ -7,16 +7,20 @@ import subprocess
 import sys
 import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import linmeta as lm
 from linmeta.backends import devices
+from linmeta.backends.array import variates
 from linmeta.backends.array.linear.lockstep import Lockstep
 from linmeta.backends.choose import open_backend
+from linmeta.core.arrays import parts_to_host
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 needs_cupy = pytest.mark.skipif(importlib.util.find_spec("cupy") is None, reason="CuPy is not installed")
@@ -156,6 +160,73 @@ def test_sweeps_batch_their_trials_and_stores_record_the_device(gpu, tmp_path, m
     assert lm.read_store(tmp_path / "runs.db")["device"].value_counts().to_dict() == {"cuda": 48, "cpu": 6}
 
 
+def test_trials_run_on_the_callers_card_wherever_they_are_sent(gpu, monkeypatch):
+    sweeps = sys.modules[lm.sweep.__module__]
+    compute = sweeps.compute
+
+    def elsewhere(*arguments, **options):  # a thread starts on card 0, as a worker process does
+        with ThreadPoolExecutor(1) as pool:
+            yield from pool.submit(list, compute(*arguments, **options)).result()
+
+    def card(*arguments):
+        return sys.modules["cupy"].cuda.Device().id
+
+    monkeypatch.setattr(sweeps, "compute", elsewhere)
+    with gpu.cuda.Device(3):
+        table = lm.sweep(lm.MoM(), DATA.problem, trials=1, device="cuda", metric=card)
+    assert table["error"].tolist() == [3]
+
+
+def linear_workflow(X, y, device):
+    fit = lm.VarPro(2, max_iter=2, whiten=False, device=device).fit(X, y)
+    return fit.predict(X), fit.score(X, y, sample_weight=[values * values for values in y])
+
+
+def few_shot_workflow(X, y, device):
+    labels = [values > 0 for values in y]
+    learner = lm.MUSML.paper(lm.models.Logistic(), n_subspaces=1, rank=1, n_steps=1, random_state=0, device=device)
+    adapted = learner.fit(lm.Episodes(X, labels, X, labels)).adapt(X, labels)
+    return adapted.predict(X), adapted.score(X, labels)
+
+
+@pytest.mark.parametrize("device", ["cuda", "numpy"])
+@pytest.mark.parametrize("workflow", [linear_workflow, few_shot_workflow])
+def test_a_list_of_tasks_is_not_copied_task_by_task(workflow, device, gpu):
+    data = lm.LinearProblem(4, 2, 300, [19, 20] * 150, 0.1).sample(0, device="cuda")
+    gpu.waits = gpu.uploads = 0
+    predictions, score = workflow(data.X, data.y, device)
+    assert gpu.waits < 100
+    assert gpu.uploads < 200
+    expected, expected_score = workflow(*([gpu.asnumpy(task) for task in own] for own in (data.X, data.y)), "numpy")
+    np.testing.assert_allclose(np.concatenate(parts_to_host(predictions)), np.concatenate(expected), atol=1e-9)
+    assert score == pytest.approx(expected_score)
+
+
+def test_parts_keep_their_shapes_and_types_on_the_way_to_the_host(gpu, monkeypatch):
+    monkeypatch.setattr("linmeta.core.arrays._FETCHED_AT_ONCE", 10)
+    parts = [np.arange(6).reshape(2, 3), np.ones(0), np.arange(30.0), np.ones(7, "f4"), np.array(2**60 + 1), np.ones(9)]
+    fetched = parts_to_host([*map(gpu.asarray, parts), np.ones(2)])
+    for own, part in zip(fetched, [*parts, np.ones(2)], strict=True):
+        np.testing.assert_array_equal(own, part, strict=True)
+
+
+def test_the_gpu_draws_the_published_splitmix64_stream():
+    first = [6457827717110365317, 3203168211198807973, 9817491932198370423, 4593380528125082431]
+    assert variates.random_words(np, 1234567, 0, 4).tolist() == first
+
+
+@pytest.mark.parametrize("dof", [np.inf, 5])
+def test_draws_on_the_gpu_follow_their_law_and_depend_on_the_seed_alone(dof, gpu, monkeypatch):
+    problem = lm.LinearProblem(10, 2, 100, 50, feature_dof=dof)
+    X = gpu.asnumpy(problem.sample(0, device="cuda").X).ravel()
+    law = stats.norm() if dof == np.inf else stats.t(dof, scale=np.sqrt(1 - 2 / dof))
+    assert stats.kstest(X, law.cdf).pvalue > 1e-3
+    assert stats.spearmanr(X[1:] ** 2, X[:-1] ** 2).pvalue > 1e-3
+    monkeypatch.setattr(variates, "_AT_ONCE", 7001)
+    np.testing.assert_allclose(gpu.asnumpy(problem.sample(0, device="cuda").X).ravel(), X, rtol=1e-14)
+    assert not np.isin(gpu.asnumpy(problem.sample(2**32, device="cuda").X), X).any()
+
+
 def test_claims_run_on_the_device(gpu):
     report = lm.verify(["moments-floor", "theorem1-step"], device="cuda", progress=False)
     assert [own.verdict for own in report.outcomes.values()] == ["holds", "violated"]
@@ -216,8 +287,8 @@ def test_every_cupy_name_exists():
         )
         pattern = r"(?:(?:[\w.]+\.)?xp|cupy|namespace\([\w.]+\)|sys.modules\['cupy'\])\.([\w.]+)"
         names |= {match[1] for chain in chains if (match := re.fullmatch(pattern, chain))}
-    assert {"linalg.eigh", "cuda.runtime.memGetInfo", "asnumpy", "random.default_rng"} <= names
-    names |= {"random.Generator.standard_normal", "random.Generator.chisquare", "ndarray.set"}
+    assert {"linalg.eigh", "cuda.runtime.memGetInfo", "asnumpy"} <= names
+    names |= {"cuda.Device.id", "ndarray.set"}
     names |= {f"cuda.MemoryPool.{name}" for name in ("free_bytes", "used_bytes", "get_limit")}
     check = "import cupy, operator, sys; operator.attrgetter(*sys.argv[1:])(cupy)"
     output = subprocess.run([sys.executable, "-c", check, *names], capture_output=True, text=True)

@@ -6,7 +6,7 @@ Code on ``Device.xp`` keeps to the array API standard, less what CuPy 13 lacks: 
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import import_module
@@ -62,9 +62,9 @@ class Device:
         if self.name != "cuda":
             return np.inf
         pool = self.xp.get_default_memory_pool()
-        on_card = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        unused = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
         limit = pool.get_limit()  # 0 for none. CUPY_GPU_MEMORY_LIMIT sets it too
-        return float(min(on_card, max(0, limit - pool.used_bytes())) if limit else on_card)
+        return float(min(unused, max(0, limit - pool.used_bytes())) if limit else unused)
 
 
 HOST = Device("numpy")
@@ -112,6 +112,16 @@ def _require_toolkit(cupy: ModuleType) -> None:
         raise DeviceError(
             f"CuPy found a GPU, but no CUDA toolkit that works with it ({type(error).__name__}: {error}). {_INSTALL}"
         ) from error
+
+
+def current_card(device: str | None) -> int | None:
+    """The number of CuPy's current GPU, if the device is one."""
+    return int(import_module("cupy").cuda.Device().id) if device == "cuda" else None
+
+
+def on_card(card: int | None) -> AbstractContextManager[object]:
+    """Make a `current_card` the current one again. A new thread or process starts on card 0."""
+    return nullcontext() if card is None else import_module("cupy").cuda.Device(card)
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Numbers as users hold them, turned into float arrays."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import narwhals as nw
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 
 class Columnar(Protocol):
@@ -23,6 +25,7 @@ class Columnar(Protocol):
 Data = ArrayLike | Columnar | Sequence[ArrayLike | Columnar]  # X or y as users hold it
 Labels = ArrayLike | Columnar | Sequence[Hashable]
 
+_FETCHED_AT_ONCE = 2**22  # entries; parts are joined on the GPU, and this bounds that copy
 _NUMBER_KINDS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -38,8 +41,30 @@ def to_host(array: Any) -> Array:
     if not on_gpu(array):
         return np.asarray(array)
     if isinstance(array, list | tuple):
-        return np.stack([to_host(part) for part in array])
+        return np.stack([to_host(part) for part in parts_to_host(array)])
     return np.asarray(sys.modules["cupy"].asnumpy(array))
+
+
+def parts_to_host(parts: T) -> T | list[Array]:
+    """A list of CuPy arrays as one of NumPy arrays, and anything else as it is. Each wait brings many of them."""
+    if not (isinstance(parts, list | tuple) and on_gpu(parts)):
+        return parts
+    xp = namespace(parts)
+    fetched = list(parts)
+    runs = defaultdict(list)
+    entries = 0
+    for position, part in enumerate(parts):
+        if isinstance(part, xp.ndarray) and part.size < _FETCHED_AT_ONCE:
+            entries += part.size
+            runs[part.dtype, entries // _FETCHED_AT_ONCE].append(position)
+        elif on_gpu(part):
+            fetched[position] = to_host(part)
+    for run in runs.values():
+        flat = to_host(xp.concatenate([xp.reshape(parts[position], (-1,)) for position in run]))
+        ends = np.cumsum([parts[position].size for position in run])
+        for position, values in zip(run, np.split(flat, ends[:-1]), strict=True):
+            fetched[position] = values.reshape(parts[position].shape)
+    return fetched
 
 
 def namespace(array: Any) -> Any:

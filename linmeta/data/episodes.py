@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from linmeta.core.arrays import Array, on_gpu, to_host
+from linmeta.core.arrays import Array, on_gpu, parts_to_host, to_host
 from linmeta.data import Tasks, as_tasks
 
 TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
@@ -127,7 +127,7 @@ def labelled_tasks(X: Any, y: Any, tasks: Any = None) -> tuple[Tasks, Array]:
     """`as_tasks` for class labels of any type: the targets are positions among the sorted classes."""
     if y is None:
         raise ValueError("y is missing: give one class label for each row of X.")
-    y = y if isinstance(y, list | tuple) or not on_gpu(y) else to_host(y)
+    y = parts_to_host(y) if isinstance(y, list | tuple) or not on_gpu(y) else to_host(y)
     nested = not isinstance(y, pd.DataFrame) and len(y) > 0 and to_host(next(iter(y))).ndim > 0
     ragged = nested and getattr(y, "ndim", 1) == 1
     parts = [to_host(part) for part in y] if ragged else [np.asarray(y)]

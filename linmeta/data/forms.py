@@ -19,6 +19,7 @@ from linmeta.core.arrays import (
     is_table,
     namespace,
     on_gpu,
+    parts_to_host,
     read_only,
     scattered,
     to_host,
@@ -52,6 +53,8 @@ def as_tasks(
         For the copy of an X that is not C-ordered.
     """
     convert = (lambda x, _: as_gpu_floats(x)) if keep_on_gpu and on_gpu(X) else as_floats
+    X = X if keep_on_gpu else parts_to_host(X)
+    y = parts_to_host(y)
     tasks = to_host(tasks) if on_gpu(tasks) else tasks
     if isinstance(X, np.ndarray) and X.dtype == object and X.size and np.ndim(X.flat[0]) == 2:
         X, y = list(X.flat), list(y.flat) if isinstance(y, np.ndarray) and y.size == X.size else y

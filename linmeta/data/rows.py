@@ -1,6 +1,6 @@
 """The rows of all tasks, and where each task starts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from linmeta.core.arrays import Array, as_floats, namespace, scattered, to_host
+from linmeta.core.arrays import Array, as_floats, namespace, parts_to_host, scattered, to_host
 from linmeta.data.labels import find_labels
 
 Form = Literal["stack", "list", "rows", "single"]
@@ -87,9 +87,13 @@ class Tasks:
             return [values[start:stop, ...] for start, stop in pairwise(self.offsets.tolist())]
         return values
 
+    def placed_like_input(self, values: Array, put: Callable[[Array], Any]) -> Any:
+        """`like_input`, moved to a device by one call of ``put``, however many tasks there are."""
+        return self.like_input(put(values)) if self.form == "list" else put(self.like_input(values))
+
     def in_task_order(self, values: Any, name: str) -> Array:
         """One number for each row, laid out as the user's rows were, in task order: the inverse of `like_input`."""
-        parts = values if self.form == "list" else [values]
+        parts = parts_to_host(values) if self.form == "list" else [values]
         flat = np.concatenate([as_floats(part, name).ravel() for part in parts]).astype(np.float64)
         if len(flat) != self.X.shape[0]:
             raise ValueError(f"{name} has {len(flat)} values, but X has {self.X.shape[0]} rows.")

@@ -16,7 +16,7 @@ import sklearn
 from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.backends.array.linear.lockstep import Lockstep
-from linmeta.backends.devices import Device
+from linmeta.backends.devices import Device, on_card
 from linmeta.backends.implicit.features import with_own_directions
 from linmeta.core.errors import DeviceError
 from linmeta.core.threads import serial_blas
@@ -97,6 +97,7 @@ class Runner:
     columns: Sequence[str]
     seed: int
     device: str | None
+    card: int | None = None  # which GPU
     numpy_errors: Any = field(default_factory=np.geterr)
     sklearn_settings: dict[str, Any] = field(default_factory=sklearn.get_config)
 
@@ -109,6 +110,7 @@ class Runner:
             sklearn.config_context(**self.sklearn_settings),
             keep_global_generators(),
             serial_blas(),
+            on_card(self.card),
         ):
             yield
 

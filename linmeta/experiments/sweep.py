@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from linmeta.backends.devices import find_device
+from linmeta.backends.devices import current_card, find_device
 from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
@@ -109,7 +109,7 @@ def sweep(
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
     if (size := len(cells) * trials) > _SMALL_TABLE:
         check_memory(_BYTES_A_ROW * size, f"A table of {size:,} rows")
-    runner = Runner([cell.job for cell in cells], scoring.columns, seed, device)
+    runner = Runner([cell.job for cell in cells], scoring.columns, seed, device, current_card(device))
     room = _room(cells, device)
     notes = [scoring.notes(cell.problem) for cell in cells]
     notice_reloads()

@@ -320,9 +320,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
 
     @staticmethod
     def _like_input(backend: Backend, values: Array, X: Data) -> DeviceArray:
-        arranged = backend.tasks.like_input(values)
-        xp = namespace(X)
-        return [xp.asarray(part) for part in arranged] if isinstance(arranged, list) else xp.asarray(arranged)
+        data = backend.tasks
+        return data.placed_like_input(values, Device("cuda").put) if on_gpu(X) else data.like_input(values)
 
 
 def fit_shared(estimator: SubspaceEstimator, data: SharedData) -> float:

@@ -36,8 +36,7 @@ class Part:
 
     def arranged(self, values: Array, gpu: bool) -> Array | list[Array]:
         """Values for these rows, in the form and on the device that the rows came in."""
-        result = self.data.like_input(values)
-        return [placed(part, gpu) for part in result] if isinstance(result, list) else placed(result, gpu)
+        return self.data.placed_like_input(values, lambda whole: placed(whole, gpu))
 
     def require_rows(self, role: str) -> None:
         if not self.data.sizes.all():

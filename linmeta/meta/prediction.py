@@ -12,7 +12,7 @@ from linmeta.backends.devices import Device, explain_memory_errors
 from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
 from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import Adapted, Engine
-from linmeta.core.arrays import Array, on_gpu, to_host
+from linmeta.core.arrays import Array, on_gpu, parts_to_host, to_host
 from linmeta.core.errors import DivergenceError
 from linmeta.data import TaskColumn, as_tasks, split_task_column
 from linmeta.data.episodes import Episodes
@@ -141,7 +141,7 @@ class Predictor:
             return self.score_new_tasks(X, y)
 
         def flat(values: TaskData) -> Array:
-            parts = values if isinstance(values, list | tuple) else [values]
+            parts = parts_to_host(values) if isinstance(values, list | tuple) else [values]
             return np.concatenate([to_host(part).ravel() for part in parts])
 
         metric = r2_score if self.model.targets == "values" else accuracy_score

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from linmeta.backends.devices import Device
+from linmeta.backends.devices import HOST, Device
 from linmeta.core.arrays import Array, read_only
 from linmeta.problems.draws import stream
 from linmeta.problems.linear import LinearProblem, LinearSample
@@ -121,11 +121,11 @@ class ComposedProblem(LinearProblem):
         for tasks, rows in draft.stacks():
             y[rows] += np.einsum("tmd,td->tm", X[rows], draft.coef[tasks])
         arrange = self._as_tasks(read_only(X), sizes).like_input
-        xp = where.xp if where is not None and where.name == "cuda" else np
+        put = (where or HOST).put
         return ComposedSample(
             problem=self,
-            X=arrange(xp.asarray(X)),
-            y=arrange(xp.asarray(y)),
+            X=arrange(put(X)),
+            y=arrange(put(y)),
             basis=U,
             V=draft.coef @ U,
             sizes=sizes,

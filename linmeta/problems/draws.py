@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from linmeta.backends.array.variates import variates
 from linmeta.backends.cpu.variates import borrowed_state, fill_normals
 from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array, aligned
@@ -11,7 +12,6 @@ from linmeta.core.parameters import check_count
 from linmeta.core.threads import default_threads, share_out
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
-_GPU_STREAM = 2**26  # numbers drawn at once on a GPU, which bounds its temporary arrays
 _WORTH_COMPILED = 2000  # numbers; fewer do not repay the call of a kernel
 
 
@@ -33,16 +33,8 @@ def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, d
     """Independent entries of variance 1: normal, or Student's t if ``dof`` is finite."""
     size = math.prod(shape)
     if device is not None and device.name == "cuda":
-        xp = device.xp
-        out = xp.empty((size,), dtype=getattr(xp, dtype))
-        rng = xp.random.default_rng(int(stream(*key).integers(2**63)))
-        for start in range(0, size, _GPU_STREAM):
-            count = min(_GPU_STREAM, size - start)
-            part = rng.standard_normal((count,), dtype=out.dtype)
-            if dof < math.inf:
-                part = part * xp.asarray(xp.sqrt((dof - 2) / rng.chisquare(dof, (count,))), dtype=out.dtype)
-            out[start : start + count] = part
-        return xp.reshape(out, shape)
+        start = int(stream(*key).integers(2**64, dtype=np.uint64))
+        return device.xp.reshape(variates(device.xp, start, size, dof, dtype), shape)
     out = aligned(size, dtype, np.empty)
     count = math.ceil(size / _STREAM)
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import numpy as np
 
-from linmeta.core.arrays import Array, to_host
+from linmeta.core.arrays import Array, parts_to_host, to_host
 from linmeta.core.parameters import check_choice, check_count
 from linmeta.data.episodes import Episodes
 from linmeta.metrics import clustering_error
@@ -188,4 +188,4 @@ def _joined(support: Tasks, query: Tasks) -> Tasks:
 
 
 def _rows(tasks: Iterable[Array]) -> Array:
-    return np.concatenate([to_host(task) for task in tasks])
+    return np.concatenate([to_host(task) for task in parts_to_host(tasks)])

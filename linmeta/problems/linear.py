@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from linmeta.backends.choose import backend_on
-from linmeta.backends.devices import Device, explain_memory_errors, find_device
+from linmeta.backends.devices import HOST, Device, explain_memory_errors, find_device
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, as_floats, namespace, read_only
 from linmeta.core.memory import check_memory
@@ -263,7 +263,7 @@ class LinearProblem:
         tasks = self._as_tasks(read_only(X) if xp is np else X, sizes)
         y = backend_on(tasks, None if xp is np else where).predict(U, V, np.arange(self.t))
         y += self._draw_noise(seed, rows)
-        return LinearSample(self, tasks.like_input(X), tasks.like_input(xp.asarray(y)), U, V, sizes)
+        return LinearSample(self, tasks.like_input(X), tasks.like_input((where or HOST).put(y)), U, V, sizes)
 
     def _draw_implicitly(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
         rows = int(sizes.sum())

@@ -12,7 +12,7 @@ import numpy as np
 
 from linmeta.backends.devices import Device
 from linmeta.backends.implicit.features import ImplicitFeatures
-from linmeta.core.arrays import on_gpu, to_host
+from linmeta.core.arrays import on_gpu, parts_to_host, to_host
 
 
 class _Fits(Protocol):
@@ -149,7 +149,7 @@ class Method:
 def copy_of(data: Any, keep_device: bool = False) -> Any:
     """A copy that its receiver may write to."""
     if isinstance(data, list):
-        return [copy_of(part, keep_device) for part in data]
+        return [copy_of(part, keep_device) for part in (data if keep_device else parts_to_host(data))]
     if isinstance(data, np.ndarray):
         return data.copy(order="K")
     if isinstance(data, ImplicitFeatures):  # nothing can write to it
