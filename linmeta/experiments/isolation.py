@@ -1,10 +1,12 @@
 """A worker process under watch, so that a crash or a hang costs one fit.
 
 A pool such as joblib's loses every running task when one worker dies, and cannot stop a single task. Here the worker
-reports each step, so the watcher knows which fit to blame and goes on from the next.
+records each step, so the watcher knows which fit to blame and goes on from the next.
 """
 
 import atexit
+import io
+import math
 import multiprocessing
 import os
 import pickle
@@ -12,24 +14,21 @@ import signal
 import sys
 import threading
 import time
-import traceback
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any
 
 import psutil
 from joblib.externals.loky.backend import get_context
-from numba.core import event
 
 from linmeta.experiments import origins
-from linmeta.experiments.runner import Finished, Work, failed_result
-from linmeta.experiments.shipping import Shipment, ShippingError, unpack
+from linmeta.experiments.journal import Journal
+from linmeta.experiments.runner import Finished, Work, failed_rows, rows_of
+from linmeta.experiments.serving import WATCH_SECONDS, Setup, serve
+from linmeta.experiments.shipping import Shipment
 
-_IDLE_SECONDS = 300  # a worker waits so long for the next sweep, as joblib's do
-_WATCH_SECONDS = 1.0  # between looks at whether the process at the other end lives
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")  # sent by a scheduler, or by the kernel when memory runs out
 
 
@@ -44,7 +43,52 @@ class Orders:
 
 
 class _Lost(Exception):
-    """The worker died, or was stopped for taking too long."""
+    """The worker died, of a signal or not, or was stopped because the step ``late`` took too long."""
+
+    def __init__(self, message: str, signal_name: str | None = None, late: int | None = None) -> None:
+        super().__init__(message)
+        self.signal_name = signal_name
+        self.late = late
+
+
+class _Progress:
+    """How far a worker has come. The steps of a work are the draw of its data, and then the fit of each cell."""
+
+    def __init__(self, works: Sequence[Work]) -> None:
+        self.works = deque(works)
+        self.step = 0  # the number of the next
+        self.cells_done: int | None = None  # of the first work, or None while its data is drawn
+
+    def advance(self, entries: bytes) -> list[Finished]:
+        """The rows in a journal's entries. A worker that dies as it sends them leaves them in the journal as well."""
+        rows = []
+        stream = io.BytesIO(entries)
+        while stream.tell() < len(entries):
+            step, outcomes = pickle.load(stream)
+            if step == self.step:
+                if self.cells_done is not None:
+                    work = self.works[0]
+                    rows += rows_of(work.cells[self.cells_done], work.trials, outcomes)
+                self._pass_step()
+        return rows
+
+    def _pass_step(self) -> None:
+        self.step += 1
+        self.cells_done = 0 if self.cells_done is None else self.cells_done + 1
+        if self.cells_done == len(self.works[0].cells):
+            self.works.popleft()
+            self.cells_done = None
+
+    def running(self) -> Work:
+        """The cells that fail if the next step does: all that wait for a draw, or the one that is fitted."""
+        work = self.works[0]
+        return work if self.cells_done is None else Work((work.cells[self.cells_done],), work.trials)
+
+    def left(self, skipping: int = 0) -> list[Work]:
+        """The works that remain, without so many of the next cells."""
+        first, *others = self.works
+        cells = first.cells[(self.cells_done or 0) + skipping :]
+        return [Work(cells, first.trials), *others] if cells else others
 
 
 class Worker:
@@ -52,55 +96,60 @@ class Worker:
 
     def __init__(self, thread_limits: dict[str, str]) -> None:
         self.thread_limits = thread_limits
+        self.journal = Journal()
         self.process: Any = None
         self.loaded: str | None = None  # the name of the shipment that it holds
         self.cancelled = False
 
     def run(self, orders: Orders, works: Sequence[Work]) -> Iterator[list[Finished]]:
         """The rows of these works as they come. A step that crashes or passes the timeout gives failed rows."""
-        left = deque(works)
         second_try = None
-        while left and not self.cancelled:
-            self._begin(orders, list(left))
+        while works and not self.cancelled:
+            self._begin(orders, works)
+            progress = _Progress(works)
             try:
-                while left:
-                    start = time.perf_counter()
-                    blamed = left[0]  # all its cells, while the data is drawn
-                    self._receive(orders.timeout)
-                    for cell in blamed.cells:
-                        start = time.perf_counter()
-                        blamed = left[0]._replace(cells=(cell,))
-                        yield self._receive(orders.timeout)
-                        _drop(left, blamed)
-            except _Lost as lost:
-                if any(name in str(lost) for name in _FROM_OUTSIDE) and not _overlap(second_try, blamed):
-                    second_try = blamed
-                    continue
-                result = failed_result(orders.columns, str(lost), time.perf_counter() - start)
-                yield [Finished(cell, trial, result, False) for cell in blamed.cells for trial in blamed.trials]
-                _drop(left, blamed)
+                while progress.works:
+                    yield progress.advance(self._receive(orders.timeout))
+                return
+            except _Lost as error:
+                lost = error
+            seconds = time.monotonic() - self.journal.page.start
+            yield progress.advance(self._stop_and_salvage())
+            if not progress.works:
+                return
+            blamed = progress.running()
+            if lost.late not in (None, progress.step):  # the late step ended just before the worker did
+                works = progress.left()
+            elif lost.signal_name in _FROM_OUTSIDE and not _overlap(second_try, blamed):
+                second_try = blamed
+                works = progress.left()
+            else:
+                yield failed_rows(blamed, orders.columns, str(lost), seconds)
+                works = progress.left(skipping=len(blamed.cells))
 
-    def _begin(self, orders: Orders, works: list[Work]) -> None:
+    def _begin(self, orders: Orders, works: Sequence[Work]) -> None:
         """Hand over the works, and wait until the process is ready for the first."""
         for is_last_try in False, True:  # it may have ended while it was idle
             if self.process is None:
                 self._start()
             setup = None
             if self.loaded != orders.shipment.name:
-                setup = orders.shipment, os.getcwd(), sys.path, dict(os.environ) | self.thread_limits
+                setup = Setup(orders.shipment, os.getcwd(), sys.path, dict(os.environ) | self.thread_limits)
             try:
                 with suppress(OSError):  # the wait that follows finds out why
-                    self.connection.send((setup, works, orders.timeout is not None))
+                    self.connection.send((setup, works, orders.timeout))
                 self._receive(None)
                 self.loaded = orders.shipment.name
                 return
             except _Lost as lost:
+                self.stop()
                 if is_last_try or self.cancelled:
                     raise RuntimeError(f"A worker could not start. {lost}") from None
 
     def _start(self) -> None:
         self.connection, their_end = multiprocessing.Pipe()
-        process = get_context("loky").Process(target=_serve, args=(their_end,), env=self.thread_limits, daemon=True)
+        arguments = their_end, self.journal
+        process = get_context("loky").Process(target=serve, args=arguments, env=self.thread_limits, daemon=True)
         with _starting, their_end:
             host = multiprocessing.current_process()
             was_daemon = host.daemon
@@ -111,34 +160,41 @@ class Worker:
                 host.daemon = was_daemon
         self.process = process
 
-    def _receive(self, timeout: float | None) -> Any:
-        """The next step's rows. The clock stands still while numba compiles, which each process does only once."""
-        spent = 0.0
-        is_compiling = False
-        content: Any
+    def _receive(self, timeout: float | None) -> bytes:
+        """The journal's entries in the worker's next message."""
+        page = self.journal.page
         while True:
-            is_timed = timeout is not None and not is_compiling
-            start = time.perf_counter()
-            wait = min(_WATCH_SECONDS, max(timeout - spent, 0)) if timeout and is_timed else _WATCH_SECONDS
-            try:
-                kind, content = self.connection.recv() if self.connection.poll(wait) else ("silent", None)
-            except (EOFError, OSError):
-                kind, content = "closed", None
-            spent += time.perf_counter() - start if is_timed else 0
-            if kind == "rows":
-                return content
-            if kind == "compiling":
-                is_compiling = content
-            elif kind == "error":
+            step = page.step  # read before the deadline, which is therefore no earlier step's
+            seconds_left = page.deadline - time.monotonic() if timeout else math.inf
+            # While numba compiles there is no deadline, and the one that follows is at most a timeout away.
+            wait = max(0.0, min(seconds_left, timeout or math.inf, WATCH_SECONDS))
+            kind, content = self._next_message(wait)
+            if kind == "steps":
+                entries: bytes = content
+                return entries
+            if kind == "error":
                 raise _rebuild_error(*content)
-            elif kind == "closed" or self.cancelled or not (self.process.is_alive() or self.connection.poll()):
-                self.process.join(_WATCH_SECONDS)
-                code = self.process.exitcode
-                self.stop()
-                raise _Lost(f"Crash: the worker {_describe_exit(code)}.")
-            elif timeout is not None and spent >= timeout:
-                self.stop()
-                raise _Lost(f"Timeout: stopped after {timeout:g} s.")
+            if kind == "closed" or self.cancelled or not (self.process.is_alive() or self.connection.poll()):
+                self.process.join(WATCH_SECONDS)
+                raise _crash(self.process.exitcode)
+            if seconds_left <= 0:
+                raise _Lost(f"Timeout: stopped after {timeout:g} s.", late=step)
+
+    def _next_message(self, wait: float) -> tuple[str, Any]:
+        try:
+            return self.connection.recv() if self.connection.poll(wait) else ("silent", None)
+        except (EOFError, OSError):
+            return "closed", None
+
+    def _stop_and_salvage(self) -> bytes:
+        """The entries that a lost worker left on their way, or in its journal."""
+        self.kill()
+        self.process.join()
+        entries = b""
+        while (message := self._next_message(0))[0] == "steps":
+            entries += message[1]
+        self.stop()
+        return entries + self.journal.read()
 
     def kill(self) -> None:
         """End the process and any that it started. Any thread may call this."""
@@ -159,24 +215,18 @@ class Worker:
         self.loaded = None
 
 
-def _drop(left: deque[Work], done: Work) -> None:
-    """Take finished cells off the first work."""
-    work = left.popleft()
-    if rest := work.cells[len(done.cells) :]:
-        left.appendleft(work._replace(cells=rest))
-
-
 def _overlap(first: Work | None, second: Work) -> bool:
     return first is not None and first.trials == second.trials and first.cells[0] == second.cells[0]
 
 
-def _describe_exit(code: int | None) -> str:
-    if code is None:
-        return "closed its connection"
-    if code >= 0:
-        return f"exited with status {code}"
-    name = {own.value: own.name for own in signal.Signals}.get(-code, f"signal {-code}")
-    return f"was ended by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+def _crash(exit_code: int | None) -> _Lost:
+    if exit_code is None:
+        return _Lost("Crash: the worker closed its connection.")
+    if exit_code >= 0:
+        return _Lost(f"Crash: the worker exited with status {exit_code}.")
+    name = {known.value: known.name for known in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
+    hint = ", perhaps for lack of memory" if name == "SIGKILL" else ""
+    return _Lost(f"Crash: the worker was ended by {name}{hint}.", signal_name=name)
 
 
 def _rebuild_error(pickled: bytes, report: str) -> BaseException:
@@ -224,69 +274,4 @@ def _dismiss_workers() -> None:
     for worker in workers:
         worker.connection.close()
     for worker in workers:
-        worker.process.join(_WATCH_SECONDS)
-
-
-# The rest runs on the worker.
-
-
-class _CompilerWatch(event.Listener):
-    """Tells the watcher when numba starts and stops compiling, or loading from its cache."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.depth = 0
-        self.lock = threading.Lock()
-
-    def on_start(self, _: event.Event) -> None:
-        with self.lock:
-            self.depth += 1
-            if self.depth == 1:
-                self.connection.send(("compiling", True))
-
-    def on_end(self, _: event.Event) -> None:
-        with self.lock:
-            self.depth -= 1
-            if self.depth == 0:
-                self.connection.send(("compiling", False))
-
-
-def _serve(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the watcher decides what Ctrl-C stops
-    multiprocessing.current_process().daemon = False  # so that an estimator may start processes
-    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while connection.poll(_IDLE_SECONDS):
-            setup, works, is_timed = connection.recv()
-            try:
-                if setup is not None:
-                    runner = _move_in(*setup)
-                watch = event.install_listener("numba:compiler_lock", _CompilerWatch(connection))
-                with runner.conditions(), watch if is_timed else nullcontext():
-                    connection.send(("rows", []))
-                    for work in works:
-                        for rows in runner.steps(work):
-                            sys.stdout.flush()
-                            connection.send(("rows", rows))
-            except Exception as error:
-                pickled = b""
-                with suppress(Exception):
-                    # Bare, since the caller must recognise it even if a library makes errors pickle their causes.
-                    pickled = pickle.dumps(ShippingError(*error.args) if isinstance(error, ShippingError) else error)
-                connection.send(("error", (pickled, traceback.format_exc())))
-
-
-def _move_in(shipment: Shipment, folder: str, path: list[str], environment: dict[str, str]) -> Any:
-    """Take on the watcher's surroundings as they are now, and not as they were when this process started."""
-    os.chdir(folder)
-    sys.path[:] = path
-    if environment != dict(os.environ):
-        os.environ.clear()
-        os.environ.update(environment)
-    return unpack(shipment)
-
-
-def _end_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_WATCH_SECONDS)
-    os._exit(1)
+        worker.process.join(WATCH_SECONDS)

@@ -20,13 +20,15 @@ from linmeta.backends.devices import Device, on_card
 from linmeta.backends.implicit.features import with_own_directions
 from linmeta.core.errors import DeviceError
 from linmeta.core.threads import serial_blas
-from linmeta.experiments.generators import keep_global_generators, seed_global_generators
+from linmeta.experiments.generators import seed_global_generators
 from linmeta.linear.base import SubspaceEstimator
+from linmeta.problems.draws import seed_words
 from linmeta.problems.method import Method, keywords_of
 from linmeta.problems.protocol import scores_itself
 from linmeta.problems.recovery import as_problem
 
 Result = dict[str, Any]
+Outcome = tuple[Result, bool]  # a result, and whether it is lasting; a plain tuple, which pickles fastest
 
 _MACHINE_ERRORS = (MemoryError, OSError, ImportError, DeviceError, BrokenExecutor)
 # Those of libraries that linmeta does not import, by module and class.
@@ -108,31 +110,29 @@ class Runner:
             warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # the status records it
             np.errstate(**self.numpy_errors),
             sklearn.config_context(**self.sklearn_settings),
-            keep_global_generators(),
             serial_blas(),
             on_card(self.card),
         ):
             yield
 
-    def steps(self, work: Work) -> Iterator[list[Finished]]:
-        """No rows once the data is drawn, and then the rows of each cell. So a watcher knows which step is running."""
+    def steps(self, work: Work) -> Iterator[list[Outcome]]:
+        """Nothing once the data is drawn, and then each cell's outcomes. So a watcher knows which step is running."""
         jobs = [self.cells[cell] for cell in work.cells]
         needs_data = not all(job.method.simulates for job in jobs)
         trials = []
         for trial in work.trials:
-            seeds = Seeds(*np.random.SeedSequence([self.seed, trial]).generate_state(4).tolist())
+            seeds = Seeds(*seed_words((self.seed, trial), 4).tolist())
             seed_global_generators(seeds.globals_for_data)
             trials.append((self._draw(jobs[0].problem, seeds.data) if needs_data else None, seeds))
         yield []
-        for cell, job in zip(work.cells, jobs, strict=True):
-            rows = zip(work.trials, self._run(job, trials), strict=True)
-            yield [Finished(cell, trial, result, lasting) for trial, (result, lasting) in rows]
+        for job in jobs:
+            yield list(self._run(job, trials))
 
     def _draw(self, problem: Any, seed: int) -> Any:
         on_gpu = self.device == "cuda" and "device" in keywords_of(problem.sample, 1)
         return as_problem(problem).sample(seed, **({"device": "cuda"} if on_gpu else {}))
 
-    def _run(self, job: Job, trials: list[tuple[Any, Seeds]]) -> Iterator[tuple[Result, bool]]:
+    def _run(self, job: Job, trials: list[tuple[Any, Seeds]]) -> Iterator[Outcome]:
         fit_trial = partial(_attempt, _fit, job)
         shared_fits = None
         if len(trials) > 1 and self.device is not None and _shares_device(job):
@@ -147,7 +147,7 @@ class Runner:
                 fit = shared_fits[at]._replace(seconds=shared_fits[at].seconds / len(trials))
             scores = fit if isinstance(fit, _Failure) else _attempt(job.scoring, job.problem, fit.value, sample, seeds)
             if isinstance(scores, _Failure):
-                yield failed_result(self.columns, scores.message, fit.seconds), scores.lasting
+                yield _failed_result(self.columns, scores.message, fit.seconds), scores.lasting
             else:
                 status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
                 yield scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
@@ -164,8 +164,17 @@ def _shares_device(job: Job) -> bool:
     return job.method.is_ours and isinstance(job.method.estimator, SubspaceEstimator) and not scores_itself(job.problem)
 
 
-def failed_result(columns: Sequence[str], message: str, seconds: float) -> Result:
-    """The row of a trial that gave no scores."""
+def rows_of(cell: int, trials: Sequence[int], outcomes: list[Outcome]) -> list[Finished]:
+    return [Finished(cell, trial, *outcome) for trial, outcome in zip(trials, outcomes, strict=True)]
+
+
+def failed_rows(work: Work, columns: Sequence[str], message: str, seconds: float) -> list[Finished]:
+    """The rows of a work that was lost with its worker. Another day it may not be, so they are not lasting."""
+    result = _failed_result(columns, message, seconds)
+    return [Finished(cell, trial, result, False) for cell in work.cells for trial in work.trials]
+
+
+def _failed_result(columns: Sequence[str], message: str, seconds: float) -> Result:
     return dict.fromkeys(columns, math.nan) | {"seconds": seconds, "status": "failed", "message": message}
 
 

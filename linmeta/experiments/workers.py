@@ -13,14 +13,17 @@ from typing import Any
 import joblib
 
 from linmeta.experiments.fingerprint import refresh_compiled
+from linmeta.experiments.generators import keep_global_generators
 from linmeta.experiments.isolation import Orders, Worker, borrow_worker
 from linmeta.experiments.reach import Binding
-from linmeta.experiments.runner import Finished, Runner, Work, failed_result
+from linmeta.experiments.runner import Finished, Runner, Work, failed_rows, rows_of
 from linmeta.experiments.shipping import ShippingError, pack
 
 Batches = Generator[list[Finished], None, None]
 
 _BATCH_SECONDS = 0.1  # long beside a message to a worker, and short enough to keep the workers evenly loaded
+_LAST_BATCH_SECONDS = 0.005  # batches shrink to this as the works run out, so that the workers end together
+_GROWTH = 8  # from one batch to the next at most, since a few trials may not be typical
 
 
 def compute(
@@ -64,9 +67,12 @@ def compute(
 
 
 def _in_process(runner: Runner, works: Sequence[Work]) -> Batches:
-    with runner.conditions():
+    with keep_global_generators(), runner.conditions():
         for work in works:
-            yield from filter(None, runner.steps(work))
+            steps = runner.steps(work)
+            next(steps)  # the draw
+            for cell, outcomes in zip(work.cells, steps, strict=True):
+                yield rows_of(cell, work.trials, outcomes)
 
 
 def _thread_limits(backend: Any, workers: int) -> dict[str, str]:
@@ -82,16 +88,14 @@ def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
 
     def keep_busy(worker: Worker) -> None:
         size = 1
-        while batch := _take(waiting, min(size, len(waiting) // (2 * count) + 1)):
+        least = 1
+        while batch := _take(waiting, min(size, len(waiting) // (2 * count) + least)):
             start = time.perf_counter()
-            held: list[Finished] = []  # waking the caller's thread for each row costs as much as a small fit
             for rows in worker.run(orders, batch):
-                held += rows
-                if time.perf_counter() - start >= _BATCH_SECONDS:
-                    finished.put(held)
-                    held = []
-            finished.put(held)
-            size = 2 * size if time.perf_counter() - start < _BATCH_SECONDS else max(size // 2, 1)
+                finished.put(rows)
+            works_a_second = len(batch) / (time.perf_counter() - start)
+            size = max(1, min(_GROWTH * size, int(works_a_second * _BATCH_SECONDS)))
+            least = 1 + int(works_a_second * _LAST_BATCH_SECONDS)
 
     with ExitStack() as stack:
         workers = [stack.enter_context(borrow_worker(orders)) for _ in range(count)]
@@ -132,9 +136,8 @@ def _on_cluster(client: Any, orders: Orders, works: Sequence[Work]) -> Batches:
             try:
                 yield future.result()
             except KilledWorker:
-                result = failed_result(orders.columns, "Crash: every dask worker that took this trial died.", 0.0)
-                work = futures[future]
-                yield [Finished(cell, trial, result, False) for cell in work.cells for trial in work.trials]
+                message = "Crash: every dask worker that took this trial died."
+                yield failed_rows(futures[future], orders.columns, message, 0.0)
     finally:
         client.cancel([shared, *futures])
 

@@ -1,10 +1,14 @@
 """Large arrays of random numbers: compiled and threaded on the CPU, or drawn on the GPU."""
 
 import math
+from functools import cached_property
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.typing import DTypeLike
 
 from linmeta.backends.array.variates import variates
+from linmeta.backends.cpu.seeding import hash_key
 from linmeta.backends.cpu.variates import borrowed_state, fill_normals
 from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array, aligned
@@ -15,9 +19,35 @@ _STREAM = 2**18  # numbers from one generator; fixed, so that results do not dep
 _WORTH_COMPILED = 2000  # numbers; fewer do not repay the call of a kernel
 
 
+def seed_words(key: tuple[int, ...], count: int, dtype: DTypeLike = np.uint32) -> Array:
+    """``SeedSequence(key).generate_state(count, dtype)``, for a key of integers that are not negative."""
+    if max(key) >= 2**32:  # such a number takes several words
+        return np.random.SeedSequence(key).generate_state(count, dtype)
+    words = np.empty(count, dtype)
+    hash_key(np.array(key, np.uint32), words.view(np.uint32))
+    return words
+
+
+class _KeySequence(ISpawnableSeedSequence):
+    """``SeedSequence(key)``, at a fifth of the cost."""
+
+    def __init__(self, key: tuple[int, ...]) -> None:
+        self.key = key
+
+    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> Array:
+        return seed_words(self.key, n_words, dtype)
+
+    @cached_property
+    def _parent(self) -> np.random.SeedSequence:
+        return np.random.SeedSequence(self.key)
+
+    def spawn(self, n_children: int) -> list[np.random.SeedSequence]:  # type: ignore[override]
+        return self._parent.spawn(n_children)
+
+
 def stream(*key: int) -> np.random.Generator:
     """The generator that belongs to a key."""
-    return np.random.Generator(np.random.SFC64(key))
+    return np.random.Generator(np.random.SFC64(_KeySequence(key)))  # type: ignore[arg-type]
 
 
 def fill_normal(rng: np.random.Generator, out: Array) -> None:
