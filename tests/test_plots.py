@@ -1,3 +1,5 @@
+import itertools
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -60,6 +62,51 @@ def test_labels_and_limits_follow_the_metric(table, ax):
 def test_zeros_are_averaged_as_they_are(ax):
     rows = pd.DataFrame({"t": [1, 1, 2, 2], "error": [0, 0.4, 0.1, 0.1]})
     np.testing.assert_allclose(lines(lm.plot_error(rows, "t", ax=ax))["error"].get_ydata(), [0.2, 0.1])
+
+
+def law_of(formula, **grids):
+    settings = pd.MultiIndex.from_product([*grids.values(), range(5)], names=[*grids, "trial"]).to_frame(index=False)
+    scatter = np.random.default_rng(0).lognormal(0, 0.02, len(settings))
+    table = settings.assign(error=1e-3 * scatter / np.sqrt(settings[list(grids)].prod(axis=1)))
+    return lm.check_law(table, formula) if formula else lm.fit_law(table, list(grids))
+
+
+@pytest.mark.parametrize(
+    ("formula", "name", "label"),
+    [
+        ("1/sqrt(lambda_r)", "lambda_r", r"$\frac{1}{\sqrt{\lambda_{r}}}$"),
+        ("1/sqrt(long_term)", "long_term", r"$\frac{1}{\sqrt{\mathrm{long\_term}}}$"),
+        ("min(exp(-t/99), 2) * max(abs(log10(t)), 1)", "t", r"\max"),
+        (None, "cost in $", r"cost in \$"),
+    ],
+)
+def test_a_law_is_typeset_and_its_names_stay_text(formula, name, label, ax):
+    assert label in lm.plot_law(law_of(formula, **{name: [10, 20, 40, 80]}), ax=ax).get_xlabel()
+
+
+@pytest.mark.parametrize("factor", [1.5, 3, 9, 25, 200])
+def test_the_ticks_of_a_law_do_not_collide_in_a_column(factor, tmp_path):
+    with lm.paper_figure(tmp_path / "law.svg") as ax:
+        lm.plot_law(law_of("1/sqrt(t)", t=np.geomspace(10, 10 * factor**2, 5)), ax=ax)
+    ax.figure.draw_without_rendering()
+    low, high = ax.get_xlim()
+    shown = [text for text in ax.get_xticklabels(which="both") if low <= text.get_position()[0] <= high]
+    boxes = sorted((text.get_window_extent() for text in shown if text.get_text()), key=lambda box: box.x0)
+    assert len(boxes) >= 2
+    assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
+def test_a_subspace_is_drawn_through_its_tasks_when_they_share_an_offset(ax):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 10, 1))
+    slopes = rng.normal(size=(100, 1))
+    y = 50 + slopes * (X[..., 0] + 1)
+    learner = lm.MUSML(lm.models.Linear(intercept=True), 1, 1, n_steps=300, random_state=0)
+    adapted = learner.set_params(base_learner=lm.BaseLearner(ridge=None)).fit(X, y).adapt(X, y)
+    tasks, line = lm.plot_subspaces(adapted, ax=ax).lines
+    along = np.subtract(line.get_xy2(), line.get_xy1())
+    across = np.array([-along[1], along[0]]) / np.linalg.norm(along)
+    np.testing.assert_allclose((tasks.get_xydata() - line.get_xy1()) @ across, 0, atol=1e-6)
 
 
 def test_success_map(table, ax):

@@ -7,7 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from linmeta.core.parameters import check_choice, check_number
-from linmeta.plotting.style import axes_or_new, legend, plain, styles
+from linmeta.plotting.axes import add_grid_and_legend, axes_or_new
+from linmeta.plotting.labels import plain
+from linmeta.plotting.style import PREDICTION, styles
 from linmeta.stats import tables
 
 _MARKERS_A_CURVE = 8
@@ -35,13 +37,13 @@ def plot_convergence(
     if factor is not None and x != "iteration":
         raise ValueError("A factor is drawn against the iterations, not the seconds.")
     ax = axes_or_new(ax)
-    looks = styles(traces["estimator"])
+    style_of = styles(traces["estimator"])
     for name, rows in traces.groupby("estimator", sort=False, observed=True):
         first, *others = _runs(rows)
         marked = np.unique(np.linspace(0, len(first) - 1, _MARKERS_A_CURVE).round().astype(int)).tolist()
-        ax.plot(first[x], first["error"], label=plain(name), markevery=marked, zorder=3, **looks[name])
+        ax.plot(first[x], first["error"], label=plain(name), markevery=marked, zorder=3, **style_of[name])
         for run in others:
-            ax.plot(run[x], run["error"], color=looks[name]["color"], linewidth=0.6, alpha=0.4)
+            ax.plot(run[x], run["error"], color=style_of[name]["color"], linewidth=0.6, alpha=0.4)
     measured = tables.metric_name(traces, "error") if "error_metric" in traces else "subspace error"
     ax.set(yscale="log", xlabel=x, ylabel=plain(measured))
     if factor is not None:
@@ -49,15 +51,13 @@ def plot_convergence(
         iterations = np.unique(traces[x])
         claimed = traces["error"].max() * factor ** (iterations - iterations[0])
         ax.set_ylim(ax.get_ylim())  # the runs set the range
-        ax.plot(iterations, claimed, color="0.45", linewidth=1, linestyle=(0, (6, 3)), label=f"factor {factor:.3g}")
-    ax.grid(alpha=0.25)
-    legend(ax)
-    return ax
+        ax.plot(iterations, claimed, label=f"factor {factor:.3g}", **PREDICTION)
+    return add_grid_and_legend(ax)
 
 
 def _runs(rows: pd.DataFrame) -> list[pd.DataFrame]:
     """Each run's rows, in order. Traces that were joined repeat their trials' numbers, and are told apart too."""
-    rows = rows.reset_index(drop=True).assign(trial=lambda own: own.get("trial", 0))
+    rows = rows.reset_index(drop=True).assign(trial=lambda table: table.get("trial", 0))
     if "iteration" not in rows:
         return [run for _, run in rows.groupby("trial", sort=False)]
     repeat = rows.groupby(["trial", "iteration"]).cumcount()

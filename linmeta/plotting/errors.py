@@ -1,34 +1,23 @@
 """Error against a setting, on log axes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import rcParams, ticker
+from matplotlib import rcParams
 from matplotlib.axes import Axes
 
 from linmeta.core.arrays import Array
-from linmeta.plotting.style import axes_or_new, legend, plain, styles
+from linmeta.plotting.axes import LONGEST_BAR, add_grid_and_legend, axes_or_new, mark_grid, mark_round_numbers
+from linmeta.plotting.labels import label_of, label_of_summary, plain
+from linmeta.plotting.style import PREDICTION, restyled, styles
 from linmeta.stats import tables
 from linmeta.stats.rates import Rate
-from linmeta.stats.summaries import Summaries, Summary, default_summary, name_of
+from linmeta.stats.summaries import Summaries, Summary, default_summary
 
-LABELS = {
-    "t": "tasks $t$",
-    "m": "samples per task $m$",
-    "sigma": r"noise level $\sigma$",
-    "d": "features $d$",
-    "r": "rank $r$",
-    "n_train": "training tasks",
-    "n_support": "support rows",
-    "kappa": r"condition number $\kappa$",
-}
-_LONGEST_BAR = 7.0  # in logarithms: a factor of 1,000 says enough, and more would flatten the plot
-
-
-def label_of(column: str) -> str:
-    return LABELS.get(column, plain(column))
+_CLAIM_OFFSET = 1.6  # the claimed slope is drawn this factor above the curve, so that both can be seen
+_TRIALS_WIDTH = 0.6  # the share of the gap between two grid points over which the estimators are spread
 
 
 def plot_error(
@@ -62,46 +51,49 @@ def plot_error(
     """
     rates = [rate] if isinstance(rate, Rate) else list(rate.values() if isinstance(rate, Mapping) else rate or ())
     metric = metric or (rates[0].metric if rates else "error")
-    if any((own.x, own.metric) != (x, metric) for own in rates):
+    if any((each.x, each.metric) != (x, metric) for each in rates):
         raise ValueError(f"The rate is of {rates[0].metric!r} against {rates[0].x!r}, not {metric!r} against {x!r}.")
     table = tables.with_axis(table, x, metric)
-    curves = list(_curves(table, x, metric))
-    ax = axes_or_new(ax)
+    errors, _ = tables.scores(table, metric)
+    curves = _curves(table, x, metric, errors)
     if of is None and rates and rates[0].of != "typical":
         of = rates[0].of
-    of = default_summary(of, tables.scores(table, metric)[0])
-    looks, fitted = styles(name for name, _ in curves), {str(own.estimator or metric): own for own in rates}
+    of = default_summary(of, errors)
+
+    ax = axes_or_new(ax)
+    style_of = styles(name for name, _ in curves)
+    rate_of = {str(each.estimator or metric): each for each in rates}
     for name, rows in curves:
-        grid, point = np.unique(rows["x"], return_inverse=True)
-        summaries = Summaries(rows["value"].to_numpy(), point, np.arange(len(rows)), of)
-        seen = np.bincount(point, rows["value"]) > 0  # zero has no place on a log axis
-        middle = np.where(seen, np.exp(summaries.logs), np.nan)
-        reach = np.exp(np.minimum(summaries.half_widths(), _LONGEST_BAR))
-        look, own = looks[name], fitted.get(name)
-        # Hollow, so that equal curves do not hide each other.
-        look |= {"fillstyle": "none", "markersize": 1.2 * rcParams["lines.markersize"]}
-        markers, line = looks[name].copy(), looks[name].copy()
-        markers["linestyle"], line["marker"] = "none", ""
-        label = plain(name) if own is None else f"{plain(name)}: slope {own.slope:z.2f}"
-        ax.plot(grid, middle, label=label, **look if own is None else markers)
-        ax.vlines(grid, middle / reach, middle * reach, color=look["color"], linewidth=1.2)
-        if own is not None:
-            ax.plot(grid, np.exp(own.intercept) * grid**own.slope, linewidth=1.2, **line)
+        _draw_curve(ax, name, rows, of, style_of[name], rate_of.get(name))
     if rates and np.isfinite(rates[0].slope):
-        grid, values = rates[0].points[x].to_numpy(), rates[0].points[metric].to_numpy()
-        claimed = 1.6 * values[0] * (grid / grid[0]) ** rates[0].exponent
-        ax.plot(
-            grid,
-            claimed,
-            color="0.45",
-            linewidth=1,
-            linestyle=(0, (6, 3)),
-            label=f"claimed slope {rates[0].exponent:g}",
-        )
+        _draw_claimed_slope(ax, rates[0])
     if limit and (bound := tables.limits(table, x, metric)) is not None:
         ax.plot(*bound, color="0.75", linewidth=4, zorder=1, label=plain(table.attrs.get("limit_name", "limit")))
-    measured = tables.metric_name(table, metric)
-    return _finish(ax, tables.numbers(table, x), x, measured if of == "typical" else f"{measured} ({name_of(of)})")
+    return _finish(ax, tables.numbers(table, x), x, label_of_summary(tables.metric_name(table, metric), of))
+
+
+def _draw_curve(ax: Axes, name: str, rows: pd.DataFrame, of: Summary, style: dict[str, Any], rate: Rate | None) -> None:
+    """The summary and its interval at each x. The points are joined, or else the rate's line runs through them."""
+    grid, point = np.unique(rows["x"], return_inverse=True)
+    summaries = Summaries(rows["value"].to_numpy(), point, np.arange(len(rows)), of)
+    is_positive = np.bincount(point, rows["value"]) > 0  # zero has no place on a log axis
+    middle = np.where(is_positive, np.exp(summaries.logs), np.nan)
+    reach = np.exp(np.minimum(summaries.half_widths(), np.log(LONGEST_BAR)))
+    # Hollow, so that equal curves do not hide each other.
+    style = restyled(style, fillstyle="none", markersize=1.2 * rcParams["lines.markersize"])
+    if rate is None:
+        ax.plot(grid, middle, label=plain(name), **style)
+    else:
+        ax.plot(grid, middle, label=f"{plain(name)}: slope {rate.slope:z.2f}", **restyled(style, linestyle="none"))
+        ax.plot(grid, np.exp(rate.intercept) * grid**rate.slope, linewidth=1.2, **restyled(style, marker=""))
+    ax.vlines(grid, middle / reach, middle * reach, color=style["color"], linewidth=1.2)
+
+
+def _draw_claimed_slope(ax: Axes, rate: Rate) -> None:
+    grid = rate.points[rate.x].to_numpy()
+    first_error = rate.points[rate.metric].iloc[0]
+    claimed = _CLAIM_OFFSET * first_error * (grid / grid[0]) ** rate.exponent
+    ax.plot(grid, claimed, label=f"claimed slope {rate.exponent:g}", **PREDICTION)
 
 
 def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes | None = None) -> Axes:
@@ -114,40 +106,38 @@ def plot_trials(table: pd.DataFrame, x: str, *, metric: str = "error", ax: Axes 
     ax : Axes, optional
     """
     table = tables.with_axis(table, x, metric)
-    curves = list(_curves(table, x, metric))
-    ax = axes_or_new(ax)
-    looks, grid = styles(name for name, _ in curves), np.unique(tables.numbers(table, x))
+    errors, _ = tables.scores(table, metric)
+    curves = _curves(table, x, metric, errors)
+    grid = np.unique(tables.numbers(table, x))
     in_logs = grid[0] > 0
     gap = np.diff(np.log(grid) if in_logs else grid).min() if len(grid) > 1 else 0.5
+
+    ax = axes_or_new(ax)
+    style_of = styles(name for name, _ in curves)
     for position, (name, rows) in enumerate(curves):
-        shift = 0.6 * gap * ((position + 0.5) / len(curves) - 0.5)
-        looks[name]["linestyle"] = "none"
-        at = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
-        ax.plot(at, rows["value"].where(rows["value"] > 0), label=plain(name), markersize=4, alpha=0.7, **looks[name])
-    return _finish(ax, grid, x, tables.metric_name(table, metric))
+        shift = _TRIALS_WIDTH * gap * ((position + 0.5) / len(curves) - 0.5)
+        shifted = rows["x"] * np.exp(shift) if in_logs else rows["x"] + shift
+        style = restyled(style_of[name], linestyle="none", markersize=4, alpha=0.7)
+        ax.plot(shifted, rows["value"].where(rows["value"] > 0), label=plain(name), **style)
+    return _finish(ax, grid, x, label_of(tables.metric_name(table, metric)))
 
 
-def _curves(table: pd.DataFrame, x: str, metric: str) -> Iterator[tuple[str, pd.DataFrame]]:
+def _curves(table: pd.DataFrame, x: str, metric: str, errors: Array) -> list[tuple[str, pd.DataFrame]]:
+    """A name and the columns "x" and "value", for each estimator at each value of the other settings."""
     table = table.reset_index(drop=True)
     others = tables.other_settings(table, x, metric)
-    scored = pd.DataFrame({"x": tables.numbers(table, x), "value": tables.scores(table, metric)[0]})
+    points = pd.DataFrame({"x": tables.numbers(table, x), "value": errors})
     names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
-    for (name, *values), rows in scored.groupby([names, *(table[own] for own in others)], sort=False, dropna=False):
-        yield (", ".join([str(name), *(f"{own} = {value}" for own, value in zip(others, values, strict=True))]), rows)
+    keys = [names, *(table[setting] for setting in others)]
+    curves = []
+    for (name, *values), rows in points.groupby(keys, sort=False, dropna=False):
+        settings = [f"{setting} = {value}" for setting, value in zip(others, values, strict=True)]
+        curves.append((", ".join([str(name), *settings]), rows))
+    return curves
 
 
-def _finish(ax: Axes, grid: Array, x: str, measured: str) -> Axes:
-    ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=label_of(measured))
-    if len(np.unique(grid)) <= 7:
-        ax.set_xticks(
-            np.unique(grid), [f"{value:.6g}" if value >= 100 else f"{value:.3g}" for value in np.unique(grid)]
-        )
-        ax.xaxis.set_minor_locator(ticker.NullLocator())
-    low, high = ax.get_ylim()
-    if high < 30 * low:  # too few decades to label only those
-        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)) if high > 4 * low else ticker.MaxNLocator(5))
-        ax.yaxis.set_major_formatter("{x:g}")
-        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
-    ax.grid(alpha=0.25)
-    legend(ax)
-    return ax
+def _finish(ax: Axes, grid: Array, x: str, ylabel: str) -> Axes:
+    ax.set(xscale="log" if grid.min() > 0 else "linear", yscale="log", xlabel=label_of(x), ylabel=ylabel)
+    mark_grid(ax.xaxis, grid)
+    mark_round_numbers(ax.yaxis)
+    return add_grid_and_legend(ax)

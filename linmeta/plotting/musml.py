@@ -1,34 +1,32 @@
 """Figures 1, 3 and 7 of the MUSML paper, for any adapted fit."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from linmeta.core.arrays import Array, to_host
-from linmeta.plotting.style import axes_or_new, plain
+from linmeta.meta.estimator import MetaLearner
+from linmeta.meta.subspaces import MUSML
+from linmeta.plotting.axes import axes_or_new
+from linmeta.plotting.labels import plain
+from linmeta.plotting.style import numbered_style, restyled
 
-_COLOURS, _MARKERS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#332288", "#D55E00"), "o^sDvP"
-_LINES = ("-", "--", "-.", ":")
+_MOST_IN_LEGEND = 6  # more subspaces or starts would cover the plot
+_SHORT_STEP = 1e-6  # as a share of the largest parameter
 
 
-def _style(k: int, **changes: Any) -> dict[str, Any]:
-    return {"color": _COLOURS[k % 6], "marker": _MARKERS[(k + k // 6) % 6], "linestyle": _LINES[k % 4]} | changes
-
-
-def _parameters(adapted: Any) -> Array:
+def _parameters(adapted: MetaLearner) -> Array:
     if not hasattr(adapted, "coef_"):
         raise ValueError("This plot shows adapted tasks: pass fit.adapt(X_support, y_support).")
     return to_host(adapted.coef_)
 
 
-def _kind(fit: Any) -> tuple[str, int]:
-    return ("subspace", len(fit.bases_)) if hasattr(fit, "bases_") else ("start", len(fit.starts_))
+def _component_name(adapted: MetaLearner, number: int) -> str:
+    return f"subspace {number}" if isinstance(adapted, MUSML) else f"start {number}"
 
 
-def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
+def plot_subspaces(adapted: MetaLearner, truth: ArrayLike | None = None, *, ax: Axes | None = None) -> Axes:
     """Task parameters with the learned subspaces of dimension 1, or a baseline's starts (Figure 1).
 
     A model with more than two parameters is drawn on the tasks' two leading singular vectors.
@@ -41,28 +39,31 @@ def plot_subspaces(adapted: Any, truth: ArrayLike | None = None, *, ax: Axes | N
         The true parameters, drawn as crosses.
     ax : matplotlib.axes.Axes, optional
     """
-    coef, (kind, count) = _parameters(adapted), _kind(adapted)
+    coef = _parameters(adapted)
     if min(coef.shape) < 2:
         raise ValueError(f"This plot needs at least two tasks and two parameters; coef_ has shape {coef.shape}.")
-    ax, flat = axes_or_new(ax), coef.shape[1] == 2
-    view = np.eye(2) if flat else np.linalg.svd(coef, full_matrices=False)[2][:2].T
+    is_plane = coef.shape[1] == 2
+    view = np.eye(2) if is_plane else np.linalg.svd(coef, full_matrices=False)[2][:2].T
+    used = np.unique(adapted.assignments_)
+
+    ax = axes_or_new(ax)
     if truth is not None:
         ax.plot(*(np.asarray(truth) @ view).T, "x", color="0.6", markersize=4, label="true")
-    for k in np.unique(adapted.assignments_):
+    for k in used:
         points = coef[adapted.assignments_ == k] @ view
-        label = f"{kind} {k}" if count <= 6 else None
-        ax.plot(*points.T, **_style(k, linestyle=""), markersize=4, markerfacecolor="none", label=label)
-        if kind == "subspace" and adapted.bases_[k].shape[1] == 1:
+        label = _component_name(adapted, k) if len(used) <= _MOST_IN_LEGEND else None
+        style = numbered_style(k)
+        ax.plot(*points.T, markersize=4, markerfacecolor="none", label=label, **restyled(style, linestyle=""))
+        if isinstance(adapted, MUSML) and adapted.bases_[k].shape[1] == 1:
+            origin = to_host(adapted.origin_) @ view
             direction = to_host(adapted.bases_[k])[:, 0] @ view
-            ax.axline(
-                (0, 0),
-                tuple(direction / abs(direction).max() * 1e-6 * abs(coef).max()),
-                linewidth=1,
-                **_style(k, marker=""),
-            )
-    if kind == "start":
+            # Both points that fix the line count in the plot's range, so they are taken among the tasks.
+            centre = origin + direction * ((points.mean(axis=0) - origin) @ direction) / (direction @ direction)
+            nearby = centre + direction / abs(direction).max() * _SHORT_STEP * abs(coef).max()
+            ax.axline(tuple(centre), tuple(nearby), linewidth=1, **restyled(style, marker=""))
+    if hasattr(adapted, "starts_"):
         ax.plot(*(to_host(adapted.starts_) @ view).T, "k*", markersize=10, label="learned starts")
-    names = ("$w_1$", "$w_2$") if flat else ("first singular vector", "second singular vector")
+    names = ("$w_1$", "$w_2$") if is_plane else ("first singular vector", "second singular vector")
     ax.set(xlabel=names[0], ylabel=names[1])
     ax.legend(fontsize="small")
     return ax
@@ -93,7 +94,7 @@ def plot_assignments(assignments: ArrayLike, groups: ArrayLike, *, ax: Axes | No
     return ax
 
 
-def plot_singular_values(adapted: Any, count: int = 6, *, ax: Axes | None = None) -> Axes:
+def plot_singular_values(adapted: MetaLearner, count: int = 6, *, ax: Axes | None = None) -> Axes:
     """The singular values of the parameters of each subspace's tasks, relative to the largest (Figure 7).
 
     Parameters
@@ -104,10 +105,11 @@ def plot_singular_values(adapted: Any, count: int = 6, *, ax: Axes | None = None
         How many to show.
     ax : matplotlib.axes.Axes, optional
     """
-    coef, (kind, _), ax = _parameters(adapted), _kind(adapted), axes_or_new(ax)
+    coef = _parameters(adapted)
+    ax = axes_or_new(ax)
     for k in np.unique(adapted.assignments_):
         values = np.linalg.svd(coef[adapted.assignments_ == k], compute_uv=False)[:count]
-        style = _style(k, markerfacecolor="none", label=f"{kind} {k}")
+        style = restyled(numbered_style(k), markerfacecolor="none", label=_component_name(adapted, k))
         ax.plot(np.arange(len(values)) + 1, values / (values[0] or 1), **style)
     ax.set_xticks(np.arange(min(count, *coef.shape)) + 1)
     ax.set(xlabel="index", ylabel="singular value / largest")

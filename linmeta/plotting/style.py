@@ -4,10 +4,6 @@ import zlib
 from collections.abc import Iterable
 from typing import Any
 
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.transforms import offset_copy
-
 # Colours from the palettes of Okabe and Ito, and of Paul Tol.
 _OURS = {
     "AltMinGD": ("#CC79A7", "s", "--"),
@@ -30,8 +26,12 @@ _OTHERS = [
     ("#CC6677", "+", "-."),
     ("#6699CC", "1", ":"),
 ]
-_LETTER_WIDTH = 0.33  # of a legend's letter, in font sizes, allowing the legend to be wider than its Axes
-_SAMPLE_LETTERS = 10
+# Subspaces and starts have numbers, not names. They take the styles of these estimators, which differ most.
+_NUMBERED = [_OURS[name] for name in ("AltMin", "MoM2", "BMGD", "AltMinGD", "VarPro", "MoM")] + _OTHERS
+_PROPERTIES = ("color", "marker", "linestyle")
+
+# What a theorem predicts is a thin grey line, so that it is not taken for an estimator.
+PREDICTION: dict[str, Any] = {"color": "0.45", "linewidth": 1, "linestyle": (0, (6, 3))}
 
 
 def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
@@ -42,32 +42,13 @@ def styles(names: Iterable[Any]) -> dict[Any, dict[str, Any]]:
         own = _OURS.get(str(name).replace("-", ""))
         options = ([own] if own else []) + _OTHERS[start:] + _OTHERS[:start]
         chosen[name] = next((option for option in options if option not in chosen.values()), options[0])
-    return {name: dict(zip(("color", "marker", "linestyle"), own, strict=True)) for name, own in chosen.items()}
+    return {name: dict(zip(_PROPERTIES, own, strict=True)) for name, own in chosen.items()}
 
 
-def axes_or_new(ax: Axes | None) -> Axes:
-    """The given Axes, or those of a new pyplot figure."""
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.figure(figsize=(6.0, 4.2), layout="constrained").add_subplot()
+def numbered_style(number: int) -> dict[str, Any]:
+    """Line properties for the subspace or start with this number."""
+    return dict(zip(_PROPERTIES, _NUMBERED[number % len(_NUMBERED)], strict=True))
 
 
-def plain(text: Any) -> str:
-    """Text that matplotlib shows as it is: not as mathematics, and not hidden from a legend."""
-    escaped = str(text).replace("$", r"\$")
-    return f" {escaped}" if escaped.startswith("_") else escaped
-
-
-def legend(ax: Axes) -> None:
-    """A legend below the plot, where it hides nothing."""
-    longest = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
-    below = offset_copy(
-        ax.transAxes, ax.get_figure(root=True), y=-3.4 * matplotlib.rcParams["font.size"], units="points"
-    )
-    place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-    # A column of the legend takes its longest label and a sample of its line.
-    inches = (longest + _SAMPLE_LETTERS) * _LETTER_WIDTH * matplotlib.rcParams["font.size"] / 72
-    available = ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi
-    ax.legend(fontsize="small", frameon=False, ncols=min(max(int(available / inches), 1), 3), **place)
+def restyled(style: dict[str, Any], **changes: object) -> dict[str, Any]:
+    return style | changes

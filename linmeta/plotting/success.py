@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from linmeta.plotting.errors import label_of
-from linmeta.plotting.style import axes_or_new, legend, plain, styles
+from linmeta.plotting.axes import add_grid_and_legend, axes_or_new, mark_grid, mark_round_numbers
+from linmeta.plotting.labels import label_of, plain
+from linmeta.plotting.style import styles
 from linmeta.stats import tables
 from linmeta.stats.thresholds import Threshold
+
+_MOST_CELLS_A_SIDE = 8  # that have room for a label each
 
 
 def plot_success(
@@ -48,12 +50,13 @@ def plot_shares(flags: pd.Series, x: pd.Series, y: pd.Series, label: str, ax: Ax
     image = ax.imshow(shares, origin="lower", aspect="auto", cmap="cividis", vmin=0, vmax=1)
     ax.figure.colorbar(image, ax=ax, label=label)
     for axis, grid in ((ax.xaxis, shares.columns), (ax.yaxis, shares.index)):
-        shown = range(0, len(grid), math.ceil(len(grid) / 8))
+        shown = range(0, len(grid), math.ceil(len(grid) / _MOST_CELLS_A_SIDE))
         axis.set_ticks(shown, [f"{grid[i]:g}" if isinstance(grid[i], float) else plain(grid[i]) for i in shown])
         axis.set_label_text(label_of(grid.name))
-    if shares.size <= 64:
+    if shares.size <= _MOST_CELLS_A_SIDE**2:
         for (row, column), share in np.ndenumerate(shares):
-            text, colour = f"{share:.0%}" if np.isfinite(share) else "", "black" if share > 0.55 else "white"
+            text = f"{share:.0%}" if np.isfinite(share) else ""
+            colour = "black" if share > 0.55 else "white"  # cividis turns from dark to light there
             ax.text(column, row, text, color=colour, ha="center", va="center", fontsize="x-small")
     return ax
 
@@ -70,21 +73,17 @@ def plot_thresholds(
     against : str
     ax : Axes, optional
     """
-    ax, looks = axes_or_new(ax), styles(thresholds)
-    for name, own in thresholds.items():
-        ax.plot(list(own), [found.estimate for found in own.values()], label=plain(name), **looks[name])
-        ax.vlines(list(own), *np.transpose([found.interval for found in own.values()]), color=looks[name]["color"])
-        ax.set_ylabel(f"smallest {label_of(next(iter(own.values())).x).split()[-1]}")
+    ax = axes_or_new(ax)
+    style_of = styles(thresholds)
+    for name, curve in thresholds.items():
+        grid = list(curve)
+        found = list(curve.values())
+        ax.plot(grid, [threshold.estimate for threshold in found], label=plain(name), **style_of[name])
+        ax.vlines(grid, *np.transpose([threshold.interval for threshold in found]), color=style_of[name]["color"])
+        symbol = label_of(found[0].x).split()[-1]  # the "t" of "tasks t"
+        ax.set_ylabel(f"smallest {symbol}")
     ax.set(xscale="log", yscale="log", xlabel=label_of(against))
-    grid = sorted({value for own in thresholds.values() for value in own})
-    if grid[-1] < 1000:
-        ax.set_xticks(grid, [f"{value:g}" for value in grid])
-    low, high = ax.get_ylim()
-    ax.yaxis.set_major_locator(
-        ticker.LogLocator(subs=(1, 2, 5)) if high > 4 * low else ticker.MaxNLocator(5, integer=True)
-    )
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.minorticks_off()
-    ax.grid(alpha=0.25)
-    legend(ax)
-    return ax
+    mark_round_numbers(ax.xaxis)
+    mark_grid(ax.xaxis, [value for curve in thresholds.values() for value in curve])
+    mark_round_numbers(ax.yaxis, integer=True)
+    return add_grid_and_legend(ax)
