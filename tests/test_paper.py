@@ -41,6 +41,18 @@ def test_checks_as_a_table(table):
         lm.latex_table({"mine": 0.5})
 
 
+def test_a_law_shows_its_formula_once(table):
+    law = lm.check_law(table, "a/sqrt(t) + b/t", "mine", constants=["a", "b"])
+    text = lm.latex_table({"Theorem 1": law})
+    assert text.count(r"$\frac{a}{\sqrt{t}} + \frac{b}{t}$") == 1
+    assert "Formula" not in lm.latex_table(lm.check_rate(table, "t", -0.5, "mine"))
+    assert r"\input" not in lm.latex_table(law_in_an_awkward_name(table))
+
+
+def law_in_an_awkward_name(table):
+    return lm.fit_law(table.rename(columns={"t": NAME}), NAME, "mine")
+
+
 def test_a_figure_has_the_width_asked_for(table, tmp_path):
     before = dict(matplotlib.rcParams)
     with lm.paper_figure(tmp_path / "error.pdf", width=3) as ax:
@@ -57,6 +69,7 @@ def test_a_figure_has_the_width_asked_for(table, tmp_path):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 def test_the_tables_compile(table, tmp_path):
     body = lm.latex_table(table, "t") + lm.latex_table({NAME: lm.check_mean([1.0], high=2)})
+    body += lm.latex_table(law_in_an_awkward_name(table))
     document = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + f"\n{body}\n" + r"\end{document}"
     (tmp_path / "paper.tex").write_text(document)
     done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, text=True)

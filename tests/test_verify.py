@@ -130,6 +130,8 @@ def test_one_broken_experiment_loses_no_other(tmp_path):
     broken = lm.claim("broken", source="", statement="")(lambda run: 1 / 0)
     report = lm.verify([broken, fixed(HOLDS, VIOLATED)], out=tmp_path)
     assert not report.passed
+    row = {"claim": "broken", "verdict": "error", "finding": "", "seconds": 0.0}
+    assert report.table().iloc[-1][list(row)].to_dict() == row
     assert [own["verdict"] for own in json.loads((tmp_path / "results.json").read_text())] == ["holds", "error"]
 
 

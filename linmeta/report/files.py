@@ -3,13 +3,11 @@
 import base64
 import io
 import json
-import math
 import platform
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
@@ -19,9 +17,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import linmeta
+from linmeta.plotting.axes import FIGURE_SIZE
 from linmeta.report.folder import ReportFolder
 from linmeta.report.formulas import typeset
-from linmeta.stats.verdicts import VERDICT_COLOURS, Check
+from linmeta.report.records import record_of
+from linmeta.stats.verdicts import VERDICT_COLOURS
 from linmeta.theory.claim import Outcome, Run
 
 _LIBRARIES = ("numpy", "scipy", "numba", "scikit-learn", "pandas")
@@ -36,7 +36,7 @@ def write_report(folder: ReportFolder, outcomes: list[Outcome], errors: dict[str
     formulas = {}
     for outcome in outcomes:
         name = outcome.claim.name
-        result: dict[str, Any] = _result(outcome, run) | {"tables": [], "figure": None, "omitted": []} | shared
+        result: dict[str, Any] = record_of(outcome, run) | {"tables": [], "figure": None, "omitted": []} | shared
         for title, table in outcome.evidence.tables.items():
             with _sparing(result, f"The table {title!r}"):
                 stem = re.sub(r"[^A-Za-z0-9]+", "-", str(title)).strip("-")
@@ -46,7 +46,8 @@ def write_report(folder: ReportFolder, outcomes: list[Outcome], errors: dict[str
                 image = _png(outcome.evidence.draw)
                 images[name] = base64.b64encode(image).decode()
                 result["figure"] = folder.add(f"figures/{name}.png", image)
-        for latex in filter(None, [outcome.claim.formula, *(own.latex for own in outcome.evidence.checks.values())]):
+        of_checks = [check.latex for check in outcome.evidence.checks.values()]
+        for latex in filter(None, [outcome.claim.formula, *of_checks]):
             with _sparing(result, f"The formula {latex}"):
                 formulas[latex] = typeset(latex)
         results.append(result)
@@ -72,51 +73,6 @@ def _sparing(result: dict[str, Any], what: str) -> Iterator[None]:
         result["omitted"].append(f"{what} is left out: {type(error).__name__}: {error}")
 
 
-def _result(outcome: Outcome, run: Run) -> dict[str, Any]:
-    claim, evidence = outcome.claim, outcome.evidence
-    if claim.experiment.__module__.startswith("linmeta."):
-        command = f"linmeta verify {claim.name} --seed {run.seed}{' --full' * run.full}"
-        command += f" --device {run.device}" if run.device else ""
-    else:
-        name = getattr(claim.experiment, "__name__", "claim")
-        command = f"linmeta.verify({name}, seed={run.seed}, full={run.full}, device={run.device!r})"
-    return {
-        "claim": claim.name,
-        "verdict": outcome.verdict,
-        "finding": outcome.finding,
-        "documented": claim.expected,
-        "control": outcome.control,
-        "contradicts": outcome.contradicts,
-        "flag": outcome.flag,
-        "source": claim.source,
-        "work": claim.source.partition(",")[0],
-        "statement": claim.statement,
-        "formula": claim.formula,
-        "checks": [_check(name, check) for name, check in evidence.checks.items()],
-        "controls": [_check(name, check) for name, check in evidence.controls.items()],
-        "positive_controls": [_check(name, check) for name, check in evidence.positive_controls.items()],
-        "notes": [_check(name, check) for name, check in evidence.notes.items()],
-        "conditions": {str(name): _plain(value) for name, value in evidence.conditions.items()},
-        "seconds": round(outcome.seconds, 2),
-        "command": command,
-    }
-
-
-def _check(name: str, check: Check) -> dict[str, Any]:
-    own = {field.name: _plain(getattr(check, field.name)) for field in fields(check) if field.compare}
-    return {"name": str(name), "measured": check.measured, "latex": check.latex} | own
-
-
-def _plain(value: Any) -> Any:
-    """A value as strict JSON has it, with null for what is not finite."""
-    if isinstance(value, tuple):
-        return [_plain(part) for part in value]
-    value = value.item() if hasattr(value, "item") else value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if value is None or isinstance(value, int | str) else str(value)
-
-
 def _csv(table: pd.DataFrame) -> bytes:
     """The table with its index, unless that only numbers the rows."""
     table = pd.DataFrame(table)
@@ -132,7 +88,7 @@ def _inert(value: Any) -> Any:
 
 
 def _png(draw: Callable[[Figure], object]) -> bytes:
-    figure = Figure(figsize=(6.0, 4.2), layout="constrained")
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
     draw(figure)
     image = io.BytesIO()
     figure.savefig(image, format="png", dpi=110, pil_kwargs={"compress_level": 3})

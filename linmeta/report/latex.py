@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from linmeta.core.parameters import check_count
+from linmeta.plotting.formulas import formula_in_latex
 from linmeta.report.verify import Report
 from linmeta.stats import tables
+from linmeta.stats.law import Law
 from linmeta.stats.summaries import Summaries, Summary, default_summary, name_of
 from linmeta.stats.verdicts import Check
 
+_ESTIMATE = r"Estimate [95\% interval]"
 _SPECIAL = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "^": r"\textasciicircum{}",
@@ -45,8 +48,9 @@ def latex_table(
     Parameters
     ----------
     results : Check, dict of name to Check, Report, or DataFrame
-        Checks get a row for each estimate, constant or exponent. A `sweep`'s table gets a row for each setting and
-        a column for each estimator, in which failed trials count as the worst error and are reported.
+        Checks get a row for each estimate, constant or exponent, and a law shows its formula. A `sweep`'s table
+        gets a row for each setting and a column for each estimator, in which failed trials count as the worst error
+        and are reported.
     x : str, optional
         For a sweep's table, a column to show beside the settings that vary.
     metric, of
@@ -64,7 +68,7 @@ def latex_table(
             for title, check in outcome.evidence.checks.items()
         }
     checks = {"": results} if isinstance(results, Check) else results
-    if not isinstance(checks, Mapping) or not checks or not all(isinstance(own, Check) for own in checks.values()):
+    if not isinstance(checks, Mapping) or not checks or not all(isinstance(each, Check) for each in checks.values()):
         raise ValueError("Give a check, a dict of name to check, a report or the table of a sweep.")
     return _of_checks(checks, digits)
 
@@ -72,12 +76,20 @@ def latex_table(
 def _of_checks(checks: Mapping[str, Check], digits: int) -> str:
     rows = []
     for name, check in checks.items():
-        heading = [_text(name), check.verdict]
-        for own in check.summary().itertuples():
-            rows.append([heading[0], _text(own.name), _interval(own.estimate, own.low, own.high, digits), heading[1]])
-            heading = ["", ""]
-    table = pd.DataFrame(rows, columns=["Claim", "Quantity", r"Estimate [95\% interval]", "Verdict"])
+        heading = {"Claim": _text(name), "Formula": _formula(check), "Verdict": check.verdict}
+        for row in check.summary().itertuples():
+            estimate = _interval(row.estimate, row.low, row.high, digits)
+            rows.append(heading | {"Quantity": _text(row.name), _ESTIMATE: estimate})
+            heading = {}  # it stands in a check's first row only
+    table = pd.DataFrame(rows, columns=["Claim", "Formula", "Quantity", _ESTIMATE, "Verdict"]).fillna("")
     return _tabular(table.loc[:, (table != "").any()])
+
+
+def _formula(check: Check) -> str:
+    if not isinstance(check, Law):
+        return ""
+    latex = formula_in_latex(check.formula, lambda word: rf"\textrm{{{_text(word)}}}")
+    return f"${latex}$"
 
 
 def _of_sweep(table: pd.DataFrame, x: str | None, metric: str, of: Summary | None, digits: int) -> str:
@@ -90,9 +102,9 @@ def _of_sweep(table: pd.DataFrame, x: str | None, metric: str, of: Summary | Non
     table = table.reset_index(drop=True)
     names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
     rows = []
-    for setting, own in table.groupby(settings, dropna=False, observed=True) if settings else [((), table)]:
+    for setting, group in table.groupby(settings, dropna=False, observed=True) if settings else [((), table)]:
         row = {_text(name): _setting(value) for name, value in zip(settings, setting, strict=True)}
-        for name, trials in own.groupby(names, sort=False, observed=True):
+        for name, trials in group.groupby(names, sort=False, observed=True):
             row[f"{{{_text(name)}}}"] = _cell(values[trials.index], int(failed[trials.index].sum()), of, digits)
         rows.append(row)
     note = f"% The {name_of(of)} of the {_text(tables.metric_name(table, metric))}, with its 95% interval.\n"

@@ -2,13 +2,11 @@
 
 import difflib
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-import joblib
 import pandas as pd
 
 from linmeta.backends.devices import find_device
@@ -16,10 +14,11 @@ from linmeta.core.parameters import check_count
 from linmeta.core.progress import progress_bar
 from linmeta.report.files import write_report
 from linmeta.report.folder import ReportFolder
+from linmeta.report.schedule import run_all
 from linmeta.theory import catalogue
 from linmeta.theory.claim import Claim, Outcome, Run
 
-_FILES_A_WORKER = 4  # with fewer, the longest would leave the other workers idle
+_COLUMNS = ["claim", "verdict", "finding", "documented", "control", "seconds", "flag"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,12 +49,20 @@ class Report:
 
     def table(self) -> pd.DataFrame:
         """One row a claim."""
-        rows: list[tuple[str, str, str, str, str, float, str]] = [
-            (name, own.verdict, own.finding, own.claim.expected, own.control, round(own.seconds, 1), own.flag)
-            for name, own in self.outcomes.items()
+        finished = [
+            {
+                "claim": name,
+                "verdict": outcome.verdict,
+                "finding": outcome.finding,
+                "documented": outcome.claim.expected,
+                "control": outcome.control,
+                "seconds": round(outcome.seconds, 1),
+                "flag": outcome.flag,
+            }
+            for name, outcome in self.outcomes.items()
         ]
-        rows += [(name, "error", "", "", "", 0.0, message) for name, message in self.errors.items()]
-        return pd.DataFrame(rows, columns=["claim", "verdict", "finding", "documented", "control", "seconds", "flag"])
+        raised = [{"claim": name, "verdict": "error", "flag": message} for name, message in self.errors.items()]
+        return pd.DataFrame(finished + raised, columns=_COLUMNS).fillna({"seconds": 0.0}).fillna("")
 
     def __repr__(self) -> str:
         return str(self.table().to_string(index=False))
@@ -90,11 +97,12 @@ def verify(
         As in `sweep`.
     """
     chosen = _choose([claims] if isinstance(claims, Claim | str) else list(claims))
-    run, report = Run(check_count("seed", seed, 0), full, n_jobs, device), Report({}, {})
+    run = Run(check_count("seed", seed, 0), full, n_jobs, device)
     find_device(device)
     folder = None if out is None else ReportFolder(Path(out))
-    finished = _run_all(chosen, run)
+    finished = run_all(chosen, run)
     results = dict(progress_bar(finished, enabled=progress, total=len(chosen), unit="claim", leave=False))
+    report = Report(outcomes={}, errors={})
     for claim in chosen:
         if isinstance(result := results[claim.name], Outcome):
             report.outcomes[claim.name] = replace(result, claim=claim)  # the claim itself, not a worker's copy
@@ -105,52 +113,18 @@ def verify(
     return report
 
 
-def _run_all(claims: list[Claim], run: Run) -> Iterator[tuple[str, Outcome | str]]:
-    """Each claim's outcome, or its error, as it finishes.
-
-    The quick built-in experiments are too small to keep several workers busy, so there each worker takes whole claims.
-    """
-    if len(claims) == 1:
-        yield claims[0].name, claims[0].run(run)  # with no other work to lose, an error is raised
-        return
-    by_file = defaultdict(list)  # the claims of a file share their experiments
-    for claim in claims:
-        by_file[claim.experiment.__module__].append(claim)
-    workers = joblib.effective_n_jobs(run.n_jobs)
-    are_quick = not run.full and run.device is None and all(name.startswith("linmeta.") for name in by_file)
-    if not (are_quick and 1 < workers <= len(by_file) / _FILES_A_WORKER):
-        yield from (_attempt(claim, run) for claim in claims)
-        return
-    # From both ends of the list in turn, so that the workers start on different papers and compile different kernels.
-    names = dict.fromkeys(name for pair in zip(by_file, reversed(by_file), strict=True) for name in pair)
-    jobs = (joblib.delayed(_attempt_all)(by_file[name], replace(run, n_jobs=1)) for name in names)
-    for results in joblib.Parallel(workers, batch_size=1, return_as="generator_unordered")(jobs):
-        yield from results
-
-
-def _attempt_all(claims: list[Claim], run: Run) -> list[tuple[str, Outcome | str]]:
-    return [_attempt(claim, run) for claim in claims]
-
-
-def _attempt(claim: Claim, run: Run) -> tuple[str, Outcome | str]:
-    try:
-        return claim.name, claim.run(run)
-    except Exception as error:  # the others' work is not lost
-        return claim.name, f"{type(error).__name__}: {error}"
-
-
 def _choose(wanted: list[Claim | str]) -> list[Claim]:
-    known = {} if wanted and all(isinstance(own, Claim) for own in wanted) else catalogue.claims()
+    known = {} if wanted and all(isinstance(request, Claim) for request in wanted) else catalogue.claims()
     chosen: dict[str, Claim] = {}
-    for own in wanted or known.values():
-        if isinstance(own, Claim):
-            matches = [own]
-        elif own in known:
-            matches = [known[own]]
-        elif not (matches := [claim for name, claim in known.items() if name.startswith(f"{own}-")]):
-            close = difflib.get_close_matches(str(own), known, 1)
+    for request in wanted or known.values():
+        if isinstance(request, Claim):
+            matches = [request]
+        elif request in known:
+            matches = [known[request]]
+        elif not (matches := [claim for name, claim in known.items() if name.startswith(f"{request}-")]):
+            close = difflib.get_close_matches(str(request), known, 1)
             hint = f"Did you mean {close[0]!r}? " if close else ""
-            raise ValueError(f"There is no claim {own!r}. {hint}`linmeta claims` lists them.")
+            raise ValueError(f"There is no claim {request!r}. {hint}`linmeta claims` lists them.")
         for claim in matches:
             if chosen.setdefault(claim.name, claim) is not claim:
                 raise ValueError(f"Two claims are named {claim.name!r}.")
