@@ -1,11 +1,9 @@
-"""Runs the properties under Hypothesis."""
+"""The public checks: which properties run, and on which cases."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import hypothesis
-from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
 
 from linmeta.core.parameters import check_choice, check_count, check_number
@@ -16,6 +14,7 @@ from linmeta.problems.unions import SubspaceUnion
 from linmeta.testing.meta_learners import LEARNER_PROPERTIES, LearnerTrial
 from linmeta.testing.problem_properties import PROBLEM_PROPERTIES, ProblemTrial
 from linmeta.testing.properties import PROPERTIES, Trial
+from linmeta.testing.shrinking import require
 from linmeta.testing.strategies import SEEDS, integers, task_sets
 
 if TYPE_CHECKING:
@@ -73,10 +72,10 @@ def check_estimator(
     Method(estimator)  # refuses what is no estimator
     check_count("examples", examples)
     check_number("tolerance", tolerance, above=True)
-    for name in _chosen(PROPERTIES, skip, only, () if exact else ["exact_recovery"]):
-        own = PROPERTIES[name]
-        trial = partial(Trial, estimator, tolerance=tolerance)
-        _require(own.check, trial, task_sets(**cases | own.fields), max(1, round(own.share * examples)), seed)
+    trial_of = partial(Trial, estimator, tolerance=tolerance)
+    for name in _chosen_for_estimator(exact, skip, only):
+        wanted = PROPERTIES[name]
+        require(wanted.check, trial_of, task_sets(**cases | wanted.fields), wanted.examples or examples, seed)
 
 
 def check_meta_learner(
@@ -108,15 +107,12 @@ def check_meta_learner(
     if not isinstance(problem, FewShot):
         raise ValueError(f"problem must be a FewShot; got {problem!r}.")
     check_number("tolerance", tolerance, above=True)
+
+    def trial_of(case: Case) -> LearnerTrial:
+        return LearnerTrial(learner, case.problem, case.seed, tolerance)
+
     for name in _chosen(LEARNER_PROPERTIES, skip, only):
-        check = LEARNER_PROPERTIES[name]
-        _require(
-            check,
-            lambda case: LearnerTrial(learner, case.problem, case.seed, tolerance),
-            _cases(problem, vary),
-            examples,
-            seed,
-        )
+        require(LEARNER_PROPERTIES[name], trial_of, _cases(problem, vary), examples, seed)
 
 
 def check_problem(
@@ -144,11 +140,12 @@ def check_problem(
     """
     require_problem(problem)
     Method(method)
+
+    def trial_of(case: Case) -> ProblemTrial:
+        return ProblemTrial(case.problem, method, case.seed)
+
     for name in _chosen(PROBLEM_PROPERTIES, skip, only):
-        check = PROBLEM_PROPERTIES[name]
-        _require(
-            check, lambda case: ProblemTrial(case.problem, method, case.seed), _cases(problem, vary), examples, seed
-        )
+        require(PROBLEM_PROPERTIES[name], trial_of, _cases(problem, vary), examples, seed)
 
 
 def _cases(problem: object, vary: Choices | None) -> st.SearchStrategy[Case]:
@@ -163,7 +160,8 @@ def _cases(problem: object, vary: Choices | None) -> st.SearchStrategy[Case]:
 
 def _chosen(known: Iterable[str], skip: Names, only: Names | None, unusual: Sequence[str] = ()) -> list[str]:
     usual = [name for name in known if name not in unusual]
-    left_out, wanted = ([own] if isinstance(own, str) else list(own) for own in (skip, usual if only is None else only))
+    left_out = _as_list(skip)
+    wanted = usual if only is None else _as_list(only)
     for name in left_out + wanted:
         check_choice("A property", name, list(known))
     if not (chosen := [name for name in wanted if name not in left_out]):
@@ -171,44 +169,12 @@ def _chosen(known: Iterable[str], skip: Names, only: Names | None, unusual: Sequ
     return chosen
 
 
-def _require(
-    check: Callable[[Any], None], trial_of: Callable[[Any], object], cases: st.SearchStrategy, examples: int, seed: int
-) -> None:
-    """Raise an AssertionError with the smallest case found at which a property fails."""
-    failures = []
+def _chosen_for_estimator(exact: bool, skip: Names, only: Names | None) -> list[str]:
+    return _chosen(PROPERTIES, skip, only, unusual=() if exact else ["exact_recovery"])
 
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=check_count("examples", examples),
-        deadline=None,
-        database=None,
-        derandomize=False,
-        phases=[Phase.generate, Phase.shrink],
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(cases)
-    def test(case: object) -> None:
-        try:
-            check(trial_of(case))
-        except Exception as error:
-            failures.append((case, error))
-            raise
 
-    try:
-        test()
-    except Exception:  # also when hidden state spoils Hypothesis's replay: the last failure seen then stands
-        if not failures:
-            raise
-    if failures:
-        case, error = failures[-1]
-        cause = error if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
-        raise AssertionError(
-            f"Property {check.__name__!r} fails. It requires: {check.__doc__}\n{cause}\n"
-            f"Smallest example found: {case}\n"
-            f"If the property does not apply, pass skip=[{check.__name__!r}]."
-        ) from (None if isinstance(error, AssertionError) else error)
+def _as_list(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def parametrize_with_properties(
@@ -230,7 +196,7 @@ def parametrize_with_properties(
     """
     import pytest
 
-    names = _chosen(PROPERTIES, skip, options.pop("only", None), () if exact else ["exact_recovery"])
+    names = _chosen_for_estimator(exact, skip, options.pop("only", None))
     checks = [
         pytest.param(partial(check_estimator, estimator, only=name, **options), id=f"{label}-{name}")
         for label, estimator in estimators.items()

@@ -13,6 +13,7 @@ from linmeta.data.episodes import Episodes
 from linmeta.problems.few_shot import FewShot, FewShotSample, Tasks, adapt, predictions
 from linmeta.problems.method import Estimator, Method, copy_of
 from linmeta.testing.expectations import contents, expect, no_global_generator
+from linmeta.testing.tasks import in_form_of, map_tasks, shuffle_rows
 
 _CLEAR_GAIN = 0.9  # a loss under this share of a control's. A learner that ignores what was spoilt gets 1
 
@@ -53,17 +54,9 @@ class LearnerTrial:
         expect(gap <= self.tolerance * np.abs(before).max(), f"A prediction moved by {gap:.2g} when {change}.")
 
 
-def _like(tasks: Tasks, changed: list[Array]) -> Tasks:
-    return changed if isinstance(tasks, list) else np.array(changed)
-
-
-def _rows_at(tasks: Tasks, positions: list[Array]) -> Tasks:
-    return _like(tasks, [task[own] for task, own in zip(tasks, positions, strict=True)])
-
-
 def _shuffled(y: Tasks, rng: np.random.Generator) -> Tasks:
     """The targets dealt anew over all rows of all tasks, so that they say nothing of X."""
-    return _like(y, np.split(rng.permutation(np.concatenate(y)), np.cumsum([len(task) for task in y])[:-1]))
+    return in_form_of(y, np.split(rng.permutation(np.concatenate(y)), np.cumsum([len(task) for task in y])[:-1]))
 
 
 def valid_predictions(trial: LearnerTrial) -> None:
@@ -105,7 +98,7 @@ def queries_independent(trial: LearnerTrial) -> None:
     """A row's prediction does not depend on the other query rows. A transductive learner skips this."""
     fit = trial.fit()
     test = trial.sample.test
-    last = replace(test, X_query=_like(test.X_query, [task[-1:] for task in test.X_query]))
+    last = replace(test, X_query=map_tasks(lambda task: task[-1:], test.X_query))
     together = [task[-1:] for task in trial.predict(fit)]
     trial.expect_same(together, trial.predict(fit, last), "its row was predicted alone")
 
@@ -114,9 +107,8 @@ def support_order_invariant(trial: LearnerTrial) -> None:
     """The order of a support set's rows does not matter."""
     fit = trial.fit()
     test = trial.sample.test
-    rng = trial.rng
-    orders = [rng.permutation(len(task)) for task in test.y_support]
-    shuffled = replace(test, X_support=_rows_at(test.X_support, orders), y_support=_rows_at(test.y_support, orders))
+    X, y = shuffle_rows(test.X_support, test.y_support, trial.rng)
+    shuffled = replace(test, X_support=X, y_support=y)
     trial.expect_same(trial.predict(fit), trial.predict(fit, shuffled), "the support rows were shuffled")
 
 
@@ -126,7 +118,8 @@ def uses_support(trial: LearnerTrial) -> None:
     sample = trial.sample
     test = sample.test
     spoilt = sample._replace(test=replace(test, y_support=_shuffled(test.y_support, trial.rng)))
-    loss, control = (trial.problem.score(fit, own)["error"] for own in (sample, spoilt))
+    loss = trial.problem.score(fit, sample)["error"]
+    control = trial.problem.score(fit, spoilt)["error"]
     expect(
         loss < _CLEAR_GAIN * control, f"The test loss is {loss:.3g}, and {control:.3g} with shuffled support targets."
     )
@@ -138,9 +131,8 @@ def learns_from_tasks(trial: LearnerTrial) -> None:
     train = sample.train
     rng = trial.rng
     noise = replace(train, y_support=_shuffled(train.y_support, rng), y_query=_shuffled(train.y_query, rng))
-    loss, control = (
-        trial.problem.score(trial.fit(own), sample)["error"] for own in (sample, sample._replace(train=noise))
-    )
+    loss = trial.problem.score(trial.fit(), sample)["error"]
+    control = trial.problem.score(trial.fit(sample._replace(train=noise)), sample)["error"]
     expect(loss < _CLEAR_GAIN * control, f"The test loss is {loss:.3g}, and {control:.3g} after training on noise.")
 
 

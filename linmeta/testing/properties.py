@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.core.arrays import Array
 from linmeta.metrics import span, subspace_error
+from linmeta.problems.few_shot import Tasks
 from linmeta.problems.method import Estimator, Method
 from linmeta.problems.recovery import basis_of, fit_subspace
 from linmeta.testing.expectations import expect, no_global_generator
 from linmeta.testing.strategies import TaskSet
+from linmeta.testing.tasks import in_form_of, map_tasks, shuffle_rows
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Trial:
     def rng(self) -> np.random.Generator:
         return np.random.default_rng(self.case.seed)
 
-    def fit(self, X: Any = None, y: Any = None) -> Array:
+    def fit(self, X: Tasks | None = None, y: Tasks | None = None) -> Array:
         """The basis from the case's data, or from data given in its place. Its own randomness has one seed."""
         problem = self.case.problem
         parameters = {"rank": problem.r} if "rank" in Method(self.estimator).accepted else {}
@@ -44,16 +47,11 @@ class Trial:
 
 @dataclass(frozen=True)
 class Property:
-    """A named check, with the problems that it needs and its share of the examples."""
+    """A named check, with the problems that it needs and, if it is costly, a fixed number of examples."""
 
     check: Callable[[Trial], None]
     fields: dict[str, Any] = field(default_factory=dict)
-    share: float = 1.0
-
-
-def _each(tasks: Any, change: Callable[..., Array], *more: Any) -> Any:
-    changed = [change(*parts) for parts in zip(tasks, *more, strict=True)]
-    return changed if isinstance(tasks, list) else np.array(changed)
+    examples: int | None = None
 
 
 def valid_basis(trial: Trial) -> None:
@@ -88,22 +86,20 @@ def deterministic(trial: Trial) -> None:
 def rotation_equivariant(trial: Trial) -> None:
     """Rotating the features rotates the subspace."""
     rotation = np.linalg.qr(trial.rng.standard_normal((trial.case.problem.d,) * 2))[0]
-    rotated = trial.fit(X=_each(trial.case.X, lambda task: task @ rotation))
+    rotated = trial.fit(X=map_tasks(lambda task: task @ rotation, trial.case.X))
     trial.expect_same(trial.fit(), rotation @ rotated, "the features were rotated, and the result turned back")
 
 
 def task_order_invariant(trial: Trial) -> None:
     """The order of the tasks does not matter."""
     order = trial.rng.permutation(trial.case.problem.t)
-    X, y = ([own[i] for i in order] if isinstance(own, list) else own[order] for own in (trial.case.X, trial.case.y))
+    X, y = (in_form_of(tasks, [tasks[i] for i in order]) for tasks in (trial.case.X, trial.case.y))
     trial.expect_same(trial.fit(), trial.fit(X, y), "the tasks were shuffled")
 
 
 def row_order_invariant(trial: Trial) -> None:
     """The order of a task's rows does not matter."""
-    rng = trial.rng
-    orders = [rng.permutation(len(task)) for task in trial.case.y]
-    X, y = (_each(own, lambda task, order: task[order], orders) for own in (trial.case.X, trial.case.y))
+    X, y = shuffle_rows(trial.case.X, trial.case.y, trial.rng)
     trial.expect_same(trial.fit(), trial.fit(X, y), "each task's rows were shuffled")
 
 
@@ -111,13 +107,13 @@ def scale_invariant(trial: Trial) -> None:
     """The units of y do not matter."""
     basis = trial.fit()
     for factor in (1e-3, 1e3):
-        scaled = trial.fit(y=_each(trial.case.y, lambda task, factor=factor: task * factor))
+        scaled = trial.fit(y=map_tasks(partial(np.multiply, factor), trial.case.y))
         trial.expect_same(basis, scaled, f"y was multiplied by {factor:g}")
 
 
 def sign_invariant(trial: Trial) -> None:
     """The sign of y does not matter."""
-    trial.expect_same(trial.fit(), trial.fit(y=_each(trial.case.y, np.negative)), "y was negated")
+    trial.expect_same(trial.fit(), trial.fit(y=map_tasks(np.negative, trial.case.y)), "y was negated")
 
 
 def exact_recovery(trial: Trial) -> None:
@@ -134,9 +130,8 @@ def consistent(trial: Trial) -> None:
         cases = [
             replace(trial.case, problem=replace(trial.case.problem, t=t), seed=trial.case.seed + i) for i in range(8)
         ]
-        errors.append(
-            np.sqrt(np.mean([subspace_error(replace(trial, case=own).fit(), own.basis) ** 2 for own in cases]))
-        )
+        squares = [subspace_error(replace(trial, case=case).fit(), case.basis) ** 2 for case in cases]
+        errors.append(np.sqrt(np.mean(squares)))
     expect(errors[1] < 0.4 * errors[0], f"The error is {errors[0]:.2g} with 32 tasks, and {errors[1]:.2g} with 2048.")
 
 
@@ -145,5 +140,5 @@ _SYMMETRIES = (rotation_equivariant, scale_invariant, sign_invariant)
 
 PROPERTIES: dict[str, Property] = {check.__name__: Property(check) for check in (*_PLAIN, *_SYMMETRIES)} | {
     "exact_recovery": Property(exact_recovery, {"sigma": 0.0}),
-    "consistent": Property(consistent, {"d": 5, "r": 2, "t": 32, "m": 30, "sigma": 0.3}, share=0.0),
+    "consistent": Property(consistent, {"d": 5, "r": 2, "t": 32, "m": 30, "sigma": 0.3}, examples=1),
 }
