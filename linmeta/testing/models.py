@@ -111,6 +111,7 @@ def _check_adjoint(learner: MetaLearner, X: ArrayLike, n_classes: int, rng: np.r
     rule = learner._base_learner().rule(model, training=True)
     tasks = np.arange(3)
     architecture, rows = _tasks(model, X, n_classes, rng.integers(2 * n_classes, 4 * n_classes, (3, 2)), rng)
+    learner._check_architecture(architecture)
     engine = make_engine(model, architecture, adaptation, rows, find_device(learner.device))
     arrays = untrained(adaptation, model, architecture, rng)
     trained = [name for name in arrays if name not in adaptation.fixed]

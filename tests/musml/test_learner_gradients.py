@@ -13,13 +13,9 @@ from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import State
 from linmeta.meta.training import untrained
 
-BASE_LEARNERS = st.builds(
-    lm.BaseLearner,
-    st.just(0.02),
-    st.integers(1, 3),
-    backtrack=st.just(False),
-    step_per_row=st.sampled_from([None, 0.003]),
-) | st.builds(lm.BaseLearner, st.sampled_from([0.3, None]), st.integers(1, 3))
+STEPS, CAPS = st.integers(1, 3), st.sampled_from([None, 0.003])
+FIXED = st.builds(lm.BaseLearner, st.just(0.02), STEPS, backtrack=st.just(False), step_per_row=CAPS)
+BASE_LEARNERS = FIXED | st.builds(lm.BaseLearner, st.sampled_from([0.3, None]), STEPS)
 LEARNERS = {
     "MetaSGD": lambda model, base, ranks: lm.MetaSGD(model, base_learner=base),
     "MetaCurvature": lambda model, base, ranks: lm.MetaCurvature(model, base_learner=base),

@@ -10,12 +10,13 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import inlined
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
-from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
+from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss, loss_after_step
+from linmeta.backends.cpu.meta.preconditioners import Map, adjoint, apply
 from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
 
 
 class Plan(NamedTuple):
-    """A `Rule`, and which of the two known adaptations follows it. They share one compiled line search."""
+    """A `Rule`, and whether it starts from a point or in a subspace. Both share one compiled line search."""
 
     step: float
     steps: int
@@ -30,7 +31,7 @@ class Slot(NamedTuple):
     w: Pointer
     g: Pointer
     v: Pointer
-    direction: Pointer
+    along: Pointer  # the gradient in v
     step: Pointer  # and, in the first slot, the derivative of -log(step) in S, as a multiple of S
     tape: Pointer
 
@@ -63,24 +64,26 @@ def _lift(S: Pointer, m: int, d: int, v: Pointer, out: Pointer) -> None:
 
 
 @inlined
-def descend(task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, stride: int) -> float:
-    """Take the steps v <- v - step S grad L(S'v) from v = 1/m, and return the last support loss."""
+def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: Pointer, stride: int) -> float:
+    """Take the steps v <- v - step P(S grad L(S'v)) from v = 1/m, and return the last support loss."""
     here = slot(trace, d, m)
     step = min(plan.step, plan.step_per_row * task.split)
     w = trace if plan.from_start else shift(trace, plan.steps * stride)  # in a subspace, only the last w is kept
+    n = d if plan.from_start else m
     fill(here.v, 1.0 / m, m)
     _lift(S, m, d, here.v, w)
     value = loss(task, w, here.tape)
-    for t in range(plan.steps + 1):
+    for t in range(plan.steps + (not plan.from_start)):  # the softmax over subspaces needs the last gradient
         gradient(task, w, here.tape, here.g)
         if t == plan.steps:
             break
         after = slot(shift(here.w, stride), d, m)
-        slope = 0.0
-        for j in range(m):  # a start has one row, and its gradient is the direction
-            along = dot(here.g if plan.from_start else shift(S, j * d), here.g, d)
-            here.direction[j] = along
-            slope += along if plan.from_start else along * along
+        if not plan.from_start:
+            for j in range(m):
+                here.along[j] = dot(shift(S, j * d), here.g, d)
+        along = here.g if plan.from_start else here.along
+        direction = apply(P, along, n)
+        slope = max(dot(along, direction, n), 0.0) if plan.backtrack else 0.0  # the loss may not rise, even uphill
         if plan.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
             size = 1.0 if plan.from_start else dot(S, S, m * d)
             longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > FLAT else 0.0
@@ -91,12 +94,12 @@ def descend(task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, 
             if plan.from_start:
                 w = after.w
                 for i in range(d):
-                    w[i] = here.w[i] - taken * here.g[i]
+                    w[i] = here.w[i] - taken * direction[i]
             else:
                 for j in range(m):
-                    after.v[j] = here.v[j] - taken * here.direction[j]
+                    after.v[j] = here.v[j] - taken * direction[j]
                 _lift(S, m, d, after.v, w)
-            reached = loss(task, w, after.tape)
+            reached = loss_after_step(task, w, after.tape, here.tape)
             if not plan.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
                 break
             step /= 2
@@ -106,10 +109,10 @@ def descend(task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, 
 
 @inlined
 def pull_back(
-    task: Task, S: Pointer, m: int, d: int, plan: Plan, trace: Pointer, stride: int, u: Pointer,
+    task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: Pointer, stride: int, u: Pointer,
     spare: Slot, dS: Pointer,
 ) -> None:  # fmt: skip
-    """Add to dS the gradient in S of a function whose gradient in the adapted parameters is u, and spoil u.
+    """Add to dS and P.dP the gradients of a function whose gradient in the adapted parameters is u, and spoil u.
 
     Backtracked steps are piecewise constant in S but for their factor 1 / |S|^2, which adds the last term.
     """
@@ -122,23 +125,25 @@ def pull_back(
     gain = 0.0  # the function's derivative in -log(step)
     for t in range(plan.steps - 1, -1, -1):
         here = slot(shift(trace, t * stride), d, m)
-        step = here.step[0]
-        if not plan.from_start:
-            _lift(S, m, d, a, u)
-            _lift(S, m, d, here.v, end.w)  # sooner done again than fetched from beyond the cache
-        hessian_product(task, here.w if plan.from_start else end.w, u, here.tape, h)
         if plan.from_start:
-            add(u, -step, h, d)
+            b = adjoint(P, here.g, u, d, -here.step[0])  # the function's gradient in this step's gradient
+        else:
+            b = adjoint(P, here.along, a, m, -here.step[0])
+            _lift(S, m, d, b, u)
+            _lift(S, m, d, here.v, end.w)  # sooner done again than fetched from beyond the cache
+        hessian_product(task, here.w if plan.from_start else end.w, b if plan.from_start else u, here.tape, h)
+        if plan.from_start:
+            add(u, 1.0, h, d)
             continue
         for j in range(m):
             row, target = shift(S, j * d), shift(dS, j * d)
-            of_g, of_h = step * a[j], step * here.v[j]
+            of_g, of_h = b[j], here.v[j]
             along = 0.0
             for i in range(d):
-                target[i] -= of_g * here.g[i] + of_h * h[i]
+                target[i] += of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]
-            gain += of_g * here.direction[j]
-            a[j] -= step * along
+            gain -= of_g * here.along[j]
+            a[j] += along
     if plan.from_start:
         add(dS, 1.0, u, d)
     elif plan.backtrack:

@@ -6,11 +6,18 @@ from itertools import pairwise
 
 import numpy as np
 
-from linmeta.backends.array.meta.adaptations import StartDescent, ranks_of
+from linmeta.backends.array.meta.adaptations import (
+    GradientDescent,
+    LastLayerDescent,
+    StartDescent,
+    layout_of_coordinates,
+    ranks_of,
+)
 from linmeta.backends.cpu.meta import exp_sine, loops, quasi_newton
 from linmeta.backends.cpu.meta.descent import Plan, slot_size
-from linmeta.backends.cpu.meta.operations import compile_operation
-from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
+from linmeta.backends.cpu.meta.operations import address_of
+from linmeta.backends.cpu.meta.preconditioners import compile_preconditioner
+from linmeta.backends.meta.adaptation import Arrays, Rule
 from linmeta.backends.meta.constants import EVALUATIONS
 from linmeta.backends.meta.engine import Adapted, Counter, Rows, State
 from linmeta.backends.meta.model import Architecture, Kernels
@@ -35,15 +42,17 @@ def _pieces(work: Array) -> Iterator[slice]:
 class CompiledEngine:
     """Runs a compiled model in subspaces or from starts. Runs, and the tasks to adapt, are shared among threads."""
 
-    def __init__(self, kernels: Kernels, architecture: Architecture, adaptation: Adaptation, rows: Rows) -> None:
+    def __init__(self, kernels: Kernels, architecture: Architecture, adaptation: GradientDescent, rows: Rows) -> None:
         self.kernels = kernels
         self.architecture = architecture
         self.adaptation = adaptation
         self.rows = rows
         self._from_start = isinstance(adaptation, StartDescent)
-        loss, gradient, product = (compile_operation(function).address for function in kernels.operations)
+        loss, gradient, product = map(address_of, kernels.operations)
         self._addresses = (loss, gradient, product)
         self._spec = np.array(kernels.spec, dtype=np.int64)
+        descent_spec = kernels.last_layer_spec if isinstance(adaptation, LastLayerDescent) else None
+        self._descent_spec = np.array(descent_spec or kernels.spec, dtype=np.int64)
         self._tape, self._scratch = kernels.space(int((rows.cuts[:, 2] - rows.cuts[:, 0]).max()))
 
     def _components(self, arrays: Arrays) -> Array:
@@ -57,17 +66,29 @@ class CompiledEngine:
         rows = self.rows
         stride = slot_size(self.architecture.size, rank, self._tape)
         space = (aligned(self._scratch), aligned(slots * stride), stride)
-        return loops.Job(self._addresses, self._spec, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
+        model = (self._addresses, self._spec, self._descent_spec, self.kernels.sharpness)
+        return loops.Job(*model, rows.X, rows.y, rows.cuts, *space)
 
-    def _work(self, tasks: Array, rank: int) -> Array:
-        """The multiplications in one pass over each task's rows and a basis of this rank."""
+    def _maps(self, arrays: Arrays) -> loops.Maps:
+        layout = self.architecture if self._from_start else layout_of_coordinates(arrays)
+        addresses, spec, scale, scratch = compile_preconditioner(self.adaptation.preconditioner, layout)
+        return loops.Maps(addresses, np.array(spec, dtype=np.int64), scale, aligned(layout.size), aligned(scratch))
+
+    def _numbers(self, arrays: Arrays) -> Array:
+        """The preconditioners' numbers, of shape (..., components, size). With no preconditioner the size is 0."""
+        return arrays.get("preconditioner", np.empty((*self._components(arrays).shape[:-2], 0)))
+
+    def _work(self, tasks: Array, rank: int, numbers: Array | None = None) -> Array:
+        """The multiplications in one pass over each task's rows, a basis of this rank and a preconditioner."""
         rows = self.rows.cuts[tasks, 2] - self.rows.cuts[tasks, 0]
-        return (rows + rank) * float(self.architecture.size + _WORK_A_ROW)
+        side = 0.0 if numbers is None else numbers.shape[-1] ** 0.5  # a curvature multiplies each parameter so often
+        return (rows + rank + side) * float(self.architecture.size + _WORK_A_ROW)
 
     def train(
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
     ) -> Array:
         theta, moments = self._components(state.arrays), self._components(state.moments)
+        numbers, numbers_moments = self._numbers(state.arrays), self._numbers(state.moments)
         ranks = self._ranks(state.arrays)
         plan = Plan(*rule, self._from_start)
         runs, components, rank, _ = theta.shape
@@ -78,14 +99,16 @@ class CompiledEngine:
 
         def work(steps: slice, share: int) -> None:
             table = np.zeros(3 * components)
+            maps = self._maps(state.arrays)
             for run in range(share, runs, len(jobs)):
                 loops.train(
                     jobs[share], theta[run], ranks[run], plan, order[run, steps], temperatures[run, steps],
                     rates[steps], moments[run], state.updates[run], table, losses[run, steps], direct,
+                    maps, numbers[run], numbers_moments[run],
                 )  # fmt: skip
 
         passes = components + descents * 2 * _PASSES * rule.steps
-        for steps in _pieces(passes * self._work(order, rank).sum(axis=(0, 2))):
+        for steps in _pieces(passes * self._work(order, rank, numbers).sum(axis=(0, 2))):
             run_shares(partial(work, steps), len(jobs))
             state.updates += np.isfinite(losses[:, steps]).sum(axis=1)
             if count is not None:
@@ -94,6 +117,7 @@ class CompiledEngine:
 
     def adapt(self, arrays: Arrays, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
         theta = self._components(arrays)
+        numbers = self._numbers(arrays)
         ranks = self._ranks(arrays)
         plan = Plan(*rule, self._from_start)
         components, rank, size = theta.shape
@@ -110,11 +134,12 @@ class CompiledEngine:
             result.coef[first:last] = np.nan  # which a task keeps if it diverges
             space = np.zeros(quasi_newton.work_size(rank, size))
             results = (part[first:last] for part in result)
-            loops.adapt(jobs[share], theta, Q, ranks, plan, weight, tasks[first:last], space, *results)
+            maps = self._maps(arrays)
+            loops.adapt(jobs[share], theta, Q, ranks, plan, weight, tasks[first:last], space, maps, numbers, *results)
 
         evaluations = rule.steps + (0 if ridge is None else EVALUATIONS)
         passes = components + (1 if self._from_start else components) * _PASSES * evaluations
-        for piece in _pieces(passes * self._work(tasks, rank)):
+        for piece in _pieces(passes * self._work(tasks, rank, numbers)):
             run_shares(partial(work, piece), len(jobs))
         return result
 

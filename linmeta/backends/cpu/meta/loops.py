@@ -4,9 +4,10 @@ import math
 from typing import NamedTuple
 
 from linmeta.backends.codegen.jit import ZERO, inlined, kernel
-from linmeta.backends.codegen.pointers import Pointer, assign, dot, fill, pointer, shift
+from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, pointer, shift
 from linmeta.backends.cpu.meta.descent import Plan, descend, pull_back, slot
 from linmeta.backends.cpu.meta.operations import Task, gradient, loss
+from linmeta.backends.cpu.meta.preconditioners import Map
 from linmeta.backends.cpu.meta.quasi_newton import refine
 from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
 from linmeta.core.arrays import Array
@@ -21,6 +22,7 @@ class Job(NamedTuple):
 
     addresses: tuple[int, int, int]
     spec: Array
+    descent_spec: Array
     sharpness: float
     X: Array
     y: Array
@@ -30,16 +32,34 @@ class Job(NamedTuple):
     stride: int
 
 
+class Maps(NamedTuple):
+    """The components' preconditioners, and one thread's working space for them. See `Map`."""
+
+    addresses: tuple[int, int]
+    spec: Array
+    scale: float
+    out: Array
+    scratch: Array
+
+
+@inlined
+def _map(maps: Maps, numbers: Array, gradients: Pointer, k: int) -> Map:
+    """Component k's preconditioner, from numbers of shape (components, size)."""
+    at = k * numbers.shape[1]
+    P, dP = shift(pointer(numbers), at), shift(gradients, at)
+    return Map(maps.addresses, pointer(maps.spec), maps.scale, P, dP, pointer(maps.out), pointer(maps.scratch))
+
+
 @inlined
 def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
     """Task i's support and query sets."""
     cut = shift(pointer(job.cuts), 3 * i)
     X, y = shift(pointer(job.X), cut[0] * job.X.shape[1]), shift(pointer(job.y), cut[0])
-    spec, scratch = pointer(job.spec), pointer(job.scratch)
+    spec, descent_spec, scratch = pointer(job.spec), pointer(job.descent_spec), pointer(job.scratch)
     split, stop = cut[1] - cut[0], cut[2] - cut[0]
     return (
-        Task(job.addresses, direct, spec, job.sharpness, X, y, split, ZERO, split, scratch),  # type: ignore[arg-type]
-        Task(job.addresses, direct, spec, job.sharpness, X, y, split, split, stop, scratch),
+        Task(job.addresses, direct, spec, descent_spec, job.sharpness, X, y, split, ZERO, split, scratch),  # type: ignore[arg-type]
+        Task(job.addresses, direct, spec, spec, job.sharpness, X, y, split, split, stop, scratch),
     )
 
 
@@ -60,15 +80,21 @@ def _candidates(support: Task, starts: Pointer, count: int, d: int, plan: Plan, 
 def _add_meta_gradient(
     support: Task, query: Task, theta: Pointer, ranks: Pointer, count: int, size: int, d: int, plan: Plan,
     temperature: float, share: float, traces: Pointer, stride: int, table: Pointer, out: Pointer,
+    maps: Maps, numbers: Array, of_numbers: Pointer,
 ) -> float:  # fmt: skip
-    """Return ``share`` of sum_k softmax(-o / temperature)_k q_k, and add its gradient to ``out``."""
+    """Return ``share`` of sum_k softmax(-o / temperature)_k q_k. Add its gradients to ``out`` and ``of_numbers``."""
     o, p, q = table, shift(table, count), shift(table, 2 * count)
     length, last = (plan.steps + 2) * stride, plan.steps * stride  # the slot after the last is the query's
     low, high = _candidates(support, theta, count, d, plan, traces)
     lowest, mass, total = math.inf, 0.0, 0.0
     for k in range(low, high):
         m = ranks[k] if support.direct is None else 1
-        o[k] = descend(support, shift(theta, k * size), m, d, plan, shift(traces, (k - low) * length), stride)
+        S, trace = shift(theta, k * size), shift(traces, (k - low) * length)
+        if plan.from_start and plan.steps == 0:  # nothing reads the support loss
+            o[k] = 0.0
+            assign(trace, 1.0, S, d)
+        else:
+            o[k] = descend(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
         p[k] = math.exp((lowest - o[k]) / temperature)
@@ -84,54 +110,65 @@ def _add_meta_gradient(
             end, spare = slot(shift(trace, last), d, m), slot(shift(trace, last + stride), d, m)
             gradient(query, end.w, spare.tape, spare.g)
             weight = share * p[k] / mass
-            pull = weight * (total - q[k]) / temperature if high - low > 1 else 0.0
-            for i in range(d):
-                spare.g[i] = weight * spare.g[i] + pull * end.g[i]
+            assign(spare.g, weight, spare.g, d)
+            if high - low > 1:  # the softmax's own share
+                add(spare.g, weight * (total - q[k]) / temperature, end.g, d)
             S, dS = shift(theta, k * size), shift(out, k * size)
-            pull_back(support, S, m, d, plan, trace, stride, spare.g, spare, dS)
+            pull_back(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride, spare.g, spare, dS)
     return share * total
+
+
+@inlined
+def _adam(x: Pointer, moments: Pointer, n: int, rate: float, epsilon: float) -> None:
+    """``moments`` holds the gradient, and then its two averages."""
+    g, mean, square = moments, shift(moments, n), shift(moments, 2 * n)
+    for i in range(n):
+        average = ADAM_DECAY * mean[i] + (1 - ADAM_DECAY) * g[i]
+        mean[i] = average if abs(average) > _LEAST_MEAN else 0.0
+        square[i] = ADAM_SQUARE_DECAY * square[i] + (1 - ADAM_SQUARE_DECAY) * g[i] * g[i]
+        x[i] -= rate * mean[i] / (math.sqrt(square[i]) + epsilon)
 
 
 @kernel
 def train(
     job: Job, theta: Array, ranks: Array, plan: Plan, order: Array, temperatures: Array, rates: Array,
     moments: Array, updates: float, table: Array, losses: Array, direct: bool | None,
+    maps: Maps, numbers: Array, numbers_moments: Array,
 ) -> None:  # fmt: skip
     """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1, with constant sizes."""
     count, batch = len(theta), order.shape[1]
     d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
     n = count * size
     x, g = pointer(theta), pointer(moments)
-    mean, square = shift(g, n), shift(g, 2 * n)
+    of_numbers = pointer(numbers_moments)
     decay, square_decay = ADAM_DECAY**updates, ADAM_SQUARE_DECAY**updates
     for step in range(len(order)):
         fill(g, 0.0, n)
+        fill(of_numbers, 0.0, numbers.size)
         value = 0.0
         for member in range(batch):
             support, query = _sets(job, order[step, member], direct)
             value += _add_meta_gradient(
                 support, query, x, pointer(ranks), count, size, d, plan, temperatures[step], 1 / batch,
-                pointer(job.trace), job.stride, pointer(table), g,
+                pointer(job.trace), job.stride, pointer(table), g, maps, numbers, of_numbers,
             )  # fmt: skip
-        if not value + dot(g, g, n) < math.inf:  # under reassociation, isfinite of a sum is always true
+        squares = dot(g, g, n) + dot(of_numbers, of_numbers, numbers.size)
+        if not value + squares < math.inf:  # under reassociation, isfinite of a sum is always true
             losses[step] = math.nan
             continue
         decay = max(ADAM_DECAY * decay, _LEAST_DECAY)
         square_decay = max(ADAM_SQUARE_DECAY * square_decay, _LEAST_DECAY)
         correction = math.sqrt(1 - square_decay)
         rate, epsilon = rates[step] * correction / (1 - decay), ADAM_EPSILON * correction
-        for i in range(n):
-            average = ADAM_DECAY * mean[i] + (1 - ADAM_DECAY) * g[i]
-            mean[i] = average if abs(average) > _LEAST_MEAN else 0.0
-            square[i] = ADAM_SQUARE_DECAY * square[i] + (1 - ADAM_SQUARE_DECAY) * g[i] * g[i]
-            x[i] -= rate * mean[i] / (math.sqrt(square[i]) + epsilon)
+        _adam(x, g, n, rate, epsilon)
+        _adam(pointer(numbers), of_numbers, numbers.size, rate, epsilon)
         losses[step] = value
 
 
 @kernel
 def adapt(
     job: Job, theta: Array, spans: Array, ranks: Array, plan: Plan, ridge: float, tasks: Array, work: Array,
-    coef: Array, choice: Array, objective: Array,
+    maps: Maps, numbers: Array, coef: Array, choice: Array, objective: Array,
 ) -> None:  # fmt: skip
     """Keep each task's best component, if it beats ``objective``. A negative ridge means no refinement."""
     count, widest, d = theta.shape
@@ -140,7 +177,8 @@ def adapt(
         support, _ = _sets(job, tasks[i], None)
         low, high = _candidates(support, pointer(theta), count, d, plan, trace)
         for k in range(low, high):
-            value = descend(support, shift(pointer(theta), k * widest * d), ranks[k], d, plan, trace, job.stride)
+            P = _map(maps, numbers, pointer(numbers), k)  # its gradient is never written
+            value = descend(support, shift(pointer(theta), k * widest * d), P, ranks[k], d, plan, trace, job.stride)
             end = slot(shift(trace, plan.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
                 Q, m = shift(pointer(spans), k * widest * d), 0 if plan.from_start else ranks[k]

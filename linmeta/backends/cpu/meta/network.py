@@ -8,10 +8,10 @@ space holds their tangents, RA and RD, in the same places, and then RZ.
 import math
 
 from linmeta.backends.codegen.jit import ONE, ZERO, helper, inlined
-from linmeta.backends.codegen.pointers import Pointer, shift
+from linmeta.backends.codegen.pointers import Pointer, add, copy, fill, shift
 from linmeta.backends.codegen.products import NO_BASE, multiply, multiply_transposed
 from linmeta.backends.cpu.meta.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
-from linmeta.backends.cpu.meta.operations import DEPTH, HEAD, N_SCORES, SIZE, TANH, WIDTHS
+from linmeta.backends.cpu.meta.operations import DEPTH, FROZEN, HEAD, N_SCORES, SIZE, TANH, WIDTHS
 from linmeta.backends.meta.constants import COSINE, SOFTMAX
 from linmeta.backends.meta.model import Architecture, Kernels
 
@@ -60,6 +60,16 @@ def _layer_gradient(inputs: Pointer, D: Pointer, n: int, fan_in: int, fan_out: i
 
 
 @inlined
+def _activate(tanh: int, Z: Pointer, count: int) -> None:
+    if tanh:
+        for i in range(count):
+            Z[i] = 1.0 - 2.0 / (math.exp(2.0 * Z[i]) + 1.0)  # three times as fast as tanh
+    else:
+        for i in range(count):
+            Z[i] = 0.0 if Z[i] < 0.0 else Z[i]
+
+
+@inlined
 def _slope(tanh: int, activation: float) -> float:
     return 1.0 - activation * activation if tanh else (1.0 if activation > 0.0 else 0.0)
 
@@ -69,17 +79,17 @@ def loss(
     w: Pointer, u: Pointer, tape: Pointer, out: Pointer, scratch: Pointer,
 ) -> float:  # fmt: skip
     below, n, end = _layout(spec, X, start, stop)
-    A = shift(tape, n * spec[N_SCORES])
+    at = n * spec[N_SCORES]
     for layer in range(1, spec[DEPTH] + 1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
-        multiply(A, shift(w, fan_in * fan_out), ZERO, below, fan_in, ONE, w, n, fan_in, fan_out)
-        if layer < spec[DEPTH] and spec[TANH]:
-            for i in range(n * fan_out):
-                A[i] = 1.0 - 2.0 / (math.exp(2.0 * A[i]) + 1.0)  # three times as fast as tanh
-        elif layer < spec[DEPTH]:
-            for i in range(n * fan_out):
-                A[i] = 0.0 if A[i] < 0.0 else A[i]
-        below, A, w = A, shift(A, 2 * n * fan_out), shift(w, (fan_in + 1) * fan_out)
+        A = shift(tape, at)
+        if layer <= spec[FROZEN]:
+            copy(A, shift(out, at), n * fan_out)
+        else:
+            multiply(A, shift(w, fan_in * fan_out), ZERO, below, fan_in, ONE, w, n, fan_in, fan_out)
+            if layer < spec[DEPTH]:
+                _activate(spec[TANH], A, n * fan_out)
+        below, at, w = A, at + 2 * n * fan_out, shift(w, (fan_in + 1) * fan_out)
     return _head(spec, sharpness, y, split, start, stop, n, end, tape, scratch)  # any tangent will do
 
 
@@ -89,17 +99,18 @@ def gradient(
 ) -> float:  # fmt: skip
     inputs, n, at = _layout(spec, X, start, stop)
     first = spec[SIZE]
-    for layer in range(spec[DEPTH], 0, -1):
+    for layer in range(spec[DEPTH], spec[FROZEN], -1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
         at, first = at - 2 * n * fan_out, first - (fan_in + 1) * fan_out
         D, below = shift(tape, at + n * fan_out), shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
         _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first))
-        if layer > 1:
+        if layer > spec[FROZEN] + 1:
             multiply_transposed(scratch, D, shift(w, first), n, fan_out, fan_in)
             count = n * fan_in
             tanh = spec[TANH]
             for i in range(count):
                 below[count + i] = scratch[i] * _slope(tanh, below[i])
+    fill(out, 0.0, first)
     return 0.0
 
 
@@ -109,6 +120,7 @@ def hessian_product(
 ) -> float:  # fmt: skip
     inputs, n, end = _layout(spec, X, start, stop)
     tanh = spec[TANH]
+    lowest = spec[FROZEN] + 1  # below this layer, u and the activations' tangents are zero
     spare = shift(scratch, 2 * end)
     at, first = n * spec[N_SCORES], 0  # where the layer lies on the tape, and in the parameters
     below = inputs
@@ -116,10 +128,11 @@ def hessian_product(
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
         A, RA, U = shift(tape, at), shift(scratch, at), shift(u, first)
         RZ = shift(RA, end) if layer < spec[DEPTH] else RA
-        multiply(RZ, shift(U, fan_in * fan_out), ZERO, below, fan_in, ONE, U, n, fan_in, fan_out)
-        if layer > 1:
+        if layer >= lowest:
+            multiply(RZ, shift(U, fan_in * fan_out), ZERO, below, fan_in, ONE, U, n, fan_in, fan_out)
+        if layer > lowest:
             multiply(RZ, RZ, fan_out, shift(RA, -2 * n * fan_in), fan_in, ONE, shift(w, first), n, fan_in, fan_out)
-        if layer < spec[DEPTH]:
+        if lowest <= layer < spec[DEPTH]:
             for i in range(n * fan_out):
                 RA[i] = RZ[i] * _slope(tanh, A[i])
         below, at, first = A, at + 2 * n * fan_out, first + (fan_in + 1) * fan_out
@@ -132,12 +145,15 @@ def hessian_product(
         _layer_gradient(below, RD, n, fan_in, fan_out, target)
         if layer > 1:
             RA, count = shift(scratch, at - 2 * n * fan_in), n * fan_in
-            multiply(target, target, fan_out, RA, ONE, fan_in, D, fan_in, n, fan_out)
+            if layer > lowest:
+                multiply(target, target, fan_out, RA, ONE, fan_in, D, fan_in, n, fan_out)
             multiply_transposed(spare, RD, shift(w, first), n, fan_out, fan_in)
-            multiply_transposed(shift(spare, count), D, shift(u, first), n, fan_out, fan_in)
+            if layer >= lowest:
+                multiply_transposed(shift(spare, count), D, shift(u, first), n, fan_out, fan_in)
+                add(spare, 1.0, shift(spare, count), count)
             for i in range(count):
-                RA[count + i] = (spare[i] + spare[count + i]) * _slope(tanh, below[i])
-            if tanh:  # tanh'' = -2 tanh tanh'
+                RA[count + i] = spare[i] * _slope(tanh, below[i])
+            if tanh and layer > lowest:  # tanh'' = -2 tanh tanh'
                 for i in range(count):
                     RA[count + i] -= 2.0 * below[i] * below[count + i] * RA[end + i]
     return 0.0
@@ -145,10 +161,13 @@ def hessian_product(
 
 def kernels(network: Architecture, head: int, tanh: bool, sharpness: float) -> Kernels:
     widths = (network.shapes[0][0], *(fan_out for _, fan_out in network.shapes[::2]))
+    depth = len(widths) - 1
 
     def space(n: int) -> tuple[int, int]:
         tape = n * (network.n_scores + network.activations)
         return tape, 2 * tape + max(2 * max(widths) * n, cosine_scratch(n, widths[-1], network.n_scores))
 
-    spec = (network.size, head, network.n_scores, tanh, len(widths) - 1, *widths)
-    return Kernels((loss, gradient, hessian_product), spec, space, sharpness)
+    def spec(frozen: int) -> tuple[int, ...]:
+        return (network.size, head, network.n_scores, tanh, frozen, depth, *widths)
+
+    return Kernels((loss, gradient, hessian_product), spec(0), space, sharpness, spec(depth - 1))
