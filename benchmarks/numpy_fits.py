@@ -118,14 +118,14 @@ def draw(d, r, t, m, sigma, seed, dtype="float64"):
     return X, (X @ coef.astype(dtype)[..., None])[..., 0] + sigma * rng.standard_normal((t, m)), basis
 
 
-def sweep_trial(t, seed):
+def sweep_trial(d, r, t, m, seed):
     """One trial of the error-against-t sweep, to linmeta's default tolerance."""
-    X, y, truth = draw(100, 5, t, 25, 0.1, [seed, t])
-    start = moments(X, y, 5, pairs=True)
+    X, y, truth = draw(d, r, t, m, 0.1, [seed, t])
+    start = moments(X, y, r, pairs=True)
     bases = (
-        moments(X, y, 5, pairs=False),
+        moments(X, y, r, pairs=False),
         start,
         altmingd(X, y, start, 1e-10, 10_000),
         altmin(np, X, y, start, 1e-10, 1000),
     )
-    return [np.linalg.norm(U - truth @ (truth.T @ U)) / 5**0.5 for U in bases]
+    return [np.linalg.norm(U - truth @ (truth.T @ U)) / r**0.5 for U in bases]

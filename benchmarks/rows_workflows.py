@@ -16,23 +16,55 @@ from timing import best_time, row
 import linmeta as lm
 
 
-def headline_sweep(seed):
+def _under_joblib(trial, calls):
+    """A script in two forms: a call for each trial, which joblib batches, and trials dealt out to the cores by hand."""
+    cores = joblib.cpu_count()
+
+    def by_trial():
+        return joblib.Parallel(-1)(joblib.delayed(trial)(*arguments) for arguments in calls)
+
+    def by_core():
+        return joblib.Parallel(-1)(joblib.delayed(_run_all)(trial, calls[core::cores]) for core in range(cores))
+
+    joblib.Parallel(-1)(joblib.delayed(trial)(*arguments) for arguments in calls[-4 * cores :])  # starts the workers
+    return {"NumPy under joblib": by_trial, "NumPy under joblib, one call a core": by_core}
+
+
+def _run_all(trial, calls):
+    return [trial(*arguments) for arguments in calls]
+
+
+def _sweep_against_t(d, r, counts, m, seed, least):
     """MoM, MoM2, AltMinGD and AltMin against t, 30 trials, data included, on warm workers."""
-    problem, counts = lm.LinearProblem(100, 5, 100, 25, 0.1), [6400, 3200, 1600, 800, 400, 200, 100]
+    problem = lm.LinearProblem(d, r, counts[-1], m, 0.1)
     estimators = [lm.MoM(), lm.MoM2(), lm.AltMinGD(), lm.AltMin()]
-    lm.sweep(estimators, problem, {"t": [400]}, trials=8, progress=False)
-
-    def script():
-        return joblib.Parallel(-1)(
-            joblib.delayed(numpy_fits.sweep_trial)(t, trial) for t in counts for trial in range(30)
-        )
-
+    lm.sweep(estimators, problem, {"t": counts[-3:]}, trials=8, progress=False)
     ours = partial(lm.sweep, estimators, problem, {"t": counts}, seed=seed, progress=False)
-    yield row("sweep", "100, 5, 100 to 6400, 25", ours, {"NumPy under joblib": script}, memory=False, least=1)
+    script = _under_joblib(numpy_fits.sweep_trial, [(d, r, t, m, trial) for t in counts for trial in range(30)])
+    return row("sweep", f"{d}, {r}, {counts[-1]} to {counts[0]}, {m}", ours, script, memory=False, least=least)
+
+
+def headline_sweep(seed):
+    yield _sweep_against_t(100, 5, [6400, 3200, 1600, 800, 400, 200, 100], 25, seed, least=1)
+
+
+def small_sweeps(seed):
+    """The headline's sweep on three small problems, with d from 10 to 20, and t about 100."""
+    rng = np.random.default_rng(seed)
+    for _ in range(3):
+        d, r, t, m = (int(rng.integers(low, high + 1)) for low, high in [(10, 20), (2, 4), (70, 140), (15, 40)])
+        yield _sweep_against_t(d, r, [2 * t, t, t // 2], m, seed, least=2)
 
 
 def _pooled(X, y, rank):
     return np.linalg.svd((y[:, None] @ X)[:, 0], full_matrices=False)[2][:rank].T
+
+
+_CHEAP_CASE = "2000 trials of 10, 2, 50, 10"
+
+
+def _cheap_sweep(seed, store=None):
+    return lm.sweep(_pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), trials=2000, seed=seed, store=store, progress=False)
 
 
 def _cheap_trial(seed):
@@ -41,19 +73,22 @@ def _cheap_trial(seed):
     return np.linalg.norm(basis - truth @ (truth.T @ basis))
 
 
+def function_sweep(seed):
+    """A user's own function. The script draws the same kind of data, calls that function and scores it."""
+    _cheap_sweep(seed)
+    for name, script in _under_joblib(_cheap_trial, [(trial,) for trial in range(2000)]).items():
+        script()
+        yield row("sweep of a function", _CHEAP_CASE, partial(_cheap_sweep, seed), {name: script}, memory=False)
+
+
 def experiments(seed):
-    cheap = partial(lm.sweep, _pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), trials=2000, seed=seed, progress=False)
-    case, script = (
-        "2000 trials of 10, 2, 50, 10",
-        lambda: joblib.Parallel(-1)(map(joblib.delayed(_cheap_trial), range(2000))),
-    )
-    cheap(), script()
-    yield row("sweep of a function", case, cheap, {"NumPy under joblib": script}, memory=False)
+    cheap = partial(_cheap_sweep, seed)
+    cheap()
     plain = {"our sweep with no store": best_time(cheap)}
     with tempfile.TemporaryDirectory() as folder:
         paths = (Path(folder, f"{number}.db") for number in range(1000))
-        yield row("filling a store", case, lambda: cheap(store=next(paths)), plain, memory=False)
-        yield row("reading it back", case, partial(cheap, store=Path(folder, "0.db")), plain)
+        yield row("filling a store", _CHEAP_CASE, lambda: cheap(store=next(paths)), plain, memory=False)
+        yield row("reading it back", _CHEAP_CASE, partial(cheap, store=Path(folder, "0.db")), plain)
     table = lm.sweep(_pooled, lm.LinearProblem(10, 2, 50, 10, 0.1), {"t": [50, 100, 200, 400]}, progress=False)
 
     def by_hand():
@@ -120,4 +155,7 @@ def start_up(seed):
     yield row("import and first fit", "20, 2, 100, 10", python("-c", fit), floor, memory=False, least=3)
 
 
-SECTIONS = {section.__name__: section for section in (experiments, musml, start_up, headline_sweep)}
+SECTIONS = {
+    section.__name__: section
+    for section in (small_sweeps, function_sweep, experiments, musml, start_up, headline_sweep)
+}

@@ -10,6 +10,7 @@ import pandas as pd
 
 from linmeta.experiments.runner import Job
 from linmeta.experiments.scoring import RESERVED, Scoring
+from linmeta.experiments.sharing import is_linear
 from linmeta.problems.method import Method
 from linmeta.problems.protocol import fields_of, scores_itself, with_fields
 
@@ -30,7 +31,7 @@ class Cell(NamedTuple):
 
     @property
     def job(self) -> Job:
-        return Job(self.problem, self.method, self.scoring)
+        return Job(self.problem, self.method, self.scoring, is_linear(self.method, self.problem))
 
 
 def named_methods(estimators: Any) -> dict[Any, Method]:

@@ -6,14 +6,11 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import sklearn
-from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.backends.array.linear.lockstep import Lockstep
 from linmeta.backends.devices import Device, on_card
@@ -21,10 +18,8 @@ from linmeta.backends.implicit.features import with_own_directions
 from linmeta.core.errors import DeviceError
 from linmeta.core.threads import serial_blas
 from linmeta.experiments.generators import seed_global_generators
-from linmeta.linear.base import SubspaceEstimator
 from linmeta.problems.draws import seed_words
-from linmeta.problems.method import Method, keywords_of
-from linmeta.problems.protocol import scores_itself
+from linmeta.problems.method import Method, SharedFit, keywords_of
 from linmeta.problems.recovery import as_problem
 
 Result = dict[str, Any]
@@ -67,6 +62,7 @@ class Job(NamedTuple):
     problem: Any
     method: Method
     scoring: Callable[[Any, Any, Any, Seeds], Result]
+    is_linear: bool  # only linmeta's linear estimators can share their start, or take turns on a device
 
 
 class Work(NamedTuple):
@@ -91,25 +87,36 @@ class _Failure(NamedTuple):
     lasting: bool
 
 
+class _Trial(NamedTuple):
+    sample: Any
+    seeds: Seeds
+
+
 @dataclass(frozen=True)
 class Runner:
-    """What all of a sweep's trials share. A failed trial has NaN in the ``columns``."""
+    """What all of a sweep's trials share.
+
+    A failed trial has NaN in the ``columns``. ``share(X, y)`` gives the function that fits a trial's linear estimators,
+    if they may share work. ``sklearn_settings`` are those that differ from its defaults.
+    """
 
     cells: Sequence[Job]
     columns: Sequence[str]
     seed: int
     device: str | None
-    card: int | None = None  # which GPU
+    card: int | None  # which GPU
+    share: Callable[[Any, Any], SharedFit] | None
+    sklearn_settings: dict[str, Any]
     numpy_errors: Any = field(default_factory=np.geterr)
-    sklearn_settings: dict[str, Any] = field(default_factory=sklearn.get_config)
 
     @contextmanager
     def conditions(self) -> Iterator[None]:
         """The settings under which trials run, wherever they do."""
+        # scikit-learn takes longer to import than all else that a worker needs, so only code that uses it pays.
+        uses_sklearn = self.sklearn_settings or "sklearn" in sys.modules
         with (
-            warnings.catch_warnings(action="ignore", category=ConvergenceWarning),  # the status records it
+            _sklearn_conditions(self.sklearn_settings) if uses_sklearn else nullcontext(),
             np.errstate(**self.numpy_errors),
-            sklearn.config_context(**self.sklearn_settings),
             serial_blas(),
             on_card(self.card),
         ):
@@ -119,49 +126,66 @@ class Runner:
         """Nothing once the data is drawn, and then each cell's outcomes. So a watcher knows which step is running."""
         jobs = [self.cells[cell] for cell in work.cells]
         needs_data = not all(job.method.simulates for job in jobs)
-        trials = []
-        for trial in work.trials:
-            seeds = Seeds(*seed_words((self.seed, trial), 4).tolist())
-            seed_global_generators(seeds.globals_for_data)
-            trials.append((self._draw(jobs[0].problem, seeds.data) if needs_data else None, seeds))
+        trials = [self._draw(jobs[0].problem if needs_data else None, trial) for trial in work.trials]
         yield []
+        if len(trials) > 1:
+            yield from (self._run_side_by_side(job, trials) for job in jobs)
+            return
+        shared_fit = None
         for job in jobs:
-            yield list(self._run(job, trials))
+            if job.is_linear and shared_fit is None and self.share is not None:
+                shared_fit = self.share(trials[0].sample.X, trials[0].sample.y)
+            yield [self._run(job, trials[0], shared_fit if job.is_linear else None)]
 
-    def _draw(self, problem: Any, seed: int) -> Any:
+    def _draw(self, problem: Any, trial: int) -> _Trial:
+        seeds = Seeds(*seed_words((self.seed, trial), len(Seeds._fields)).tolist())
+        if problem is None:
+            return _Trial(None, seeds)
+        seed_global_generators(seeds.globals_for_data)
         on_gpu = self.device == "cuda" and "device" in keywords_of(problem.sample, 1)
-        return as_problem(problem).sample(seed, **({"device": "cuda"} if on_gpu else {}))
+        return _Trial(as_problem(problem).sample(seeds.data, **({"device": "cuda"} if on_gpu else {})), seeds)
 
-    def _run(self, job: Job, trials: list[tuple[Any, Seeds]]) -> Iterator[Outcome]:
-        fit_trial = partial(_attempt, _fit, job)
-        shared_fits = None
-        if len(trials) > 1 and self.device is not None and _shares_device(job):
-            device = Lockstep(self.device)
-            shared_fits = device.map(lambda trial: fit_trial(*trial, device), trials)
-        for at, (drawn, seeds) in enumerate(trials):
-            sample = with_own_directions(drawn)
+    def _run(self, job: Job, trial: _Trial, shared_fit: SharedFit | None = None) -> Outcome:
+        sample = with_own_directions(trial.sample)
+        if sample is not trial.sample:  # what a fit learns of an implicit X is its own
+            shared_fit = None
+        seed_global_generators(trial.seeds.globals_for_method)
+        return self._score(job, _attempt(_fit, job, sample, trial.seeds, self.device, shared_fit), sample, trial.seeds)
+
+    def _run_side_by_side(self, job: Job, trials: list[_Trial]) -> list[Outcome]:
+        if self.device is None or not job.is_linear:
+            return [self._run(job, trial) for trial in trials]
+        device = Lockstep(self.device)
+        outcomes = []
+        fits = device.map(lambda trial: _attempt(_fit, job, *trial, device), trials)
+        for fit, (sample, seeds) in zip(fits, trials, strict=True):
             seed_global_generators(seeds.globals_for_method)
-            if shared_fits is None:
-                fit = fit_trial(sample, seeds, self.device)
-            else:
-                fit = shared_fits[at]._replace(seconds=shared_fits[at].seconds / len(trials))
-            scores = fit if isinstance(fit, _Failure) else _attempt(job.scoring, job.problem, fit.value, sample, seeds)
-            if isinstance(scores, _Failure):
-                yield _failed_result(self.columns, scores.message, fit.seconds), scores.lasting
-            else:
-                status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
-                yield scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
-            del fit  # it may hold the directions of an implicit X, and the next fit needs their room
+            share_of_time = fit._replace(seconds=fit.seconds / len(trials))
+            outcomes.append(self._score(job, share_of_time, with_own_directions(sample), seeds))
+        return outcomes
+
+    def _score(self, job: Job, fit: Fit | _Failure, sample: Any, seeds: Seeds) -> Outcome:
+        if isinstance(fit, _Failure):
+            return _failed_result(self.columns, fit.message, fit.seconds), fit.lasting
+        scores = _attempt(job.scoring, job.problem, fit.value, sample, seeds)
+        if isinstance(scores, _Failure):
+            return _failed_result(self.columns, scores.message, fit.seconds), scores.lasting
+        status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
+        return scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
 
 
-def _fit(job: Job, sample: Any, seeds: Seeds, device: str | Device | None) -> Fit:
-    method = job.method.for_trial(seeds.method, seeds.data, device)
+@contextmanager
+def _sklearn_conditions(settings: dict[str, Any]) -> Iterator[None]:
+    from sklearn import config_context
+    from sklearn.exceptions import ConvergenceWarning
+
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), config_context(**settings):
+        yield  # the status records a fit that did not converge
+
+
+def _fit(job: Job, sample: Any, seeds: Seeds, device: str | Device | None, shared_fit: SharedFit | None = None) -> Fit:
+    method = job.method.for_trial(seeds.method, seeds.data, device, shared_fit)
     return Fit(as_problem(job.problem).fit(method, sample), method.seconds)
-
-
-def _shares_device(job: Job) -> bool:
-    """Only linmeta's linear estimators can take turns on a device, and only while they are fitted."""
-    return job.method.is_ours and isinstance(job.method.estimator, SubspaceEstimator) and not scores_itself(job.problem)
 
 
 def rows_of(cell: int, trials: Sequence[int], outcomes: list[Outcome]) -> list[Finished]:

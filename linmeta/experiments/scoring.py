@@ -64,6 +64,8 @@ class Scoring:
         if not isinstance(fit, Recovered):
             check_scores(problem, scores)
         row = {"error": math.nan} | {name: float(value) for name, value in scores.items()}
+        if not self.metrics:
+            return row
         offered = {"fit": fit, "data": sample, "problem": problem, "seed": seeds.data} | self.settings
         for name, metric in self.metrics.items():
             compared = fit, sample

@@ -6,11 +6,14 @@ import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import clone
 
 from linmeta.backends.devices import current_card, find_device
@@ -23,6 +26,7 @@ from linmeta.experiments.origins import linmeta_release, notice_reloads, stated_
 from linmeta.experiments.reach import SCALARS, library_patches
 from linmeta.experiments.runner import Result, Runner, Work
 from linmeta.experiments.scoring import RESERVED, Metric, Scoring
+from linmeta.experiments.sharing import SharedFits
 from linmeta.experiments.store import Store, in_order
 from linmeta.experiments.workers import compute
 from linmeta.problems.linear import SMALLER_SAMPLES
@@ -109,11 +113,15 @@ def sweep(
         raise ValueError(f"A metric cannot be named {clash.pop()!r}: the table has that column already.")
     if (size := len(cells) * trials) > _SMALL_TABLE:
         check_memory(_BYTES_A_ROW * size, f"A table of {size:,} rows")
-    runner = Runner([cell.job for cell in cells], scoring.columns, seed, device, current_card(device))
     room = _room(cells, device)
     notes = [scoring.notes(cell.problem) for cell in cells]
     notice_reloads()
     patches = library_patches(type(method.estimator) for method in methods.values())
+    jobs = [cell.job for cell in cells]
+    # A patch may have replaced fit, which shared fits do not go through.
+    shares = device is None and not patches and sum(job.is_linear for job in jobs) > 1
+    share = SharedFits if shares else None
+    runner = Runner(jobs, scoring.columns, seed, device, current_card(device), share, _sklearn_settings())
     if store is not None:
         shared = seed, device, version, scoring.metrics, patches, runner.numpy_errors, runner.sklearn_settings
         cells = _keyed_by_content(cells, shared, lenient=version is not None)
@@ -147,16 +155,29 @@ def name_limit(table: pd.DataFrame, problem: object) -> pd.DataFrame:
     return table
 
 
+def _sklearn_settings() -> dict[str, Any]:
+    """Those that the caller has changed."""
+    return {name: value for name, value in get_config().items() if value != _sklearn_defaults()[name]}
+
+
+@cache
+def _sklearn_defaults() -> dict[str, Any]:
+    with ThreadPoolExecutor(1) as new_thread:  # each thread has its own settings, which start from the defaults
+        defaults: dict[str, Any] = new_thread.submit(get_config).result()
+    return defaults
+
+
 def _room(cells: list[Cell], device: str | None) -> float:
     """How many trials fit in memory at once. If not even one does, the sweep is refused."""
     drawn = [cell.problem for cell in cells if not cell.method.simulates]
     if not drawn:
         return sys.maxsize
     largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
-    # Others' estimators get a copy of the data, as does any estimator of tasks that come as a list or as episodes.
+    # Others' estimators get a copy of the data, as does any estimator of episodes. Tasks that come as a list are joined.
     all_ours = all(cell.method.is_ours or cell.method.simulates for cell in cells) and not scores_itself(largest)
-    is_copied = not all_ours or device is not None or getattr(largest, "ragged", False)
-    needed = ((2 if is_copied else 1) + _WORKSPACE) * getattr(largest, "nbytes", 0)
+    is_joined = getattr(largest, "ragged", False) and any(cell.method.is_ours for cell in cells)
+    copies = (not all_ours or device is not None) + is_joined
+    needed = (1 + copies + _WORKSPACE) * getattr(largest, "nbytes", 0)
     where = find_device(device)
     available = where.free_bytes() if where is not None and where.name == "cuda" else None
     advice = "Draw fewer tasks or rows." if scores_itself(largest) else SMALLER_SAMPLES
@@ -240,7 +261,8 @@ def _table(
         pd.DataFrame(columns).take(of_row).reset_index(drop=True)
         for columns in ([cell.columns for cell in cells], notes)
     )
-    results = pd.DataFrame([{"trial": trial} | done[cell.key][trial] for cell in cells for trial in range(trials)])
+    before["trial"] = np.tile(np.arange(trials), len(cells))
+    results = pd.DataFrame([done[cell.key][trial] for cell in cells for trial in range(trials)])
     table = pd.concat([before, in_order(results), after], axis=1)
     if (table["status"] == "failed").any():
         for name, own in table.groupby("estimator", sort=False):

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 from numpy.typing import DTypeLike
+from scipy.linalg import lapack
 
 from linmeta.backends.array.variates import variates
 from linmeta.backends.cpu.seeding import hash_key
@@ -16,6 +17,7 @@ from linmeta.core.parameters import check_count
 from linmeta.core.threads import default_threads, share_out
 
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
+_LAPACK_BLOCK = 64  # columns; with less workspace than this for each, LAPACK takes narrower blocks
 _WORTH_COMPILED = 2000  # numbers; fewer do not repay the call of a kernel
 
 
@@ -76,8 +78,15 @@ def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, d
             if dof < math.inf:
                 part *= np.sqrt((dof - 2) / rng.chisquare(dof, len(part)))
 
-    share_out(work, count, max(1, min(default_threads(), count)))
+    share_out(work, count, min(default_threads(), count) if count > 1 else 1)
     return out.reshape(shape)
+
+
+def random_basis(rng: np.random.Generator, d: int, r: int) -> Array:
+    """The Q of a Gaussian d x r matrix. ``numpy.linalg.qr`` gives the same, at seven times the cost if it is small."""
+    workspace = _LAPACK_BLOCK * r
+    packed, reflectors, _, _ = lapack.dgeqrf(rng.standard_normal((d, r)), workspace)
+    return np.ascontiguousarray(lapack.dorgqr(packed, reflectors, workspace)[0])
 
 
 def random_roots(rng: np.random.Generator, count: int, d: int, condition: float) -> Array:

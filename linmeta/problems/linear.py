@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import MISSING, dataclass, fields
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, get_args
 
 import numpy as np
@@ -16,7 +16,7 @@ from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import Tasks
 from linmeta.metrics import span
-from linmeta.problems.draws import draw, fill_normal, random_roots, stream, whole_number
+from linmeta.problems.draws import draw, fill_normal, random_basis, random_roots, stream, whole_number
 
 VectorLaw = Literal["gaussian", "unit", "clustered", "heavy"]
 Seed = int | np.random.Generator | None
@@ -158,8 +158,7 @@ class LinearProblem:
     @property
     def strengths(self) -> Array:
         """The eigenvalues of :math:`E[v v^T]` without the duplicates."""
-        values = self.kappa ** (-np.arange(self.r) / max(self.r - 1, 1))
-        return values / values.sum()
+        return _strengths(self.kappa, self.r).copy()
 
     @property
     def limit(self) -> float:
@@ -206,7 +205,7 @@ class LinearProblem:
 
     def true_basis(self, seed: int) -> Array:
         """The U of ``sample(seed)``."""
-        return np.linalg.qr(stream(seed, _BASIS).standard_normal((self.d, self.r)))[0]
+        return random_basis(stream(seed, _BASIS), self.d, self.r)
 
     def draw_vectors(self, rng: np.random.Generator, count: int) -> Array:
         """``count`` task vectors, the duplicates last."""
@@ -223,8 +222,8 @@ class LinearProblem:
                 centres = math.sqrt(r * (1 - _CLUSTER_SPREAD**2)) * np.vstack((np.eye(r), -np.eye(r)))
                 V = centres[rng.integers(2 * r, size=count)] + _CLUSTER_SPREAD * V
             V *= np.sqrt(self.strengths)
-        first_axis = np.arange(r) == 0
-        V[count - self._n_duplicates(count) :] = first_axis
+        if n_duplicates := self._n_duplicates(count):
+            V[count - n_duplicates :] = np.arange(r) == 0  # the first axis
         return V
 
     def sample(
@@ -274,7 +273,8 @@ class LinearProblem:
         return LinearSample(self, X, tasks.like_input(y), U, V, sizes)
 
     def _as_tasks(self, X: Array | ImplicitFeatures, sizes: Array) -> Tasks:
-        offsets = np.concatenate(([0], np.cumsum(sizes)))
+        offsets = np.zeros(len(sizes) + 1, sizes.dtype)
+        np.add.accumulate(sizes, out=offsets[1:])
         return Tasks(X, None, offsets, order=None, labels=None, columns=None, form="list" if self.ragged else "stack")
 
     @property
@@ -376,6 +376,12 @@ class LinearSample:
         """
         spare = np.maximum(self.sizes - self.problem.r, 0)
         return self.problem._limit_at(np.linalg.eigvalsh(self.V.T * spare @ self.V))
+
+
+@lru_cache
+def _strengths(kappa: float, r: int) -> Array:
+    values = kappa ** (-np.arange(r) / max(r - 1, 1))
+    return values / values.sum()
 
 
 def _checked_dof(name: str, dof: float) -> float:

@@ -41,8 +41,9 @@ class BasisRecovery:
 
     def sample(self, seed: int, **device: str) -> Any:
         sample = self.source.sample(seed, **device)
-        if missing := [name for name in ("X", "y", "basis") if not hasattr(sample, name)]:
-            raise ValueError(f"A sample of {type(self.source).__name__} needs X, y and basis, but has no {missing[0]}.")
+        for name in "X", "y", "basis":
+            if not hasattr(sample, name):
+                raise ValueError(f"A sample of {type(self.source).__name__} needs X, y and basis, but has no {name}.")
         return sample
 
     def fit(self, method: Method, sample: Any) -> Recovered:
@@ -77,6 +78,8 @@ def fit_subspace(method: Method, X: Any, y: Any, rank: Any, **offered: Any) -> A
 
 
 def _as_arrays(data: Any) -> Any:
+    if type(data) is np.ndarray:
+        return data
     if isinstance(data, list):
         return [_as_arrays(part) for part in data]
     return data if on_gpu(data) or isinstance(data, ImplicitFeatures) else to_host(data)
