@@ -13,10 +13,12 @@ from numba.core import sigutils
 from numba.core.ccallback import CFunc
 
 from linmeta.backends.codegen.disk_cache import disk_cache
+from linmeta.backends.codegen.linked_only import LinkedOnly
 
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
 # Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
 OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy"}
+_HELPER_OPTIONS = OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "pipeline_class": LinkedOnly}
 # Pass these to a helper in place of 0, 1, False and True. numba compiles it anew for each Python literal it is given.
 ZERO, ONE = np.int64(0), np.int64(1)
 NO, YES = np.False_, np.True_
@@ -53,7 +55,7 @@ def stamped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial function that releases the GIL, cached on disk if any cache folder is writable."""
-    dispatcher = numba.njit(**OPTIONS)(stamped(function))
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(stamped(function))
     dispatcher._cache = disk_cache(function)
     return dispatcher
 
@@ -69,9 +71,9 @@ def c_function(function: Callable[..., Any], signature: str) -> CFunc:
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compile a helper that only kernels call. It gets no Python wrapper, so it compiles sooner."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    return numba.njit(**_HELPER_OPTIONS)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """A `helper` that is always inlined, for one whose array arguments cost more to pass than its work."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return numba.njit(forceinline=True, **_HELPER_OPTIONS)(function)
