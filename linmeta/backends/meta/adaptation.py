@@ -32,6 +32,7 @@ class InnerProblem(NamedTuple):
     steps: int
     backtrack: bool
     training: bool  # if not, nothing is pulled back, and the iterates need not be kept
+    halvings: Array | None = None  # if given, backtracking tries the step times each of these at once
 
 
 class InnerSolution(NamedTuple):

@@ -1,14 +1,13 @@
 """Gradient descent in many components at once, and the adjoint that carries a gradient back through it."""
 
 from collections.abc import Callable
-from types import ModuleType
+from functools import partial
 from typing import NamedTuple
 
-import numpy as np
-
+from linmeta.backends.array.meta.line_search import Line, search_at_once, search_in_turn
 from linmeta.backends.array.meta.preconditioners import Preconditioned
 from linmeta.backends.meta.adaptation import InnerProblem
-from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
+from linmeta.backends.meta.constants import FLAT
 from linmeta.backends.meta.model import LocalLoss, flip, inner
 from linmeta.core.arrays import Array
 
@@ -19,11 +18,6 @@ class Iterate(NamedTuple):
     step: float | Array
     point: LocalLoss
     preconditioned: Preconditioned | None
-
-
-def all_on_host(xp: ModuleType, flags: Array) -> bool:
-    """Whether a loop may end early. On a GPU asking would cost a wait, so it runs its course to no effect."""
-    return xp is np and bool(flags.all())
 
 
 class Descent:
@@ -40,7 +34,7 @@ class Descent:
         self.S = S
         self.trace: list[Iterate] = []
         self._loss = problem.loss
-        self._shrinkage: float | Array = 0.0  # the derivative of -log(step) in S, as a multiple of S
+        self._shrinkage: Array | None = None  # the derivative of -log(step) in S, as a multiple of S
         self._move_to(v)
         step = taken = problem.step
         for t in range(problem.steps):
@@ -49,7 +43,7 @@ class Descent:
             along = self._project(gradient)
             preconditioned = None if P is None else P(along)
             direction = along if preconditioned is None else preconditioned.direction
-            finished = False
+            after = None
             if problem.backtrack:
                 slope = inner(xp, along, direction)
                 if P is not None:
@@ -57,16 +51,21 @@ class Descent:
                 value = here.value[..., None]
                 if t == 0:
                     step = self._first_step(step, value, slope)
-                for _ in range(TRIALS):
-                    after = problem.loss(self._lift(self.v - step * direction))
-                    accepted = after.value[..., None] <= value * ROUNDING - SUFFICIENT * step * slope
-                    taken = xp.where(accepted, step, 0.0)
-                    if finished := all_on_host(xp, accepted):
-                        break
-                    step = xp.where(accepted, step, step / 2)
+                line = Line(partial(self._loss_after, direction), value, slope)
+                if problem.halvings is None:
+                    taken, step, after = search_in_turn(xp, line, step)
+                else:
+                    taken, step, after = search_at_once(xp, line, step, problem.halvings)
             if problem.training:
                 self.trace.append(Iterate(self.v, gradient, taken, here, preconditioned))
-            self._move_to(self.v - taken * direction, after if finished else None)
+            self._move_to(self.v - taken * direction, after)
+
+    def _loss_after(self, direction: Array, step: Array) -> LocalLoss:
+        v = self.v - step * direction
+        if self.S is None or v.ndim == direction.ndim:
+            return self._loss(self._lift(v))
+        # As rows of one matrix, the trials share a product with S. Broadcasting S would cost a GPU three launches.
+        return self._loss(self.xp.moveaxis(self.xp.moveaxis(v, 0, -2) @ self.S, -2, 0))
 
     def _move_to(self, v: Array, loss: LocalLoss | None = None) -> None:
         self.v = v
@@ -100,7 +99,6 @@ class Descent:
         adjoint = self._project(u)
         outer_products = [(self.v, u)]
         of_P: float | Array = 0.0
-        gain: float | Array = 0.0  # the function's derivative in -log(step)
         for v, gradient, step, point, preconditioned in reversed(self.trace):
             of_along = -step * adjoint  # the gradient in the direction, and then in S grad L
             if preconditioned is not None:
@@ -109,9 +107,13 @@ class Descent:
             product = point.hessian_product(self._lift(of_along))
             if self.S is not None:
                 outer_products += [(of_along, gradient), (v, product)]
-                gain = gain - inner(xp, of_along, self._project(gradient))
             adjoint = adjoint + self._project(product)
         if self.S is None:
             return adjoint, of_P
         left, right = (xp.stack(xp.broadcast_arrays(*side), axis=-2) for side in zip(*outer_products, strict=True))
-        return flip(xp, left) @ right + xp.asarray(gain * self._shrinkage)[..., None] * self.S, of_P
+        of_S = flip(xp, left) @ right
+        if self._shrinkage is None:
+            return of_S, of_P
+        # The function's derivative in log(step) is the sum of <of_along, S gradient>, whose pairs are the odd rows.
+        gain = (left * (right @ flip(xp, self.S)))[..., 1::2, :]
+        return of_S - (xp.sum(gain, axis=(-2, -1), keepdims=True) * self._shrinkage[..., None]) * self.S, of_P

@@ -1,4 +1,8 @@
-"""The `Engine` interface on an array namespace. A call waits once, or once for each block of tasks."""
+"""The `Engine` interface on an array namespace.
+
+A call waits for the device once, or once for each block of tasks. A large problem waits for each trial of its line
+searches too, and L-BFGS for each evaluation, since ending those early saves far more than a wait costs.
+"""
 
 from collections.abc import Iterator
 
@@ -7,14 +11,17 @@ import numpy as np
 from linmeta.backends.array.meta.quasi_newton import refine
 from linmeta.backends.devices import Device
 from linmeta.backends.meta.adaptation import Adaptation, Arrays, InnerProblem, InnerSolution, Rule
-from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
+from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE, TRIALS
 from linmeta.backends.meta.engine import Adapted, Counter, Rows, State
 from linmeta.backends.meta.model import Architecture, Batch, Differentiable, LocalLoss, Objective, flip, inner
 from linmeta.core.arrays import Array
 
 _PARAMETER_COPIES = 64  # that adapting a task may hold at once
 _ROW_COPIES = 8  # likewise, of its rows and their activations
+_TRIAL_COPIES = 2  # of the parameters, in one trial of a line search
 _HOST_BLOCK = 2**26  # bytes
+# A GPU moves so many bytes in about the time of one launch, so a loss no larger is tried at all step lengths at once.
+_SMALL_PROBLEM = 2**24
 
 
 class BatchedEngine:
@@ -29,37 +36,38 @@ class BatchedEngine:
         self.rows = rows
         self.device = device
         self.xp = device.xp
-        self._on_device = Rows(device.put(rows.X), device.put(rows.y), device.put(rows.cuts))
+        self._X = device.put(rows.X)
+        self._y = device.put(rows.y)
+        self._halvings = device.put(0.5 ** np.arange(TRIALS + 1))
+        # NumPy's time goes to arithmetic, so it never pays for trials that are not needed.
+        self._small = 0.0 if self.xp is np else min(_SMALL_PROBLEM, device.free_bytes() / (2 * TRIALS))
 
-    def _cuts(self, placed: Array) -> Array:
-        return self.xp.take(self._on_device.cuts, self.xp.reshape(placed, (-1,)), axis=0)
-
-    def _objective(self, tasks: Array, placed: Array, query: bool) -> Objective:
-        """The support or query loss of `tasks`, also `placed` on the device, with a component axis."""
-        xp = self.xp
+    def _objective(self, tasks: Array, query: bool) -> Objective:
+        """The support or query loss of `tasks`, with a component axis. The host works out which rows they have."""
+        xp, put = self.xp, self.device.put
         first = int(query and not self.architecture.reads_support)  # the cut at which the batch begins
         last = 1 + query
-        n = max(1, int((self.rows.cuts[tasks, last] - self.rows.cuts[tasks, first]).max()))
-        cuts = xp.reshape(self._cuts(placed), (*tasks.shape, 1, 1, 3))
+        cuts = self.rows.cuts[tasks][..., None, None, :]
         start, stop = cuts[..., last - 1 : last], cuts[..., last : last + 1]
-        rows = cuts[..., first : first + 1] + xp.arange(n)[:, None]
+        begin = cuts[..., first : first + 1]
+        rows = begin + np.arange(max(1, int((stop - begin).max())))[:, None]
         # Padding repeats a task's last row, at no weight: zeros might lie outside the model's domain.
-        index = xp.reshape(xp.minimum(rows, stop - 1), (-1,))
-        X = xp.reshape(xp.take(self._on_device.X, index, axis=0), (*rows.shape[:-1], -1))
-        y = xp.reshape(xp.take(self._on_device.y, index, axis=0), rows.shape)
-        weight = xp.where((rows >= start) & (rows < stop), 1 / xp.asarray(stop - start, dtype=xp.float64), 0.0)
-        in_support = xp.asarray(rows < cuts[..., 1:2], dtype=xp.float64)
-        return self.model.objective(Batch(xp, self.architecture, X, y, weight, in_support))
+        index = put(np.minimum(rows, stop - 1).ravel())
+        X = xp.reshape(xp.take(self._X, index, axis=0), (*rows.shape[:-1], -1))
+        y = xp.reshape(xp.take(self._y, index, axis=0), rows.shape)
+        weight = ((rows >= start) & (rows < stop)) / np.maximum(stop - start, 1)
+        masks = put(np.stack([weight, rows < cuts[..., 1:2]]))
+        return self.model.objective(Batch(xp, self.architecture, X, y, masks[0, ...], masks[1, ...]))
 
-    def _problem(self, tasks: Array, placed: Array, rule: Rule, training: bool) -> InnerProblem:
-        xp = self.xp
-        step = rule.step
+    def _problem(self, tasks: Array, components: int, rule: Rule, training: bool) -> InnerProblem:
+        step: float | Array = rule.step
         if rule.step_per_row < np.inf:
-            cuts = self._cuts(placed)
-            caps = rule.step_per_row * xp.asarray(cuts[:, 1] - cuts[:, 0], dtype=xp.float64)
-            step = xp.reshape(xp.where(caps < step, caps, step), (*placed.shape, 1, 1))
-        loss = self._objective(tasks, placed, False)
-        problem = InnerProblem(xp, self.architecture, loss, step, rule.steps, rule.backtrack, training)
+            sizes = self.rows.cuts[tasks, 1] - self.rows.cuts[tasks, 0]
+            step = self.device.put(np.minimum(rule.step_per_row * sizes, step)[..., None, None])
+        is_small = self._small > 0 and tasks.size * self._bytes_a_task(tasks, components, _TRIAL_COPIES) <= self._small
+        halvings = self._halvings if is_small else None
+        loss = self._objective(tasks, False)
+        problem = InnerProblem(self.xp, self.architecture, loss, step, rule.steps, rule.backtrack, training, halvings)
         return problem._replace(loss=self.adaptation.restrict(problem))
 
     def _finite(self, values: Array) -> Array:
@@ -87,16 +95,15 @@ class BatchedEngine:
             mixed[name] = self.xp.reshape(flat, (*flat.shape[:axes], *array.shape[axes:]))
         return mixed
 
-    def _meta_gradient(
-        self, arrays: Arrays, rule: Rule, tasks: Array, placed: Array, temperature: Array
-    ) -> tuple[Array, Arrays]:
+    def _meta_gradient(self, arrays: Arrays, rule: Rule, tasks: Array, temperature: Array) -> tuple[Array, Arrays]:
         """Each run's mean of sum_k p_k q_k, with p = softmax(-o / temperature), and its gradient."""
         xp = self.xp
+        components = next(iter(arrays.values())).shape[1]
         arrays = {name: array[:, None, ...] for name, array in arrays.items()}
-        problem = self._problem(tasks, placed, rule, training=True)
+        problem = self._problem(tasks, components, rule, training=True)
         chosen = self._choose(arrays, problem)
         solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
-        query = self._objective(tasks, placed, True)(solution.w)
+        query = self._objective(tasks, True)(solution.w)
         if query.value.shape[-1] == 1:
             total = query.value
             back = solution.pull_back(query.gradient())
@@ -125,14 +132,14 @@ class BatchedEngine:
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
     ) -> Array:
         xp, put = self.xp, self.device.put
-        placed, heat, updates = put(order), put(temperatures), put(state.updates)
+        heat, updates = put(temperatures), put(state.updates)
         arrays = {name: put(array) for name, array in state.arrays.items()}
         trained = [name for name in arrays if name not in self.adaptation.fixed]
         moments = {name: [put(state.moments[name][:, part]) for part in range(3)] for name in trained}
         losses = []
         for step, rate in enumerate(rates.tolist()):
             temperature = heat[:, step, None, None]
-            value, gradients = self._meta_gradient(arrays, rule, order[:, step], placed[:, step, :], temperature)
+            value, gradients = self._meta_gradient(arrays, rule, order[:, step], temperature)
             _check_gradients(gradients, {name: arrays[name] for name in trained})
             finite = xp.isfinite(sum((xp.sum(g * g, axis=tuple(range(1, g.ndim))) for g in gradients.values()), value))
             losses.append(xp.where(finite, value, xp.nan))
@@ -154,10 +161,14 @@ class BatchedEngine:
             state.moments[name][:] = results[:, 1:]
         return history
 
-    def _blocks(self, tasks: Array, components: int) -> Iterator[slice]:
+    def _bytes_a_task(self, tasks: Array, components: int, parameter_copies: int) -> int:
+        """What the longest of these tasks holds at once."""
         cuts, model = self.rows.cuts[tasks], self.architecture
-        task = int((cuts[:, 2] - cuts[:, 0]).max()) * (self.rows.X.shape[1] + model.activations + model.n_scores)
-        each = self.rows.X.itemsize * components * (_PARAMETER_COPIES * model.size + _ROW_COPIES * task)
+        rows = int((cuts[..., 2] - cuts[..., 0]).max()) * (self.rows.X.shape[1] + model.activations + model.n_scores)
+        return self.rows.X.itemsize * components * (parameter_copies * model.size + _ROW_COPIES * rows)
+
+    def _blocks(self, tasks: Array, components: int) -> Iterator[slice]:
+        each = self._bytes_a_task(tasks, components, _PARAMETER_COPIES)
         budget = _HOST_BLOCK if self.xp is np else self.device.free_bytes() / 2
         size = max(1, int(budget // each))
         return (slice(start, start + size) for start in range(0, len(tasks), size))
@@ -172,7 +183,7 @@ class BatchedEngine:
         parts = []
         for block in self._blocks(tasks, components):
             own = tasks[block]
-            problem = self._problem(own, put(own), rule, training=False)
+            problem = self._problem(own, components, rule, training=False)
             chosen = self._choose(arrays, problem)
             solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
             value = self._finite(_support_loss(solution).value)
@@ -193,7 +204,7 @@ class BatchedEngine:
         for block in self._blocks(tasks, 1):
             own = tasks[block]
             cuts = self.rows.cuts[own]
-            local = self._objective(own, self.device.put(own), True)(self.device.put(coef[block, None]))
+            local = self._objective(own, True)(self.device.put(coef[block, None]))
             value, padded = self.device.get_all(local.value[:, 0], local.scores[:, 0, ...])
             rows = cuts[:, int(not self.architecture.reads_support), None] + np.arange(padded.shape[1])
             losses.append(value)

@@ -4,7 +4,7 @@ import operator
 from functools import partial
 from types import ModuleType
 
-from linmeta.backends.array.meta.descent import all_on_host
+from linmeta.backends.array.meta.line_search import all_true
 from linmeta.backends.array.two_loops import two_loops
 from linmeta.backends.meta.constants import ARMIJO, EVALUATIONS, MEMORY, SETTLED
 from linmeta.backends.meta.model import Objective, inner
@@ -54,6 +54,6 @@ def refine(xp: ModuleType, objective: Objective, Q: Array, weight: Array, w: Arr
         direction = two_loops(-gradient, pairs, partial(inner, xp), partial(operator.mul, scale))
         slope = inner(xp, gradient, direction)
         active = active & (-slope > SETTLED * value)
-        if all_on_host(xp, ~active):
+        if all_true(xp, ~active):
             break
     return w, value[..., 0]
