@@ -1,10 +1,11 @@
 """The regression model of section 4.1 of Jiang, Kwok and Zhang (2022)."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
-from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss, flip
 from linmeta.core.arrays import Array
 from linmeta.models.base import Model
 from linmeta.models.heads import squared_error
@@ -27,16 +28,21 @@ class ExpSine(Model):
         x, wave = batch.X[..., :1], batch.X[..., 1:]
         growth = xp.exp(W[..., None, :1] * x)
         head = squared_error(growth + W[..., None, 1:] * wave, batch)
-        rise = x * growth  # the output's derivative in w_1
 
-        def back(of_growth: Array, of_wave: Array) -> Array:
-            return xp.sum(xp.concatenate([of_growth * rise, of_wave * wave], axis=-1), axis=-2)
+        @cache
+        def jacobian() -> Array:
+            return xp.concatenate(xp.broadcast_arrays(x * growth, wave), axis=-1)
+
+        def back(D: Array) -> Array:
+            return (flip(xp, D) @ jacobian())[..., 0, :]
 
         def hessian_product(U: Array) -> Array:
-            RD = head.curvature(U[..., None, :1] * rise + U[..., None, 1:] * wave)
-            return back(RD + head.slope * x * U[..., None, :1], RD)
+            product = back(head.curvature(jacobian() @ U[..., None]))
+            # The output's only second derivative is in w_1, and is x times the first.
+            product[..., :1] += back(head.slope * x)[..., :1] * U[..., :1]
+            return product
 
-        return LocalLoss(head.value, lambda: back(head.slope, head.slope), hessian_product, head.scores)
+        return LocalLoss(head.value, lambda: back(head.slope), hessian_product, head.scores)
 
     def compiled(self, architecture: Architecture) -> Kernels:
         from linmeta.backends.cpu.meta import exp_sine  # numba is slow to import

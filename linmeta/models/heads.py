@@ -27,8 +27,8 @@ HeadFunction = Callable[[Array, Batch], Head]
 def squared_error(Z: Array, batch: Batch) -> Head:
     r"""The mean of :math:`(z - y)^2`, for outputs of shape (..., rows, 1)."""
     residual = Z - batch.y
-    value = batch.xp.sum(batch.weight * residual * residual, axis=(-2, -1))
-    return Head(value, Z, 2 * batch.weight * residual, lambda RZ: 2 * batch.weight * RZ)
+    weighted = batch.weight * residual
+    return Head(batch.xp.sum(weighted * residual, axis=(-2, -1)), Z, 2 * weighted, lambda RZ: 2 * batch.weight * RZ)
 
 
 def logistic_loss(Z: Array, batch: Batch) -> Head:
@@ -47,8 +47,9 @@ def softmax_loss(Z: Array, batch: Batch) -> Head:
     xp, weight = batch.xp, batch.weight
     labels = _one_hot(batch)
     shifted = Z - xp.max(Z, axis=-1, keepdims=True)
-    mass = xp.sum(xp.exp(shifted), axis=-1, keepdims=True)
-    p = xp.exp(shifted) / mass
+    odds = xp.exp(shifted)
+    mass = xp.sum(odds, axis=-1, keepdims=True)
+    p = odds / mass
     value = xp.sum(weight * xp.where(labels > 0, xp.log(mass) - shifted, 0.0), axis=(-2, -1))
     return Head(value, Z, weight * (p - labels), lambda RZ: weight * p * (RZ - inner(xp, p, RZ)))
 
