@@ -5,7 +5,6 @@ each here, where its watcher finds them after a crash.
 """
 
 import ctypes
-import math
 import pickle
 from multiprocessing.reduction import ForkingPickler
 from multiprocessing.sharedctypes import RawValue

@@ -35,7 +35,7 @@ class Setup(NamedTuple):
 
 
 def serve(connection: Connection, journal: Journal) -> None:
-    """Answer each list of works with messages of "steps", the first empty to say that it is ready, or with an "error"."""
+    """Answer each list of works with messages of "steps", or an "error". The first is empty, and means ready."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the watcher decides what Ctrl-C stops
     multiprocessing.current_process().daemon = False  # so that an estimator may start processes
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()

@@ -173,7 +173,7 @@ def _room(cells: list[Cell], device: str | None) -> float:
     if not drawn:
         return sys.maxsize
     largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
-    # Others' estimators get a copy of the data, as does any estimator of episodes. Tasks that come as a list are joined.
+    # Others' estimators get a copy of the data, as does any estimator of episodes. A list of tasks is joined.
     all_ours = all(cell.method.is_ours or cell.method.simulates for cell in cells) and not scores_itself(largest)
     is_joined = getattr(largest, "ragged", False) and any(cell.method.is_ours for cell in cells)
     copies = (not all_ours or device is not None) + is_joined

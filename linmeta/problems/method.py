@@ -104,7 +104,7 @@ class Method:
 
     @cached_property
     def _flat_state(self) -> dict[str, Any] | None:
-        """The attributes of a clone, if it is linmeta's and none can be changed in place. Copies may then share them."""
+        """The attributes of a clone, if it is linmeta's and none can be changed in place. Copies may share them."""
         if not (self.is_ours and self.is_object and self.parameters.keys() <= self.accepted.keys()):
             return None
         state = vars(self._clone())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -27,17 +28,21 @@ class Axis:
     @classmethod
     def of(cls, rows: pd.DataFrame, x: str, metric: str) -> Self:
         """The axis of one estimator's rows, in which nothing else may vary."""
-        values = tables.numbers(rows, x)
-        trials = tables.codes(rows, "trial")
-        _refuse_pooling(rows, x, metric, values, trials)
-        grid, point = np.unique(values, return_inverse=True)
-        return cls(x, grid, point, trials)
+        axis = cls(x, *tables.points_along(rows, x), tables.codes(rows, "trial"))
+        _refuse_pooling(rows, metric, axis)
+        return axis
 
-    @property
+    @cached_property
     def slope_weights(self) -> Array:
         """Least squares' slope against log x is the sum of these times the ordinates."""
         centred = np.log(self.grid) - np.log(self.grid).mean()
         return np.asarray(centred / (centred @ centred or math.nan))
+
+    @cached_property
+    def bend_weights(self) -> Array:
+        """The orthonormal quadratic and cubic polynomials in log x, as rows."""
+        log_x = np.log(self.grid)
+        return np.linalg.qr(np.vander(log_x - log_x.mean(), 4, increasing=True))[0].T[2:]
 
     def local_slopes(self, logs: Array) -> Array:
         return np.asarray(np.diff(logs) / np.diff(np.log(self.grid)))
@@ -80,7 +85,8 @@ def lack_of_collapse(rows: pd.DataFrame, x: str, metric: str, tolerance: float) 
     return []
 
 
-def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials: Array) -> None:
+def _refuse_pooling(rows: pd.DataFrame, metric: str, axis: Axis) -> None:
+    x, grid = axis.name, axis.grid
     if not (np.isfinite(grid) & (grid > 0)).all():
         raise ValueError(f"A power law needs positive values of {x!r}. Drop the rows with {grid.min():g} or none.")
     if others := tables.other_settings(rows, x, metric):
@@ -88,5 +94,5 @@ def _refuse_pooling(rows: pd.DataFrame, x: str, metric: str, grid: Array, trials
             f"{', '.join(map(str, others))} also varies in this table. Select one value of it first or, if it is a "
             "result, put it after 'trial'."
         )
-    if len(pd.unique(grid + 1j * trials)) < len(grid):
+    if len(pd.unique(axis.trial * len(grid) + axis.point)) < len(rows):
         tables.require_distinct_trials(rows, [x, *tables.sources_of(rows, x)], metric)

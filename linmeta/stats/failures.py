@@ -9,7 +9,7 @@ from scipy import special
 from linmeta.core.arrays import Array
 from linmeta.stats import tables
 from linmeta.stats.intervals import unexcluded_failure_rate
-from linmeta.stats.summaries import Summary
+from linmeta.stats.summaries import Summary, stacks_of
 
 # A finished trial is junk if it is this many times its point's median, and either past half the ceiling or far out.
 _JUNK_FACTOR = 5
@@ -58,10 +58,11 @@ class Scores:
             self._bracket()
 
     def _bracket(self) -> None:
-        finished = pd.Series(self.values).mask(self.failed).groupby(self.point)
-        least, median, largest = (finished.transform(name).to_numpy() for name in ("min", "median", "max"))
-        steps = finished.median() / finished.quantile(0.25)
-        scatter = steps.clip(lower=steps.median()).to_numpy()[self.point]  # a point's few trials can agree by chance
+        levels = _quantiles(np.where(self.failed, np.nan, self.values), self.point, [0, 0.25, 0.5, 1])
+        least, _, median, largest = levels[:, self.point]
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            steps = pd.Series(levels[2] / levels[1])
+        scatter = np.maximum(steps.to_numpy(), steps.median())[self.point]  # a point's few trials can agree by chance
         with np.errstate(over="ignore", invalid="ignore"):
             far_out = np.where(median > 0, median * scatter**_FAR_OUT, math.inf)
         threshold = np.maximum(_JUNK_FACTOR * median, np.fmin(self.ceiling / 2, far_out))
@@ -95,10 +96,21 @@ class Scores:
         return sentences
 
 
+def _quantiles(values: Array, point: Array, probabilities: list[float]) -> Array:
+    """Of each point's values that are not NaN: a line for each probability, and NaN for a point that has none."""
+    quantiles = np.empty((len(probabilities), point.max() + 1))
+    for points, rows in stacks_of(point):
+        ordered = np.sort(values[rows], axis=1)  # NaN goes last
+        place = np.outer(probabilities, np.maximum(np.isfinite(ordered).sum(axis=1) - 1, 0))
+        below, above = (ordered[np.arange(len(points)), end(place).astype(int)] for end in (np.floor, np.ceil))
+        quantiles[:, points] = below + (above - below) * (place % 1)
+    return quantiles
+
+
 def missing_trials(rows: pd.DataFrame, point: Array) -> list[str]:
     """Whether the trials' numbers have more gaps at some points than at others, as dropped failures leave."""
     try:
-        labels, rank = np.unique(tables.numbers(rows, "trial"), return_inverse=True)
+        labels, rank = tables.points_along(rows, "trial")
     except ValueError:  # names have no order, and so no gaps
         return []
     present = np.bincount(point)

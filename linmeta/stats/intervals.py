@@ -23,6 +23,12 @@ def t_quantile(dof: float, confidence: float = CONFIDENCE) -> float:
     return float(special.stdtrit(dof, (1 + confidence) / 2))
 
 
+def t_quantiles(dofs: Array) -> Array:
+    """`t_quantile` for many degrees of freedom, of which few differ."""
+    distinct, position = np.unique(dofs, return_inverse=True)
+    return np.array([t_quantile(dof) for dof in distinct])[position]
+
+
 def mean_interval(values: Array, may_be_heavy: bool = True) -> Interval:
     """An interval for a mean that allows for skew. It is open on a side whose tail looks too heavy, if one may be."""
     if len(values) < 2:

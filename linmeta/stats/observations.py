@@ -91,19 +91,15 @@ def _points(rows: pd.DataFrame, metric: str, names: Sequence[str], trial: Array)
     point = np.zeros(len(rows), dtype=np.int64)
     settings = []
     for name in sorted(codes, key=lambda name: (name not in declared, codes[name].max())):
-        finer = _crossed(point, codes[name])
-        tells_trials_apart = _crossed(finer, trial).max() > _crossed(point, trial).max()
+        finer = tables.crossed(point, codes[name])
+        tells_trials_apart = tables.crossed(finer, trial).max() > tables.crossed(point, trial).max()
         keeps_repeats = np.mean(np.bincount(finer) > 1) > 0.5
         if codes[name].any() and (tells_trials_apart or keeps_repeats):
             point = finer
             settings.append(name)
-    if _crossed(point, trial).max() + 1 < len(rows):
+    if tables.crossed(point, trial).max() + 1 < len(rows):
         tables.require_distinct_trials(rows, settings, metric)
     return point, settings
-
-
-def _crossed(first: Array, second: Array) -> Array:
-    return np.asarray(pd.factorize(first * (second.max() + 1) + second)[0])
 
 
 def _column(rows: pd.DataFrame, name: str) -> Array:

@@ -156,7 +156,7 @@ def check_rate(
     if side == "upper" and axis.grid[-1] <= 1:
         reasons.append(f"This is a bound for growing {x}. For one as {x} shrinks to 0, pass side='lower'.")
     reasons += scores.describe()
-    if "status" in rows and (unconverged := np.count_nonzero(rows["status"].isin(["unconverged"]))):
+    if "status" in rows and (unconverged := tables.has_status(rows, lambda own: own == "unconverged").sum()):
         reasons.append(f"{unconverged} stopped short of convergence.")
     failure_rate = scores.failure_rate
     reasons.append(describe_failure_rate(failure_rate))

@@ -140,10 +140,8 @@ class Slope:
         """Whether a significant quadratic or cubic part takes the local slopes too far from their middle."""
         if self.curve.fewest <= 2:
             return []
-        log_x = np.log(self.axis.grid)
-        shapes = np.linalg.qr(np.vander(log_x - log_x.mean(), 4, increasing=True))[0].T
         bend = 0.0
-        for shape in shapes[2:]:
+        for shape in self.axis.bend_weights:
             size, error = self.curve.contrast(shape)
             if abs(size) > t_quantile(self.curve.fewest - 1, _BEND_CONFIDENCE) * error:
                 bend = max(bend, abs(size) * np.ptp(self.axis.local_slopes(shape)) / 2)

@@ -1,6 +1,7 @@
 """What is bounded: the typical error, its mean, its root mean square or a quantile, at each point of a grid."""
 
 import math
+import sys
 from numbers import Real
 from typing import Literal
 
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from linmeta.core.arrays import Array
-from linmeta.stats.intervals import FEWEST_TRIALS, t_quantile
+from linmeta.stats.intervals import FEWEST_TRIALS, t_quantile, t_quantiles
 from linmeta.stats.verdicts import CONFIDENCE, Interval
 
 Summary = Literal["typical", "mean", "rms"] | float
@@ -45,6 +46,17 @@ def fewest_trials(of: Summary) -> int:
     return FEWEST_TRIALS if isinstance(of, str) else math.ceil(round(_FEWEST_BEYOND / min(of, 1 - of), 6))
 
 
+def stacks_of(point: Array) -> list[tuple[Array, Array]]:
+    """The points that have equally many rows, each group with a matrix of those rows' positions: one line a point."""
+    counts = np.bincount(point)
+    order = point.argsort(kind="stable")
+    if counts.min() == counts.max():
+        return [(np.arange(len(counts)), order.reshape(len(counts), -1))]
+    starts = counts.cumsum() - counts
+    groups = (np.flatnonzero(counts == count) for count in np.unique(counts))
+    return [(points, order[starts[points, None] + np.arange(counts[points[0]])]) for points in groups]
+
+
 class Summaries:
     """The logarithm of one summary at each point, with jackknife errors.
 
@@ -69,10 +81,11 @@ class Summaries:
         self.fewest = int(self.counts.min())
         self.logs = np.empty(len(self.counts))
         self.residuals = np.zeros(len(values))  # their squares sum to a point's variance
-        self._rows = np.split(np.argsort(point, kind="stable"), np.cumsum(self.counts)[:-1])
-        for at, rows in enumerate(self._rows):
-            self.logs[at], left_out = _log_summary(values[rows], of)
-            self.residuals[rows] = (left_out.mean() - left_out) * math.sqrt(1 - 1 / len(rows))
+        self._stacks = stacks_of(point)
+        for points, rows in self._stacks:
+            self.logs[points], left_out = _log_summary(values[rows], of)
+            deviations = left_out.mean(axis=1, keepdims=True) - left_out
+            self.residuals[rows] = deviations * math.sqrt(1 - 1 / rows.shape[1])
 
     def contrast(self, weights: Array) -> tuple[float, float]:
         """A weighted sum of the logarithms, and its standard error."""
@@ -95,60 +108,67 @@ class Summaries:
     def half_widths(self) -> Array:
         """Of each point's own interval, in logarithms. A point with one trial gets none."""
         errors = np.sqrt(np.bincount(self.point, self.residuals**2))
-        return np.array([t_quantile(max(count - 1, 1)) for count in self.counts]) * errors
+        return t_quantiles(np.maximum(self.counts - 1, 1)) * errors
 
     def resting_on_few(self) -> Array:
         """The points whose mean or mean square comes from a few outlying trials, and so is not known."""
         if self.of not in _POWERS:
             return np.zeros(len(self.counts), dtype=bool)
-        terms = [_relative(self.values[rows]) ** _POWERS[str(self.of)] for rows in self._rows]
-        effective = np.array([own.sum() ** 2 / max(own @ own, 1.0) for own in terms])
+        effective = np.empty(len(self.counts))
+        for points, rows in self._stacks:
+            terms = _relative(self.values[rows]) ** _POWERS[str(self.of)]
+            effective[points] = terms.sum(axis=1) ** 2 / np.maximum(np.vecdot(terms, terms), 1.0)
         # Light tails leave a third of the trials effective, or more.
         return np.asarray(effective < np.minimum(FEWEST_TRIALS, self.counts / 5))
 
 
 def _relative(values: Array) -> Array:
-    """Over the largest, so that no power overflows."""
-    return values / (values.max() or 1.0)
+    """Over the largest of their line, so that no power overflows."""
+    largest = values.max(axis=1, keepdims=True)
+    return values / np.where(largest > 0, largest, 1.0)
 
 
 def _log(values: Array) -> Array:
     """Zero counts as the smallest positive number."""
-    return np.log(np.maximum(values, np.finfo(np.float64).tiny))
+    return np.log(np.maximum(values, sys.float_info.min))
 
 
-def _log_summary(values: Array, of: Summary) -> tuple[float, Array]:
-    """The logarithm of the summary: of all values, and without each in turn."""
-    n = len(values)
+def _log_summary(values: Array, of: Summary) -> tuple[Array, Array]:
+    """The logarithm of each line's summary: of all its values, and without each in turn."""
+    n = values.shape[1]
     if n == 1:
-        return float(_log(values)[0]), _log(values)
+        return _log(values[:, 0]), _log(values)
     if not isinstance(of, str):
         return _log_quantile(values, of)
     if of == "typical":
         logs = _log(values)
-        return float(logs.mean()), _sums_without_each(logs, logs) / (n - 1)
+        return logs.sum(axis=1) / n, _sums_without_each(logs, logs) / (n - 1)
     power = _POWERS[of]
     terms = _relative(values) ** power
-    scale = float(_log(values.max()))
+    scale = _log(values.max(axis=1))
     left_out = _sums_without_each(terms, terms) / (n - 1)
-    return scale + float(_log(terms.mean())) / power, scale + _log(left_out) / power
+    return scale + _log(terms.sum(axis=1) / n) / power, scale[:, None] + _log(left_out) / power
 
 
-def _log_quantile(values: Array, probability: float) -> tuple[float, Array]:
+def _log_quantile(values: Array, probability: float) -> tuple[Array, Array]:
     """By Harrell and Davis's weighted order statistics (1982). The jackknife fails for a single one."""
 
     def weights(count: int) -> Array:
         shape = (count + 1) * probability, (count + 1) * (1 - probability)
         return np.diff(special.betainc(*shape, np.linspace(0, 1, count + 1)))
 
-    order = np.argsort(values)
-    ordered = _log(values[order])
-    fewer = weights(len(values) - 1)
-    left_out = np.empty(len(values))
-    left_out[order] = _sums_without_each(np.append(fewer, 0) * ordered, np.append(0, fewer) * ordered)
-    return float(weights(len(values)) @ ordered), left_out
+    n = values.shape[1]
+    rising = np.arange(len(values))[:, None], values.argsort(axis=1)
+    ordered = _log(values[rising])
+    fewer = weights(n - 1)
+    left_out = np.empty(values.shape)
+    left_out[rising] = _sums_without_each(np.append(fewer, 0) * ordered, np.append(0, fewer) * ordered)
+    return ordered @ weights(n), left_out
 
 
 def _sums_without_each(before: Array, after: Array) -> Array:
-    """``before[:i].sum() + after[i + 1:].sum()`` for each i. Subtracting from a total would cancel."""
-    return np.append(0, np.cumsum(before[:-1])) + np.append(np.cumsum(after[:0:-1])[::-1], 0)
+    """``before[:i].sum() + after[i + 1:].sum()`` along each line, for each i. Subtracting from a total would cancel."""
+    sums = np.zeros(before.shape)
+    sums[:, 1:] = before[:, :-1].cumsum(axis=1)
+    sums[:, :-1] += after[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    return sums

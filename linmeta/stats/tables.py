@@ -1,6 +1,7 @@
 """Reading a table of trials: which rows, which settings, and what a failed trial counts as."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -87,11 +88,19 @@ def varying_settings(table: pd.DataFrame, metric: str) -> list[str]:
     ignored = {*_NOT_SETTINGS, metric}
     if "linmeta" in table:  # from read_store, whose keys differ at each grid point
         ignored.add("key")
-    distinct = {name: len(table[name].unique()) for name in {*before, *USUAL_SETTINGS}.intersection(names) - ignored}
+    distinct = {name: _count_distinct(table[name]) for name in {*before, *USUAL_SETTINGS}.intersection(names) - ignored}
     # Trials repeat a setting. What differs in every row is a measurement, or the index that a CSV file kept.
     if len(table) in distinct.values() and "trial" in table and table["trial"].nunique() > 1:
         distinct = {name: count for name, count in distinct.items() if count < len(table) or name in USUAL_SETTINGS}
     return [name for name in names if distinct.get(name, 0) > 1]
+
+
+def _count_distinct(column: pd.Series) -> int:
+    values = column.values
+    is_number = isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+    if is_number and (values == values[0]).all():  # most settings are constant, which this finds sooner
+        return 1
+    return len(pd.unique(values))
 
 
 def require_distinct_trials(table: pd.DataFrame, settings: list[str], metric: str) -> None:
@@ -119,14 +128,20 @@ def scores(table: pd.DataFrame, metric: str) -> tuple[Array, Array]:
     values = numbers(table, metric)
     failed = ~np.isfinite(values)
     if "status" in table:
-        status = table["status"]
-        stopped = (status.notna() & ~status.isin(FINISHED)).to_numpy(bool)
-        if (stopped | failed).all() and not (failed | status.isin(["failed"])).all():
-            raise ValueError(f"Column 'status' must say 'ok' for a trial that finished; it has {set(status)}.")
+        stopped = has_status(table, lambda status: status not in FINISHED)
+        if (stopped | failed).all() and not (failed | has_status(table, lambda status: status == "failed")).all():
+            statuses = set(table["status"])
+            raise ValueError(f"Column 'status' must say 'ok' for a trial that finished; it has {statuses}.")
         failed |= stopped
     if (values[~failed] < 0).any():
         raise ValueError(f"Column {metric!r} has negative values, which have no logarithm.")
     return np.where(failed, values[~failed].max(initial=1.0), values), failed
+
+
+def has_status(table: pd.DataFrame, is_wanted: Callable[[object], bool]) -> Array:
+    """Which rows have a status that passes a test. A row with no status has not."""
+    position, statuses = table["status"].array.factorize()
+    return np.array([*map(is_wanted, statuses), False])[position]  # no status has the position -1
 
 
 def numbers(table: pd.DataFrame, column: str) -> Array:
@@ -144,14 +159,28 @@ def codes(table: pd.DataFrame, column: str) -> Array:
     return np.asarray(pd.factorize(table[column].array, use_na_sentinel=False)[0])
 
 
+def crossed(first: Array, second: Array) -> Array:
+    """The pairs of two sets of `codes`, numbered from 0 as they appear."""
+    return np.asarray(pd.factorize(first * (second.max() + 1) + second)[0])
+
+
+def points_along(table: pd.DataFrame, column: str) -> tuple[Array, Array]:
+    """A column's distinct numbers, rising, and the position of each row's among them."""
+    values = numbers(table, column)
+    grid = np.unique(values)
+    return grid, grid.searchsorted(values)
+
+
 def limits(table: pd.DataFrame, x: str, metric: str) -> tuple[Array, Array] | None:
     """The values of ``x`` and the problem's limit for the metric at each, if the table has exactly one."""
     if f"{metric}_limit" not in table:
         return None
-    grid, firsts, point = np.unique(numbers(table, x), return_index=True, return_inverse=True)
+    grid, point = points_along(table, x)
     values = numbers(table, f"{metric}_limit")
-    is_usable = (np.isfinite(values) & (values > 0)).all() and (values == values[firsts][point]).all()
-    return (grid, values[firsts]) if is_usable else None
+    at_points = np.empty(len(grid))
+    at_points[point] = values
+    is_usable = (np.isfinite(at_points) & (at_points > 0)).all() and (values == at_points[point]).all()
+    return (grid, at_points) if is_usable else None
 
 
 def metric_name(table: pd.DataFrame, metric: str) -> str:

@@ -166,6 +166,18 @@ def paired(first, second):
     return pd.DataFrame({"estimator": np.repeat(["a", "b"], len(first)), "trial": trials, "error": [*first, *second]})
 
 
+def test_compare_does_not_reward_dropped_failures():
+    first, second = np.exp(np.random.default_rng(0).normal([[-5.3], [-5]], 0.1, (2, 30)))
+    first[[3, 11, 17, 20]] = np.nan
+    table = paired(first, second)
+    kept, dropped = (lm.compare(rows, "a", "b").iloc[0] for rows in (table, table.dropna()))
+    assert dropped["ratio"] == pytest.approx(np.exp(np.nanmean(np.log(first / second))))
+    assert dropped["low"] < dropped["ratio"] < 1 < dropped["high"] == pytest.approx(kept["high"])
+    assert dropped[["trials", "missing"]].tolist() == [26, 4]
+    fewer_trials = lm.compare(table.query("estimator == 'b' or trial < 3"), "a", "b").iloc[0]
+    assert fewer_trials["missing"] == 0
+
+
 def test_compare_with_zeros_and_with_failures():
     first, second = np.random.default_rng(0).poisson([[0.5], [5]], (2, 400)) / 100
     found = lm.compare(paired(first, second), "a", "b").iloc[0]
