@@ -8,7 +8,7 @@ new threads would start on device 0 and its default stream, and each would make 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
@@ -22,13 +22,16 @@ from linmeta.backends.devices import Device
 from linmeta.core.arrays import Array
 
 T = TypeVar("T")
+Q = TypeVar("Q")
 Answer = tuple[list[Array], list[Any]]
 
 
 class _Question(NamedTuple):
     lane: greenlet
-    backend: "LockstepBackend"
-    request: Request
+    content: Any
+    serve: Callable[[list[Any]], list[Any]]
+    kind: Hashable
+    most: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,32 +72,32 @@ class Lockstep(Device):
         """Whether the caller is a trial of a running `map`, and so may `ask`."""
         return getcurrent() in self._lanes
 
-    def ask(self, backend: "LockstepBackend", request: Request) -> Answer:
-        """What ``backend.run(request)`` gives, once every other trial has asked or ended."""
+    def ask(self, question: Q, serve: Callable[[list[Q]], list[T]], kind: Hashable, most: int) -> T:
+        """``serve([question])[0]``, once every other trial has asked or ended.
+
+        Up to ``most`` questions of one ``kind`` share a call of ``serve``.
+        """
         lane = getcurrent()
-        self._waiting.append(_Question(lane, backend, request))
+        self._waiting.append(_Question(lane, question, serve, kind, most))
         assert lane.parent is not None
-        answer: Answer = lane.parent.switch()
+        answer: T = lane.parent.switch()
         return answer
 
     def _take_groups(self) -> Iterator[list[_Question]]:
-        """The waiting questions, in groups that can be stacked and that together keep to the budget of one block."""
+        """The waiting questions, in groups that can be served together."""
         alike = defaultdict(list)
         for question in sorted(self._waiting, key=lambda question: self._lanes.index(question.lane)):
-            _, backend, request = question
-            shapes = backend.plan()[0][0].numbers.shape, backend.width, *(a.shape for a in request.shared)
-            alike[request.operation, request.options, shapes].append(question)
+            alike[question.kind].append(question)
         self._waiting.clear()
         for questions in alike.values():
-            backend = questions[0].backend
-            most = max(1, backend.entries // backend.entries_of(backend.sizes))
+            most = questions[0].most
             for start in range(0, len(questions), most):
                 yield questions[start : start + most]
 
     def _serve(self, group: list[_Question]) -> None:
-        lanes, backends, requests = zip(*group, strict=True)
+        lanes = [question.lane for question in group]
         try:
-            answers = self._run_stacked(backends, requests)
+            answers = group[0].serve([question.content for question in group])
         except Exception as error:  # every trial of the group must see it, to record it
             for lane in lanes:
                 lane.throw(error)
@@ -102,7 +105,9 @@ class Lockstep(Device):
             for lane, answer in zip(lanes, answers, strict=True):
                 lane.switch(answer)
 
-    def _run_stacked(self, backends: tuple["LockstepBackend", ...], requests: tuple[Request, ...]) -> list[Answer]:
+    def run_stacked(self, questions: list[tuple["LockstepBackend", Request]]) -> list[Answer]:
+        """What ``backend.run(request)`` gives for each, where all have one block of one shape."""
+        backends, requests = zip(*questions, strict=True)
         xp = self.xp
         first = requests[0]
         if backends not in self._stacked:
@@ -125,5 +130,8 @@ class LockstepBackend(NamespaceBackend):
     def run(self, request: Request) -> Answer:
         has_all_shared = all(value is not None for value in request.shared)
         if self.device.is_in_trial() and len(self.plan()[0]) == 1 and has_all_shared and not request.by_row:
-            return self.device.ask(self, request)
+            shapes = self.plan()[0][0].numbers.shape, self.width, *(a.shape for a in request.shared)
+            kind = request.operation, request.options, shapes
+            most = max(1, self.entries // self.entries_of(self.sizes))  # together they keep to one block's budget
+            return self.device.ask((self, request), self.device.run_stacked, kind, most)
         return super().run(request)
