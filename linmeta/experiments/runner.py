@@ -62,7 +62,7 @@ class Job(NamedTuple):
     problem: Any
     method: Method
     scoring: Callable[[Any, Any, Any, Seeds], Result]
-    is_linear: bool  # only linmeta's linear estimators can share their start, or take turns on a device
+    is_linear: bool = False  # only linmeta's linear estimators can share their start, or take turns on a device
 
 
 class Work(NamedTuple):
@@ -103,10 +103,10 @@ class Runner:
     cells: Sequence[Job]
     columns: Sequence[str]
     seed: int
-    device: str | None
-    card: int | None  # which GPU
-    share: Callable[[Any, Any], SharedFit] | None
-    sklearn_settings: dict[str, Any]
+    device: str | None = None
+    card: int | None = None  # which GPU
+    share: Callable[[Any, Any], SharedFit] | None = None
+    sklearn_settings: dict[str, Any] = field(default_factory=dict)
     numpy_errors: Any = field(default_factory=np.geterr)
 
     @contextmanager

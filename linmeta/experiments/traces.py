@@ -17,6 +17,7 @@ from linmeta.experiments.grid import named_methods
 from linmeta.experiments.runner import Job, Runner, Work
 from linmeta.experiments.scoring import Scoring
 from linmeta.experiments.sweep import name_limit
+from linmeta.experiments.workers import in_process
 from linmeta.metrics import subspace_error
 from linmeta.problems.linear import LinearSample
 from linmeta.problems.method import Estimator, Method, copy_of
@@ -80,16 +81,14 @@ def _on_problem(
         raise ValueError(f"trace follows a basis, which a {type(problem).__name__} does not score. Use sweep.")
     tracing = _Tracing(problem)
     jobs = [Job(tracing, method, lambda problem, steps, sample, seeds: {"steps": steps}) for method in methods.values()]
-    runner = Runner(jobs, [], check_count("seed", seed, 0), None)
+    runner = Runner(jobs, [], check_count("seed", seed, 0))
     names = list(methods)
     parts = {}
-    with runner.conditions():
-        for trial in [0] * warm_up + list(range(trials)):
-            for rows in runner.steps(Work(tuple(range(len(names))), [trial])):
-                for row in rows:
-                    ends = {name: row.result[name] for name in ("status", "message")}
-                    steps = row.result.get("steps", {"iteration": [1], "seconds": [math.nan], "error": [math.nan]})
-                    parts[row.cell, trial] = pd.DataFrame({"estimator": names[row.cell], "trial": trial} | steps | ends)
+    works = [Work(tuple(range(len(names))), [trial]) for trial in [0] * warm_up + list(range(trials))]
+    for (row,) in list(in_process(runner, works)):
+        ends = {name: row.result[name] for name in ("status", "message")}
+        steps = row.result.get("steps", {"iteration": [1], "seconds": [math.nan], "error": [math.nan]})
+        parts[row.cell, row.trial] = pd.DataFrame({"estimator": names[row.cell], "trial": row.trial} | steps | ends)
     table = pd.concat([parts[key] for key in sorted(parts)], ignore_index=True)
     return name_limit(table.assign(**Scoring(None).notes(problem)), problem)
 

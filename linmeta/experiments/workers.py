@@ -53,7 +53,7 @@ def compute(
     asked_for_none = (n_jobs or default_jobs or 1) == 1 or getattr(backend, "supports_sharedmem", False)
     needs_no_worker = timeout is None and (on_gpu or asked_for_none or (trusted and count == 1))
     if needs_no_worker and (trusted or refresh_compiled(runner)):
-        yield from _in_process(runner, works)
+        yield from in_process(runner, works)
         return
     # Shared out by the workers asked for, not by the works, so that the next sweep can use the same workers.
     limits = _thread_limits(backend, 1 if on_gpu else max(1, min(requested, int(room))))
@@ -63,10 +63,11 @@ def compute(
         if timeout is not None or not refresh_compiled(runner):
             raise
         warnings.warn(f"{error} The trials run in this process instead, one at a time.", stacklevel=3)
-        yield from _in_process(runner, works)
+        yield from in_process(runner, works)
 
 
-def _in_process(runner: Runner, works: Sequence[Work]) -> Batches:
+def in_process(runner: Runner, works: Sequence[Work]) -> Batches:
+    """The rows of the works, computed here one after another."""
     with keep_global_generators(), runner.conditions():
         for work in works:
             steps = runner.steps(work)
