@@ -23,13 +23,35 @@ def split(flat, widths):
     return parts
 
 
+def jax_adam(objective, start, X, y, order):
+    """One `lax.scan` of Adam steps on the tasks in this order. Gives the last parameters and every loss."""
+    import jax
+    import jax.numpy as jnp
+
+    tree = jax.tree.map
+
+    def meta_step(state, task):
+        theta, mean, square, first, second = state
+        value, g = jax.value_and_grad(objective)(theta, X[task], y[task])
+        mean = tree(lambda m, g: 0.9 * m + 0.1 * g, mean, g)
+        square = tree(lambda s, g: 0.999 * s + 0.001 * g * g, square, g)
+        first, second = 0.9 * first, 0.999 * second
+        rate, root = RATE / (1 - first), 1 / jnp.sqrt(1 - second)
+        theta = tree(lambda x, m, s: x - rate * m / (jnp.sqrt(s) * root + 1e-8), theta, mean, square)
+        return (theta, mean, square, first, second), value
+
+    zeros = tree(jnp.zeros_like, start)
+    state, losses = jax.lax.scan(meta_step, (start, zeros, zeros, 1.0, 1.0), order)
+    return state[0], losses
+
+
 def jax_trainer(X, y, support, widths, vectorise, unroll):
     """One jitted `lax.scan` over all meta-steps. `widths` is None for ExpSine."""
     import jax
     import jax.numpy as jnp
 
     jax.config.update("jax_enable_x64", True)
-    X, y, tree = jnp.asarray(X), jnp.asarray(y), jax.tree.map
+    X, y = jnp.asarray(X), jnp.asarray(y)
 
     def loss(S, v, X, y):
         w = [sum(v[j] * part[j] for j in range(len(v))) for part in S]
@@ -53,16 +75,6 @@ def jax_trainer(X, y, support, widths, vectorise, unroll):
             o, q = map(jnp.stack, zip(*[adapt(S, X, y) for S in bases], strict=True))
         return jax.nn.softmax(-o / TEMPERATURE) @ q
 
-    def meta_step(state, task):
-        bases, mean, square, first, second = state
-        g = jax.grad(objective)(bases, X[task], y[task])
-        mean = tree(lambda m, g: 0.9 * m + 0.1 * g, mean, g)
-        square = tree(lambda s, g: 0.999 * s + 0.001 * g * g, square, g)
-        first, second = 0.9 * first, 0.999 * second
-        rate, root = RATE / (1 - first), 1 / jnp.sqrt(1 - second)
-        bases = tree(lambda x, m, s: x - rate * m / (jnp.sqrt(s) * root + 1e-8), bases, mean, square)
-        return (bases, mean, square, first, second), None
-
     @jax.jit
     def train(theta, order):
         def parts(flat):
@@ -72,8 +84,7 @@ def jax_trainer(X, y, support, widths, vectorise, unroll):
             return jnp.concatenate([part.reshape(*leading, -1) for part in parts], axis=-1)
 
         bases = parts(theta) if vectorise else [parts(S) for S in theta]
-        zeros = tree(jnp.zeros_like, bases)
-        bases = jax.lax.scan(meta_step, (bases, zeros, zeros, 1.0, 1.0), order)[0][0]
+        bases = jax_adam(objective, bases, X, y, order)[0]
         return join(bases, theta.shape[:2]) if vectorise else jnp.stack([join(S, theta.shape[1:2]) for S in bases])
 
     return lambda theta, order: train(theta, order).block_until_ready()
