@@ -79,7 +79,7 @@ class Kernels(NamedTuple):
     spec: tuple[int, ...]
     space: Callable[[int], tuple[int, int]]  # the lengths of the tape and the scratch space for so many rows
     sharpness: float = 0.0
-    last_layer_spec: tuple[int, ...] | None = None  # freezes all but the last layer
+    parts: tuple[tuple[int, ...], tuple[int, ...]] | None = None  # the specs of a network's body and its last layer
 
 
 class Differentiable(Protocol):

@@ -10,7 +10,7 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import inlined
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
-from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss, loss_after_step
+from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
 from linmeta.backends.cpu.meta.preconditioners import Map, adjoint, apply
 from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
 
@@ -23,6 +23,7 @@ class Plan(NamedTuple):
     backtrack: bool
     step_per_row: float
     from_start: bool
+    needs_end: bool  # whether the last support loss is read
 
 
 class Slot(NamedTuple):
@@ -72,7 +73,7 @@ def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: P
     n = d if plan.from_start else m
     fill(here.v, 1.0 / m, m)
     _lift(S, m, d, here.v, w)
-    value = loss(task, w, here.tape)
+    value = loss(task, w, here.tape) if plan.steps or plan.needs_end else 0.0
     for t in range(plan.steps + (not plan.from_start)):  # the softmax over subspaces needs the last gradient
         gradient(task, w, here.tape, here.g)
         if t == plan.steps:
@@ -99,7 +100,8 @@ def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: P
                 for j in range(m):
                     after.v[j] = here.v[j] - taken * direction[j]
                 _lift(S, m, d, after.v, w)
-            reached = loss_after_step(task, w, after.tape, here.tape)
+            wanted = plan.backtrack or plan.needs_end or t + 1 < plan.steps
+            reached = loss(task, w, after.tape) if wanted else value
             if not plan.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
                 break
             step /= 2

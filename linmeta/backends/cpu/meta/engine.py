@@ -29,6 +29,7 @@ _WORK_A_CALL = 2**28
 _WORK_A_ROW = 40  # calls, exponentials and the like, counted as multiplications
 _PASSES = 4  # over the parameters for an inner step's loss and gradient, and as many again for its adjoint
 _WORTH_A_THREAD = 2000  # adapted parameters
+_NO_BODY = (0,)  # the spec of a network with no parameters
 _NO_RIDGE = -1.0  # None would compile the kernel again
 
 
@@ -50,9 +51,8 @@ class CompiledEngine:
         self._from_start = isinstance(adaptation, StartDescent)
         loss, gradient, product = map(address_of, kernels.operations)
         self._addresses = (loss, gradient, product)
-        self._spec = np.array(kernels.spec, dtype=np.int64)
-        descent_spec = kernels.last_layer_spec if isinstance(adaptation, LastLayerDescent) else None
-        self._descent_spec = np.array(descent_spec or kernels.spec, dtype=np.int64)
+        parts = kernels.parts if isinstance(adaptation, LastLayerDescent) else None
+        self._body, self._spec = parts or (_NO_BODY, kernels.spec)
         self._tape, self._scratch = kernels.space(int((rows.cuts[:, 2] - rows.cuts[:, 0]).max()))
 
     def _components(self, arrays: Arrays) -> Array:
@@ -65,9 +65,10 @@ class CompiledEngine:
     def _job(self, slots: int, rank: int) -> loops.Job:
         rows = self.rows
         stride = slot_size(self.architecture.size, rank, self._tape)
-        space = (aligned(self._scratch), aligned(slots * stride), stride)
-        model = (self._addresses, self._spec, self._descent_spec, self.kernels.sharpness)
-        return loops.Job(*model, rows.X, rows.y, rows.cuts, *space)
+        spec, body = (np.array(own, dtype=np.int64) for own in (self._spec, self._body))  # a job writes in its spec
+        body_space = aligned(0 if self._body is _NO_BODY else stride)
+        space = (aligned(self._scratch), body_space, aligned(slots * stride), stride)
+        return loops.Job(self._addresses, spec, body, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
 
     def _maps(self, arrays: Arrays) -> loops.Maps:
         layout = self.architecture if self._from_start else layout_of_coordinates(arrays)
@@ -90,7 +91,7 @@ class CompiledEngine:
         theta, moments = self._components(state.arrays), self._components(state.moments)
         numbers, numbers_moments = self._numbers(state.arrays), self._numbers(state.moments)
         ranks = self._ranks(state.arrays)
-        plan = Plan(*rule, self._from_start)
+        plan = Plan(*rule, self._from_start, needs_end=not self._from_start)
         runs, components, rank, _ = theta.shape
         losses = np.empty(order.shape[:2])
         descents = 1 if self._from_start else components
@@ -119,7 +120,7 @@ class CompiledEngine:
         theta = self._components(arrays)
         numbers = self._numbers(arrays)
         ranks = self._ranks(arrays)
-        plan = Plan(*rule, self._from_start)
+        plan = Plan(*rule, self._from_start, needs_end=True)
         components, rank, size = theta.shape
         t = len(tasks)
         result = Adapted(np.empty((t, size)), np.zeros(t, dtype=np.int64), np.full(t, np.inf))

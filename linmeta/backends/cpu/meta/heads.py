@@ -6,8 +6,9 @@ gradient's derivative RdZ along RZ, which is the head's share of a Hessian-vecto
 
 import math
 
-from linmeta.backends.codegen.jit import helper, inlined
-from linmeta.backends.codegen.pointers import Pointer, shift
+from linmeta.backends.codegen.jit import ONE, helper, inlined
+from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, shift
+from linmeta.backends.codegen.products import multiply, multiply_transposed
 from linmeta.backends.meta.constants import SQUARED, TINY_NORM
 
 
@@ -48,58 +49,96 @@ def cosine_scratch(n: int, width: int, classes: int) -> int:
 
 
 @helper
+def _stack_class_sums(out: Pointer, Z: Pointer, y: Pointer, split: int, n: int, width: int, classes: int) -> None:
+    """Z's n rows, and below them each class's sum over the support rows, so that one pass normalises both."""
+    assign(out, 1.0, Z, n * width)
+    fill(shift(out, n * width), 0.0, classes * width)
+    for i in range(split):
+        add(shift(out, (n + int(y[i])) * width), 1.0, shift(Z, i * width), width)
+
+
+@helper
+def _unstack(out: Pointer, stacked: Pointer, y: Pointer, split: int, n: int, width: int) -> None:
+    """The adjoint of `_stack_class_sums`."""
+    assign(out, 1.0, stacked, n * width)
+    for i in range(split):
+        add(shift(out, i * width), 1.0, shift(stacked, (n + int(y[i])) * width), width)
+
+
+@helper
+def _add_pair_gradients(out: Pointer, D: Pointer, U: Pointer, rows: int, classes: int, width: int) -> None:
+    """For the products of U's first rows with the class rows after them, add to ``out`` the gradient that D gives."""
+    of_means, means = shift(out, rows * width), shift(U, rows * width)
+    multiply(out, out, width, D, classes, ONE, means, rows, classes, width)
+    multiply(of_means, of_means, width, D, ONE, classes, U, classes, rows, width)
+
+
+@helper
 def cosine_loss(
     Z: Pointer, RZ: Pointer, y: Pointer, split: int, start: int, n: int, width: int, classes: int,
-    sharpness: float, scores: Pointer, dZ: Pointer, RdZ: Pointer, scratch: Pointer,
+    sharpness: float, scores: Pointer, dZ: Pointer, RdZ: Pointer, scratch: Pointer, tangent: bool,
 ) -> float:  # fmt: skip
     """Cross-entropy of the rows ``start:n`` on their cosines with the class means of the rows ``:split``."""
-    # The class sums stand below the embeddings, so that one pass normalises both.
-    block, pairs = (n + classes) * width, n * classes
+    block, rows, first = (n + classes) * width, n - start, start * width
+    pairs = rows * classes
     U, RU, dU, RdU = scratch, shift(scratch, block), shift(scratch, 2 * block), shift(scratch, 3 * block)
     Rscores = shift(scratch, 4 * block)
     D, RD, inverse = shift(Rscores, pairs), shift(Rscores, 2 * pairs), shift(Rscores, 3 * pairs)
-    stretch, present = shift(inverse, n + classes), 0
-    for j in range(4 * block):
-        scratch[j] = 0.0
-    for j in range(n * width):
-        U[j], RU[j] = Z[j], RZ[j]
+    stretch = shift(inverse, n + classes)
+    present = 0
     for i in range(split):
-        own, present = (n + int(y[i])) * width, max(present, int(y[i]) + 1)
-        for j in range(width):
-            U[own + j] += Z[i * width + j]
-            RU[own + j] += RZ[i * width + j]
-    for i in range(n + present):
-        square, along = TINY_NORM, 0.0
-        for j in range(i * width, (i + 1) * width):
-            square, along = square + U[j] * U[j], along + U[j] * RU[j]
-        scale, growth = 1.0 / math.sqrt(square), along / square
-        inverse[i], stretch[i] = scale, growth
-        for j in range(i * width, (i + 1) * width):
-            U[j], RU[j] = U[j] * scale, (RU[j] - U[j] * growth) * scale
-    for pair in range((n - start) * classes):
-        a, b, cosine, Rcosine = (start + pair // classes) * width, (n + pair % classes) * width, 0.0, 0.0
-        for j in range(width):
-            cosine, Rcosine = (cosine + U[a + j] * U[b + j], Rcosine + RU[a + j] * U[b + j] + U[a + j] * RU[b + j])
-        scores[pair], Rscores[pair] = sharpness * cosine if pair % classes < present else -math.inf, Rcosine
-    value = softmax_loss(scores, Rscores, shift(y, start), n - start, classes, D, RD)
-    for pair in range((n - start) * classes):
-        a, b = (start + pair // classes) * width, (n + pair % classes) * width
-        weight, Rweight = sharpness * D[pair], sharpness * sharpness * RD[pair]
-        for _ in range(2):
+        present = max(present, int(y[i]) + 1)
+
+    _stack_class_sums(U, Z, y, split, n, width, classes)
+    for i in range(start, n + classes):
+        row = shift(U, i * width)
+        inverse[i] = 1.0 / math.sqrt(TINY_NORM + dot(row, row, width))
+        _scale(row, inverse[i], width)
+    multiply_transposed(scores, shift(U, first), shift(U, n * width), rows, width, classes)
+    if tangent:
+        _stack_class_sums(RU, RZ, y, split, n, width, classes)
+        for i in range(start, n + classes):
+            stretch[i] = inverse[i] * _project(shift(RU, i * width), shift(U, i * width), inverse[i], width)
+        multiply_transposed(Rscores, shift(RU, first), shift(U, n * width), rows, width, classes)
+        multiply_transposed(D, shift(U, first), shift(RU, n * width), rows, width, classes)
+        add(Rscores, 1.0, D, pairs)
+    for i in range(rows):
+        for c in range(classes):
+            scores[i * classes + c] = sharpness * scores[i * classes + c] if c < present else -math.inf
+    value = softmax_loss(scores, Rscores, shift(y, start), rows, classes, D, RD)
+
+    _scale(D, sharpness, pairs)
+    fill(dU, 0.0, block)
+    _add_pair_gradients(shift(dU, first), D, shift(U, first), rows, classes, width)
+    if tangent:
+        _scale(RD, sharpness * sharpness, pairs)
+        fill(RdU, 0.0, block)
+        _add_pair_gradients(shift(RdU, first), RD, shift(U, first), rows, classes, width)
+        _add_pair_gradients(shift(RdU, first), D, shift(RU, first), rows, classes, width)
+    for i in range(start, n + classes):  # back through the normalisation
+        unit, Runit, d, Rd = shift(U, i * width), shift(RU, i * width), shift(dU, i * width), shift(RdU, i * width)
+        turn = dot(Runit, d, width) if tangent else 0.0
+        radial = _project(d, unit, inverse[i], width)
+        if tangent:
+            _project(Rd, unit, inverse[i], width)
             for j in range(width):
-                dU[a + j] += weight * U[b + j]
-                RdU[a + j] += Rweight * U[b + j] + weight * RU[b + j]
-            a, b = b, a
-    for i in range(n + present):
-        radial, Rradial, scale, growth = 0.0, 0.0, inverse[i], stretch[i]
-        for j in range(i * width, (i + 1) * width):
-            radial, Rradial = radial + U[j] * dU[j], Rradial + RU[j] * dU[j] + U[j] * RdU[j]
-        for j in range(i * width, (i + 1) * width):
-            dU[j] = (dU[j] - U[j] * radial) * scale
-            RdU[j] = (RdU[j] - RU[j] * radial - U[j] * Rradial) * scale - dU[j] * growth
-    for i in range(n):
-        own, member = (n + int(y[i])) * width, 1.0 if i < split else 0.0
-        for j in range(width):
-            dZ[i * width + j] = dU[i * width + j] + member * dU[own + j]
-            RdZ[i * width + j] = RdU[i * width + j] + member * RdU[own + j]
+                Rd[j] -= (Runit[j] * radial + unit[j] * turn) * inverse[i] + d[j] * stretch[i]
+    _unstack(dZ, dU, y, split, n, width)
+    if tangent:
+        _unstack(RdZ, RdU, y, split, n, width)
     return value
+
+
+@inlined
+def _scale(values: Pointer, factor: float, n: int) -> None:
+    for j in range(n):
+        values[j] *= factor
+
+
+@inlined
+def _project(a: Pointer, unit: Pointer, inverse: float, n: int) -> float:
+    """Apply the symmetric Jacobian of normalising a row to a, and return a's part along the row."""
+    radial = dot(a, unit, n)
+    for j in range(n):
+        a[j] = (a[j] - unit[j] * radial) * inverse
+    return radial

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from linmeta.backends.codegen.jit import ZERO, inlined, kernel
 from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, pointer, shift
-from linmeta.backends.cpu.meta.descent import Plan, descend, pull_back, slot
-from linmeta.backends.cpu.meta.operations import Task, gradient, loss
+from linmeta.backends.cpu.meta.descent import Plan, aligned, descend, pull_back, slot
+from linmeta.backends.cpu.meta.network import features
+from linmeta.backends.cpu.meta.operations import FEATURE_GRADIENT, SIZE, Task, gradient, loss
 from linmeta.backends.cpu.meta.preconditioners import Map
 from linmeta.backends.cpu.meta.quasi_newton import refine
 from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
@@ -22,12 +23,13 @@ class Job(NamedTuple):
 
     addresses: tuple[int, int, int]
     spec: Array
-    descent_spec: Array
+    body: Array  # for ANIL, the spec of the layers that are not adapted. Then ``spec`` is the last layer's
     sharpness: float
     X: Array
     y: Array
     cuts: Array
     scratch: Array
+    body_space: Array  # the body's gradient and tape
     trace: Array
     stride: int
 
@@ -51,16 +53,31 @@ def _map(maps: Maps, numbers: Array, gradients: Pointer, k: int) -> Map:
 
 
 @inlined
-def _sets(job: Job, i: int, direct: bool | None) -> tuple[Task, Task]:
-    """Task i's support and query sets."""
+def _rows(job: Job, spec: Array, X: Pointer, i: int, start: int, stop: int, direct: bool | None) -> Task:
+    """A model on rows ``start:stop`` of task i, whose features begin at X."""
     cut = shift(pointer(job.cuts), 3 * i)
-    X, y = shift(pointer(job.X), cut[0] * job.X.shape[1]), shift(pointer(job.y), cut[0])
-    spec, descent_spec, scratch = pointer(job.spec), pointer(job.descent_spec), pointer(job.scratch)
+    y = shift(pointer(job.y), cut[0])
+    split = cut[1] - cut[0]
+    return Task(job.addresses, direct, pointer(spec), job.sharpness, X, y, split, start, stop, pointer(job.scratch))
+
+
+@inlined
+def _sets(job: Job, i: int, w: Pointer, direct: bool | None) -> tuple[Task, Task, Task]:
+    """Task i's support set and query set, and the body on both. A body runs at w, and gives the sets their features."""
+    cut = shift(pointer(job.cuts), 3 * i)
+    X = shift(pointer(job.X), cut[0] * job.X.shape[1])
     split, stop = cut[1] - cut[0], cut[2] - cut[0]
-    return (
-        Task(job.addresses, direct, spec, descent_spec, job.sharpness, X, y, split, ZERO, split, scratch),  # type: ignore[arg-type]
-        Task(job.addresses, direct, spec, spec, job.sharpness, X, y, split, split, stop, scratch),
-    )
+    body = _rows(job, job.body, X, i, ZERO, stop, direct)
+    if direct is None and body.spec[SIZE]:
+        loss(body, w, _body_tape(job))
+        X, count = features(body.spec, stop, _body_tape(job))
+        pointer(job.spec)[FEATURE_GRADIENT] = count
+    return _rows(job, job.spec, X, i, ZERO, split, direct), _rows(job, job.spec, X, i, split, stop, direct), body
+
+
+@inlined
+def _body_tape(job: Job) -> Pointer:
+    return shift(pointer(job.body_space), aligned(pointer(job.body)[SIZE]))
 
 
 @inlined
@@ -79,10 +96,10 @@ def _candidates(support: Task, starts: Pointer, count: int, d: int, plan: Plan, 
 @inlined
 def _add_meta_gradient(
     support: Task, query: Task, theta: Pointer, ranks: Pointer, count: int, size: int, d: int, plan: Plan,
-    temperature: float, share: float, traces: Pointer, stride: int, table: Pointer, out: Pointer,
+    temperature: float, traces: Pointer, stride: int, table: Pointer, out: Pointer,
     maps: Maps, numbers: Array, of_numbers: Pointer,
 ) -> float:  # fmt: skip
-    """Return ``share`` of sum_k softmax(-o / temperature)_k q_k. Add its gradients to ``out`` and ``of_numbers``."""
+    """Return sum_k softmax(-o / temperature)_k q_k. Add its gradients to ``out`` and ``of_numbers``."""
     o, p, q = table, shift(table, count), shift(table, 2 * count)
     length, last = (plan.steps + 2) * stride, plan.steps * stride  # the slot after the last is the query's
     low, high = _candidates(support, theta, count, d, plan, traces)
@@ -90,11 +107,7 @@ def _add_meta_gradient(
     for k in range(low, high):
         m = ranks[k] if support.direct is None else 1
         S, trace = shift(theta, k * size), shift(traces, (k - low) * length)
-        if plan.from_start and plan.steps == 0:  # nothing reads the support loss
-            o[k] = 0.0
-            assign(trace, 1.0, S, d)
-        else:
-            o[k] = descend(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
+        o[k] = descend(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
         p[k] = math.exp((lowest - o[k]) / temperature)
@@ -109,20 +122,22 @@ def _add_meta_gradient(
             m = ranks[k] if support.direct is None else 1
             end, spare = slot(shift(trace, last), d, m), slot(shift(trace, last + stride), d, m)
             gradient(query, end.w, spare.tape, spare.g)
-            weight = share * p[k] / mass
-            assign(spare.g, weight, spare.g, d)
-            if high - low > 1:  # the softmax's own share
-                add(spare.g, weight * (total - q[k]) / temperature, end.g, d)
+            if high - low > 1:
+                weight = p[k] / mass
+                pull = weight * (total - q[k]) / temperature  # the softmax's own share
+                for i in range(d):
+                    spare.g[i] = weight * spare.g[i] + pull * end.g[i]
             S, dS = shift(theta, k * size), shift(out, k * size)
             pull_back(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride, spare.g, spare, dS)
-    return share * total
+    return total
 
 
 @inlined
-def _adam(x: Pointer, moments: Pointer, n: int, rate: float, epsilon: float) -> None:
-    """``moments`` holds the gradient, and then its two averages."""
+def _adam(x: Pointer, moments: Pointer, n: int, share: float, rate: float, epsilon: float) -> None:
+    """``moments`` holds a sum of gradients, of which ``share`` makes the mean, and then its two averages."""
     g, mean, square = moments, shift(moments, n), shift(moments, 2 * n)
     for i in range(n):
+        g[i] *= share
         average = ADAM_DECAY * mean[i] + (1 - ADAM_DECAY) * g[i]
         mean[i] = average if abs(average) > _LEAST_MEAN else 0.0
         square[i] = ADAM_SQUARE_DECAY * square[i] + (1 - ADAM_SQUARE_DECAY) * g[i] * g[i]
@@ -139,6 +154,7 @@ def train(
     count, batch = len(theta), order.shape[1]
     d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
     n = count * size
+    frozen = pointer(job.body)[SIZE] if direct is None else 0  # parameters that no task adapts
     x, g = pointer(theta), pointer(moments)
     of_numbers = pointer(numbers_moments)
     decay, square_decay = ADAM_DECAY**updates, ADAM_SQUARE_DECAY**updates
@@ -147,11 +163,14 @@ def train(
         fill(of_numbers, 0.0, numbers.size)
         value = 0.0
         for member in range(batch):
-            support, query = _sets(job, order[step, member], direct)
+            support, query, body = _sets(job, order[step, member], x, direct)
             value += _add_meta_gradient(
-                support, query, x, pointer(ranks), count, size, d, plan, temperatures[step], 1 / batch,
-                pointer(job.trace), job.stride, pointer(table), g, maps, numbers, of_numbers,
+                support, query, shift(x, frozen), pointer(ranks), count, size, d - frozen, plan, temperatures[step],
+                pointer(job.trace), job.stride, pointer(table), shift(g, frozen), maps, numbers, of_numbers,
             )  # fmt: skip
+            if frozen:
+                gradient(body, x, _body_tape(job), pointer(job.body_space))
+                add(g, 1.0, pointer(job.body_space), frozen)
         squares = dot(g, g, n) + dot(of_numbers, of_numbers, numbers.size)
         if not value + squares < math.inf:  # under reassociation, isfinite of a sum is always true
             losses[step] = math.nan
@@ -160,9 +179,9 @@ def train(
         square_decay = max(ADAM_SQUARE_DECAY * square_decay, _LEAST_DECAY)
         correction = math.sqrt(1 - square_decay)
         rate, epsilon = rates[step] * correction / (1 - decay), ADAM_EPSILON * correction
-        _adam(x, g, n, rate, epsilon)
-        _adam(pointer(numbers), of_numbers, numbers.size, rate, epsilon)
-        losses[step] = value
+        _adam(x, g, n, 1 / batch, rate, epsilon)
+        _adam(pointer(numbers), of_numbers, numbers.size, 1 / batch, rate, epsilon)
+        losses[step] = value / batch
 
 
 @kernel
@@ -171,29 +190,33 @@ def adapt(
     maps: Maps, numbers: Array, coef: Array, choice: Array, objective: Array,
 ) -> None:  # fmt: skip
     """Keep each task's best component, if it beats ``objective``. A negative ridge means no refinement."""
-    count, widest, d = theta.shape
-    trace = pointer(job.trace)
+    count, widest, size = theta.shape
+    frozen = pointer(job.body)[SIZE]
+    d = size - frozen
+    components, trace = shift(pointer(theta), frozen), pointer(job.trace)
     for i in range(len(tasks)):
-        support, _ = _sets(job, tasks[i], None)
-        low, high = _candidates(support, pointer(theta), count, d, plan, trace)
+        support, _, _ = _sets(job, tasks[i], pointer(theta), None)
+        low, high = _candidates(support, components, count, d, plan, trace)
         for k in range(low, high):
             P = _map(maps, numbers, pointer(numbers), k)  # its gradient is never written
-            value = descend(support, shift(pointer(theta), k * widest * d), P, ranks[k], d, plan, trace, job.stride)
+            value = descend(support, shift(components, k * widest * d), P, ranks[k], d, plan, trace, job.stride)
             end = slot(shift(trace, plan.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
                 Q, m = shift(pointer(spans), k * widest * d), 0 if plan.from_start else ranks[k]
                 value = refine(support, Q, m, d, ridge, end.w, end.tape, pointer(work))
             if value < objective[i]:
                 objective[i], choice[i] = value, k
-                assign(shift(pointer(coef), i * d), 1.0, end.w, d)
+                assign(shift(pointer(coef), i * size), 1.0, pointer(theta), frozen)
+                assign(shift(pointer(coef), i * size + frozen), 1.0, end.w, d)
 
 
 @kernel
 def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> None:
     target, tape = pointer(scores), pointer(job.trace)
     for i in range(len(tasks)):
-        _, query = _sets(job, tasks[i], None)
+        w = shift(pointer(coef), i * coef.shape[1])
+        _, query, body = _sets(job, tasks[i], w, None)
         size = (query.stop - query.start) * scores.shape[1]
-        losses[i] = loss(query, shift(pointer(coef), i * coef.shape[1]), tape) if size else 0.0
+        losses[i] = loss(query, shift(w, body.spec[SIZE]), tape) if size else 0.0
         assign(target, 1.0, tape, size)
         target = shift(target, size)

@@ -3,9 +3,6 @@
 All three take ``(spec, sharpness, X, y, split, start, stop, w, u, tape, out, scratch)``. X and y point at a
 task's first row, its support set ends at ``split``, and the loss is the mean over the rows ``start:stop``.
 The loss records what the other two need on the tape, the scores first. ``spec`` is laid out as below.
-
-Under a spec with frozen layers, the gradient is zero in them, the Hessian product reads u as zero in them, and the
-loss takes their activations from the earlier tape ``out``.
 """
 
 from collections.abc import Callable
@@ -16,7 +13,7 @@ from linmeta.backends.codegen.jit import c_function, inlined
 from linmeta.backends.codegen.pointers import Pointer, call_address
 from linmeta.backends.cpu.meta import exp_sine
 
-SIZE, HEAD, N_SCORES, TANH, FROZEN, DEPTH, WIDTHS = range(7)
+SIZE, HEAD, N_SCORES, TANH, FEATURE_GRADIENT, DEPTH, WIDTHS = range(7)
 
 FLOATS = "CPointer(float64)"
 _SIGNATURE = f"float64(CPointer(int64), float64, {FLOATS}, {FLOATS}, int64, int64, int64, {', '.join([FLOATS] * 5)})"
@@ -36,7 +33,6 @@ class Task(NamedTuple):
     addresses: tuple[int, int, int]
     direct: bool | None  # unless None, inline `exp_sine`, whose operations cost less than a call
     spec: Pointer
-    descent_spec: Pointer  # the same, but for any layers that a descent on these rows leaves frozen
     sharpness: float
     X: Pointer
     y: Pointer
@@ -50,10 +46,8 @@ def _operation(position: int) -> Any:
     direct_call = inlined(exp_sine.KERNELS.operations[position])
 
     @inlined
-    def operate(
-        direct: bool | None, t: Task, spec: Pointer, w: Pointer, u: Pointer, tape: Pointer, out: Pointer
-    ) -> float:
-        arguments = (spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch)
+    def operate(direct: bool | None, t: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> float:
+        arguments = (t.spec, t.sharpness, t.X, t.y, t.split, t.start, t.stop, w, u, tape, out, t.scratch)
         if direct is None:  # numba drops the other branch before it compiles
             return call_address(t.addresses[position], arguments)
         return direct_call(*arguments)
@@ -66,20 +60,14 @@ _loss, _gradient, _hessian_product = map(_operation, range(3))
 
 @inlined
 def loss(task: Task, w: Pointer, tape: Pointer) -> float:
-    return _loss(task.direct, task, task.spec, w, w, tape, tape)
-
-
-@inlined
-def loss_after_step(task: Task, w: Pointer, tape: Pointer, earlier: Pointer) -> float:
-    """`loss` at a later point of the descent that recorded the ``earlier`` tape."""
-    return _loss(task.direct, task, task.descent_spec, w, w, tape, earlier)
+    return _loss(task.direct, task, w, w, tape, tape)
 
 
 @inlined
 def gradient(task: Task, w: Pointer, tape: Pointer, out: Pointer) -> None:
-    _gradient(task.direct, task, task.descent_spec, w, w, tape, out)
+    _gradient(task.direct, task, w, w, tape, out)
 
 
 @inlined
 def hessian_product(task: Task, w: Pointer, u: Pointer, tape: Pointer, out: Pointer) -> None:
-    _hessian_product(task.direct, task, task.descent_spec, w, u, tape, out)
+    _hessian_product(task.direct, task, w, u, tape, out)
