@@ -31,7 +31,7 @@ class ExpSine(Model):
 
         @cache
         def jacobian() -> Array:
-            return xp.concatenate(xp.broadcast_arrays(x * growth, wave), axis=-1)
+            return xp.concatenate([x * growth, xp.broadcast_to(wave, growth.shape)], axis=-1)
 
         def back(D: Array) -> Array:
             return (flip(xp, D) @ jacobian())[..., 0, :]

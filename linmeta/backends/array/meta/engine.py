@@ -101,6 +101,9 @@ class BatchedEngine:
         components = next(iter(arrays.values())).shape[1]
         arrays = {name: array[:, None, ...] for name, array in arrays.items()}
         problem = self._problem(tasks, components, rule, training=True)
+        if problem.halvings is not None and self.adaptation.chosen_by is None and tasks.shape[1] > 1:
+            # Each task gets its own copy, since CuPy takes three more launches for a product that broadcasts.
+            arrays = {name: xp.broadcast_to(own, (*tasks.shape, *own.shape[2:])) * 1 for name, own in arrays.items()}
         chosen = self._choose(arrays, problem)
         solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
         query = self._objective(tasks, True)(solution.w)
