@@ -109,9 +109,9 @@ def as_floats(values: Any, name: str) -> Array:
         return as_floats(to_host(values), name)
     check_dense(values, name)
     if isinstance(values, pd.DataFrame):
-        return _pandas_floats(values, name)
+        return values.to_numpy(dtype=_pandas_precision(values, name), na_value=np.nan)
     if is_table(values):
-        return _table_floats(as_table(values), name)
+        return np.array(float_columns(values, name)).reshape(values.shape[::-1]).T
     try:
         array = np.asarray(values)
     except ValueError as error:
@@ -167,8 +167,23 @@ def is_float32(values: Any) -> bool:
     return bool(getattr(values, "dtype", None) == np.float32)
 
 
-def _pandas_floats(frame: pd.DataFrame, name: str) -> Array:
-    """pandas has a path of its own: its names may repeat, and its columns of objects may hold numbers."""
+def float_columns(table: Any, name: str) -> list[Array]:
+    """`as_floats` for each column of a table, in one precision. Those that have it already are not copied."""
+    if isinstance(table, pd.DataFrame):  # its names may repeat, and its columns of objects may hold numbers
+        precision = _pandas_precision(table, name)
+        return [series.to_numpy(dtype=precision, na_value=np.nan) for _, series in table.items()]
+    frame = as_table(table)
+    schema = frame.schema
+    for column, dtype in schema.items():
+        if not (dtype.is_numeric() or dtype == nw.Boolean):
+            words = {nw.String: "text", nw.Categorical: "categories", nw.Enum: "categories"}
+            raise _not_numbers(f"Column {column!r} of {name}", words.get(type(dtype), f"{dtype} values"))
+    precision = np.float32 if all(dtype == nw.Float32 for dtype in schema.dtypes()) else np.float64
+    return [series.to_numpy().astype(precision, copy=False) for series in frame.iter_columns()]  # a null becomes NaN
+
+
+def _pandas_precision(frame: pd.DataFrame, name: str) -> type[np.floating]:
+    """The float type for a frame, whose columns must all hold numbers."""
     dtypes = frame.dtypes.tolist()
     for position, dtype in enumerate(dtypes):
         if dtype.kind not in "biuf":
@@ -176,19 +191,7 @@ def _pandas_floats(frame: pd.DataFrame, name: str) -> Array:
             if isinstance(dtype, pd.CategoricalDtype) or str(dtype).startswith("dictionary"):
                 raise _not_numbers(column, "categories")
             _check_numbers(frame.iloc[:, position], column)
-    single = all(dtype == np.float32 for dtype in dtypes)
-    return frame.to_numpy(dtype=np.float32 if single else np.float64, na_value=np.nan)
-
-
-def _table_floats(table: nw.DataFrame[Any], name: str) -> Array:
-    for column, dtype in table.schema.items():
-        if not (dtype.is_numeric() or dtype == nw.Boolean):
-            words = {nw.String: "text", nw.Categorical: "categories", nw.Enum: "categories"}
-            raise _not_numbers(f"Column {column!r} of {name}", words.get(type(dtype), f"{dtype} values"))
-    floats = np.empty(table.shape, np.float32 if is_float32(table.to_native()) else np.float64, order="F")
-    for position, series in enumerate(table.iter_columns()):
-        floats[:, position] = series.to_numpy()  # a null becomes NaN
-    return floats
+    return np.float32 if all(dtype == np.float32 for dtype in dtypes) else np.float64
 
 
 def _check_numbers(values: Any, name: str) -> None:
