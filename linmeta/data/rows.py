@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from linmeta.core.arrays import Array, as_floats, namespace, parts_to_host, scattered, to_host
-from linmeta.data.labels import find_labels
+from linmeta.data.matching import find_labels
 
 Form = Literal["stack", "list", "rows", "single"]
 
