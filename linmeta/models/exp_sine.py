@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss, flip
+from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.models.base import Model
 from linmeta.models.heads import squared_error
@@ -34,7 +34,7 @@ class ExpSine(Model):
             return xp.concatenate([x * growth, xp.broadcast_to(wave, growth.shape)], axis=-1)
 
         def back(D: Array) -> Array:
-            return (flip(xp, D) @ jacobian())[..., 0, :]
+            return (D[..., None, :, 0] @ jacobian())[..., 0, :]
 
         def hessian_product(U: Array) -> Array:
             product = back(head.curvature(jacobian() @ U[..., None]))
