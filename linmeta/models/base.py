@@ -1,7 +1,7 @@
 """The contract that a model meets, and the units in which it sees the data."""
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,10 @@ class Model(ABC):
     A subclass gives `architecture` and `loss_at`, and `linmeta.testing.check_model` tests them. The rest is optional.
     """
 
-    step_limit: ClassVar[float] = np.inf  # of a backtracking base learner that sets none
+    @property
+    def step_limit(self) -> float:
+        """The longest step of a backtracking base learner that sets none."""
+        return np.inf
 
     @property
     def targets(self) -> Targets:
@@ -88,6 +91,20 @@ class Model(ABC):
     def in_user_units(self, W: Array, units: Units) -> Array:
         """Parameter vectors, along the last axis, as they are reported but for ``units.origin``."""
         return W
+
+
+class ImageModel(Model):
+    """A model whose rows are images. A subclass gives `image_architecture` and `loss_at`.
+
+    ``batch.X`` holds each image flattened from (height, width, channels), with each channel standardised.
+    """
+
+    @abstractmethod
+    def image_architecture(self, image: tuple[int, ...], n_classes: int) -> Architecture:
+        """The model's sizes for images of this height, width and number of channels, or a ValueError."""
+
+    def architecture(self, n_features: int, n_classes: int) -> Architecture:
+        raise ValueError(f"{type(self).__name__} takes images, not rows of {n_features} features.")
 
 
 def row_blocks(X: Array) -> list[Array]:

@@ -21,11 +21,11 @@ _ATTEMPTS = 3  # a derivative must be wrong at all these points, since one may l
 
 
 def check_before_training(model: Model, architecture: Architecture, rows: Rows) -> None:
-    """Raise a ValueError if a user's model has a wrong derivative on these rows. Compiled models are the package's."""
+    """Raise a ValueError if a user's model has a wrong derivative on these rows."""
     if isinstance(model, Custom):
         check_derivatives(model, rows.X[:: 1 + len(rows.X) // _CHECKED_ROWS], architecture.n_scores)
         return
-    if type(model).compiled is not Model.compiled:
+    if type(model).compiled is not Model.compiled or _is_built_in(model):
         return
     rng = np.random.default_rng(0)
     for first, split, _ in rng.choice(rows.cuts, _ATTEMPTS):
@@ -40,6 +40,11 @@ def check_before_training(model: Model, architecture: Architecture, rows: Rows) 
         else:
             return
     raise ValueError(f"{type(model).__name__}: {fault} See linmeta.testing.check_model.")
+
+
+def _is_built_in(model: Model) -> bool:
+    """Whether the loss is one of the package's own, which its tests check."""
+    return all(method.__module__.startswith("linmeta.models.") for method in (model.loss_at, model.objective))
 
 
 def check_loss(model: Model, batch: Batch, W: Array, rng: np.random.Generator, tolerance: float = TOLERANCE) -> None:

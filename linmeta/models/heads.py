@@ -4,12 +4,20 @@ A prefix R marks a tangent, after Pearlmutter, and a prefix d the loss's gradien
 """
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from linmeta.backends.meta.constants import TINY_NORM
 from linmeta.backends.meta.model import Batch, flip, inner
 from linmeta.core.arrays import Array
+from linmeta.core.parameters import check_choice, check_number
+
+Distance = Literal["cosine", "euclidean"]
+# Cosines lie within 1 of 0, too close for sure predictions. Snell, Swersky and Zemel leave distances as they are.
+_USUAL_SHARPNESS = {"cosine": 10.0, "euclidean": 1.0}
+# Support rows are their own prototypes, so long steps lower their loss by tearing the embedding apart.
+PROTOTYPE_STEP_LIMIT = 0.01
 
 
 class Head(NamedTuple):
@@ -103,3 +111,46 @@ def prototype_loss(Z: Array, batch: Batch, sharpness: float) -> Head:
         return rows.adjoint_tangent(RZ, RU, d_rows, RD @ means.U + D @ RP) + members @ of_means
 
     return Head(top.value, scores, rows.project(d_rows) + members @ means.project(d_means), curvature)
+
+
+def euclidean_prototype_loss(Z: Array, batch: Batch, sharpness: float) -> Head:
+    """`softmax_loss` of ``-sharpness`` times the squared distances from embeddings to the support set's class means.
+
+    The architecture must have ``reads_support``.
+    """
+    xp = batch.xp
+    members = _one_hot(batch) * batch.in_support
+    counts = xp.sum(members, axis=-2, keepdims=True)
+    members = members / xp.where(counts > 0, counts, 1.0)
+    gather = flip(xp, members)
+    means = gather @ Z
+    # A row's own squared length is left out: it is the same for every class, so the softmax cancels it.
+    closeness = 2 * Z @ flip(xp, means) - flip(xp, inner(xp, means, means))
+    scores = xp.where(counts > 0, sharpness * closeness, -xp.inf)
+    top = softmax_loss(scores, batch)
+    D = 2 * sharpness * top.slope
+
+    def pulled_back(D: Array, Z: Array, means: Array) -> Array:
+        """The adjoint, which is linear in D and also in the other two together."""
+        return D @ means + members @ (flip(xp, D) @ Z - xp.sum(flip(xp, D), axis=-1, keepdims=True) * means)
+
+    def curvature(RZ: Array) -> Array:
+        RM = gather @ RZ
+        half = RZ @ flip(xp, means) + Z @ flip(xp, RM) - flip(xp, inner(xp, means, RM))
+        return pulled_back(4 * sharpness**2 * top.curvature(half), Z, means) + pulled_back(D, RZ, RM)
+
+    return Head(top.value, scores, pulled_back(D, Z, means), curvature)
+
+
+def prototype_sharpness(distance: Distance, sharpness: float | None) -> float:
+    """The sharpness, or the usual one for this distance. Both are checked."""
+    check_choice("distance", distance, _USUAL_SHARPNESS)
+    if sharpness is None:
+        return _USUAL_SHARPNESS[distance]
+    check_number("sharpness", sharpness, above=True)
+    return float(sharpness)
+
+
+def prototype_head(distance: Distance, sharpness: float | None) -> HeadFunction:
+    loss = prototype_loss if distance == "cosine" else euclidean_prototype_loss
+    return partial(loss, sharpness=prototype_sharpness(distance, sharpness))

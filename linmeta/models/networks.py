@@ -5,19 +5,25 @@ standardised data.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
 from linmeta.backends.meta.constants import COSINE, SOFTMAX, SQUARED
 from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
 from linmeta.core.arrays import Array
-from linmeta.core.parameters import check_choice, check_count, check_number
+from linmeta.core.parameters import check_choice, check_count
 from linmeta.models.base import Model, Targets, Units, location_and_scale
 from linmeta.models.dense import dense_architecture, dense_kernels, dense_loss
-from linmeta.models.heads import prototype_loss, softmax_loss, squared_error
+from linmeta.models.heads import (
+    PROTOTYPE_STEP_LIMIT,
+    Distance,
+    prototype_head,
+    prototype_sharpness,
+    softmax_loss,
+    squared_error,
+)
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class MLP(_Network):
 
 @dataclass(frozen=True)
 class Prototype(_Network):
-    r"""The cosine prototype classifier on a multilayer perceptron's embedding :math:`z(x)`.
+    r"""The prototype classifier on a multilayer perceptron's embedding :math:`z(x)`.
 
     Class probabilities are :math:`\mathrm{softmax}_c(s \cos(z(x), \bar z_c))`, where :math:`\bar z_c` is the
     mean embedding of class c in the task's support set. Every task may have its own classes, and any number.
@@ -89,21 +95,25 @@ class Prototype(_Network):
     activation : {"relu", "tanh"}
     embedding : int
         The width of :math:`z`.
-    sharpness : float
-        :math:`s`.
+    sharpness : float, optional
+        :math:`s`: by default 10 with cosines, and 1 with Euclidean distances.
+    distance : {"cosine", "euclidean"}
+        "euclidean" puts :math:`-\|z(x) - \bar z_c\|^2` in place of the cosine, as Snell, Swersky and Zemel (2017) do.
     """
 
     hidden: tuple[int, ...] = (64,)
     embedding: int = 32
-    sharpness: float = 10.0
-
-    # Support rows are their own prototypes, so long steps lower their loss by tearing the embedding apart.
-    step_limit: ClassVar[float] = 0.01
+    sharpness: float | None = None
+    distance: Distance = "cosine"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("embedding", self.embedding, 2)
-        check_number("sharpness", self.sharpness, above=True)
+        prototype_sharpness(self.distance, self.sharpness)
+
+    @property
+    def step_limit(self) -> float:
+        return PROTOTYPE_STEP_LIMIT
 
     @property
     def targets(self) -> Targets:
@@ -114,8 +124,10 @@ class Prototype(_Network):
         return dense_architecture(widths, n_classes, reads_support=True)
 
     def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
-        loss = partial(prototype_loss, sharpness=float(self.sharpness))
-        return dense_loss(W, batch, loss, self.activation == "tanh")
+        return dense_loss(W, batch, prototype_head(self.distance, self.sharpness), self.activation == "tanh")
 
-    def compiled(self, architecture: Architecture) -> Kernels:
-        return dense_kernels(architecture, COSINE, self.activation == "tanh", float(self.sharpness))
+    def compiled(self, architecture: Architecture) -> Kernels | None:
+        if self.distance != "cosine":
+            return None
+        sharpness = prototype_sharpness(self.distance, self.sharpness)
+        return dense_kernels(architecture, COSINE, self.activation == "tanh", sharpness)
