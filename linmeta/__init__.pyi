@@ -9,6 +9,7 @@ from .backends.meta.adaptation import InnerSolution as InnerSolution
 from .core.errors import DeviceError as DeviceError
 from .core.errors import DivergenceError as DivergenceError
 from .data.episodes import Episodes as Episodes
+from .data.images import PooledImages as PooledImages
 from .experiments.check import Finding as Finding
 from .experiments.check import check as check
 from .experiments.store import read_store as read_store

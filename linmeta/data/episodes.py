@@ -10,7 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from linmeta.core.arrays import Array, on_gpu, parts_to_host, to_host
+from linmeta.core.parameters import check_count
 from linmeta.data import Tasks, as_tasks
+from linmeta.data.images import PooledImages, holds_images, index_images, label_axes, positions
 
 TaskData = ArrayLike | Sequence[ArrayLike]  # an array or table, or one for each task
 # Generators give arrays. Naming lists and tables here too would make every reader of a field rule them out.
@@ -25,7 +27,8 @@ class Episodes:
     ----------
     X_support, y_support, X_query, y_query
         Each pair in any of the three input forms: (tasks, samples, features) arrays, lists of per-task
-        arrays, or rows with task labels. Class labels may be of any type.
+        arrays, or rows with task labels. Class labels may be of any type. In place of a row of features there may
+        be an image, of shape (height, width) or (height, width, channels).
     coef : ndarray of shape (tasks, parameters), optional
         The true parameters, where a generator knows them.
     group : ndarray of shape (tasks,), optional
@@ -48,7 +51,8 @@ class Episodes:
 
     @property
     def _in_rows(self) -> bool:
-        return len(getattr(self.X_support, "shape", ())) == 2
+        axes = len(getattr(self.X_support, "shape", ()))
+        return axes == 2 or (axes > 2 and label_axes(self.X_support, self.y_support) == 1)
 
     def __len__(self) -> int:
         if not self._in_rows:
@@ -62,14 +66,63 @@ class Episodes:
         """The tasks at a slice, a mask or an array of positions."""
         if self._in_rows:
             raise TypeError("Episodes given as rows cannot be indexed: select the rows instead.")
-        positions = np.atleast_1d(np.arange(len(self))[which])
+        chosen = np.atleast_1d(np.arange(len(self))[which])
         parts = {field.name: getattr(self, field.name) for field in fields(self)}
         taken: dict[str, Any] = {
-            name: [part[i] for i in positions] if isinstance(part, list | tuple) else part.take(positions, 0)
-            for name, part in parts.items()
-            if part is not None and name != "columns"
+            name: _taken(part, chosen) for name, part in parts.items() if part is not None and name != "columns"
         }
         return replace(self, **taken)
+
+    @classmethod
+    def draw(
+        cls,
+        X: ArrayLike,
+        y: ArrayLike,
+        n_tasks: int,
+        *,
+        ways: int = 5,
+        shots: int = 1,
+        queries: int = 5,
+        seed: int | Sequence[int] | np.random.Generator | None = None,
+    ) -> "Episodes":
+        """Draw classification tasks from labelled examples. Each gives its classes the labels 0 to ``ways - 1``.
+
+        Images are not copied: the sets are `PooledImages`, which take 8 bytes a row.
+
+        Parameters
+        ----------
+        X : array of shape (examples, features), (examples, height, width) or (examples, height, width, channels)
+        y : array of shape (examples,)
+            Class labels of any type.
+        n_tasks, ways : int
+            The number of tasks, and of classes in each.
+        shots, queries : int
+            The examples of each class in a support and a query set, which share none.
+        seed : int or numpy.random.Generator, optional
+        """
+        check_count("n_tasks", n_tasks)
+        check_count("ways", ways)
+        check_count("shots", shots)
+        check_count("queries", queries)
+        if label_axes(X, y) != 1:
+            raise ValueError("y must hold one class label for each example.")
+        pool, X = index_images(X, y) if holds_images(X, y) else (None, X)
+        data, classes = labelled_tasks(X, y)
+        codes = data.targets.astype(np.int64)
+        sizes = np.bincount(codes)
+        if ways > len(sizes) or shots + queries > sizes.min():
+            raise ValueError(
+                f"{ways} ways with {shots + queries} examples each cannot be drawn from {len(sizes)} classes, "
+                f"the smallest of which has {sizes.min()} (class {classes.tolist()[sizes.argmin()]!r})."
+            )
+        rng = np.random.default_rng(seed)
+        drawn = np.array([rng.choice(len(sizes), ways, replace=False) for _ in range(n_tasks)])
+        picks = np.array([[rng.choice(size, shots + queries, replace=False) for size in own] for own in sizes[drawn]])
+        rows = np.argsort(codes, kind="stable")[picks + (np.cumsum(sizes) - sizes)[drawn][..., None]]
+        sets = [part.reshape(n_tasks, -1) for part in np.split(rows, [shots], axis=2)]
+        support, query = (data.X[own] if pool is None else PooledImages(pool, positions(data)[own]) for own in sets)
+        labels = np.tile(np.arange(ways), (n_tasks, 1))
+        return cls(support, labels.repeat(shots, axis=1), query, labels.repeat(queries, axis=1), columns=data.columns)
 
     @classmethod
     def split(
@@ -80,6 +133,7 @@ class Episodes:
         *,
         support: float = 0.5,
         stratify: bool = False,
+        images: bool | None = None,
         seed: int | np.random.Generator | None = None,
     ) -> "Episodes":
         """Split each task's rows at random. The result holds lists, in the order of the sorted task labels.
@@ -93,11 +147,16 @@ class Episodes:
             one row, and the query set too if there are two.
         stratify : bool
             Treat y as class labels, and apply ``support`` to each class of each task.
+        images : bool, optional
+            Whether X holds images. By default it does if it has two or three axes for each entry of y.
         seed : int or numpy.random.Generator, optional
         """
         counted = isinstance(support, Integral)
         if not isinstance(support, Real) or not (support >= 1 if counted else 0 < support < 1):
             raise ValueError(f"support must be a number of rows, or a share between 0 and 1; got {support!r}.")
+        pool = None
+        if holds_images(X, y) if images is None else images:
+            pool, X = index_images(X, y)
         data, classes = labelled_tasks(X, y, tasks) if stratify else (as_tasks(X, y, tasks), None)
         task, targets = np.repeat(np.arange(len(data)), data.sizes), data.targets
         keys = task if classes is None else task * len(classes) + targets.astype(np.int64)
@@ -106,7 +165,8 @@ class Episodes:
         place[np.lexsort((np.random.default_rng(seed).random(len(cell)), cell))] = np.arange(len(cell))
         quota = support if counted else np.maximum(np.minimum(np.round(support * sizes), sizes - 1), 1)
         chosen = place < (np.cumsum(sizes) - sizes + quota)[cell]
-        rows, values = (data.rows(np.arange(len(task))), targets if classes is None else classes[targets.astype(int)])
+        rows = data.rows(np.arange(len(task))) if pool is None else pool[positions(data)]
+        values = targets if classes is None else classes[targets.astype(int)]
         parts = [
             np.split(array[mask], np.cumsum(np.bincount(task[mask], minlength=len(data)))[:-1])
             for mask in (chosen, ~chosen)
@@ -121,6 +181,12 @@ class Episodes:
             tasks_query=data.labels,
             columns=data.columns,
         )
+
+
+def _taken(part: Sets, tasks: Array) -> Sets:
+    if isinstance(part, list | tuple):
+        return [part[task] for task in tasks]
+    return part[tasks] if isinstance(part, PooledImages) else part.take(tasks, 0)
 
 
 def labelled_tasks(X: Any, y: Any, tasks: Any = None) -> tuple[Tasks, Array]:

@@ -1,5 +1,6 @@
 """From the user's support and query sets to the rows that the back ends read, and from scores back."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,19 +14,34 @@ from linmeta.backends.meta.model import Architecture
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn, Tasks, as_tasks, split_task_column
 from linmeta.data.episodes import Episodes, TaskData, labelled_tasks
-from linmeta.models.base import Model, Units
+from linmeta.data.images import check_finite, index_images, positions
+from linmeta.meta.images import Pool, channel_units, one_pool, with_channels
+from linmeta.models.base import ImageModel, Model, Units
 
 
 @dataclass(frozen=True)
 class Part:
-    """Validated support or query sets. With `classes`, the targets are positions among them."""
+    """Validated support or query sets. With `classes`, the targets are positions among them.
+
+    With `images`, likewise, the one feature is a position among those.
+    """
 
     data: Tasks
     classes: Array | None = None
+    images: Array | None = None
 
     @classmethod
     def read(cls, model: Model, X: TaskData, y: TaskData | None, tasks: ArrayLike | None) -> "Part":
-        return cls(as_tasks(X, y, tasks)) if model.targets == "values" else cls(*labelled_tasks(X, y, tasks))
+        images = None
+        if isinstance(model, ImageModel):
+            images, X = index_images(X, y)
+        if model.targets == "values":
+            return cls(as_tasks(X, y, tasks), None, images)
+        return cls(*labelled_tasks(X, y, tasks), images)
+
+    def __post_init__(self) -> None:
+        if self.images is not None:
+            check_finite(self.images, self.data)
 
     @property
     def task_of_row(self) -> Array:
@@ -78,21 +94,25 @@ def match(support: Part, query: Part) -> Array:
     own, other = support.data, query.data
     if other.labels is None and len(other) != len(own):
         raise ValueError(f"There are {len(own)} support sets but {len(other)} query sets. Label them with tasks=.")
-    positions = other.positions_in(pd.RangeIndex(len(own)) if own.labels is None else own.labels)
-    if (positions < 0).any():
-        name = query.name(int(positions.argmin()))
+    places = other.positions_in(pd.RangeIndex(len(own)) if own.labels is None else own.labels)
+    if (places < 0).any():
+        name = query.name(int(places.argmin()))
         raise ValueError(f"Task {name} has an empty support set. For new tasks, use adapt or score_new_tasks.")
-    return positions
+    return places
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """Rows for a model. ``classes[task, score]`` is the label behind each score, if there are classes."""
+    """Rows for a model. ``classes[task, score]`` is the label behind each score, if there are classes.
+
+    With a ``pool`` of images, the rows' one feature is a position in it.
+    """
 
     architecture: Architecture
     rows: Rows
     classes: Array | None
     units: Units
+    pool: Pool | None = None
 
     def predictions(self, scores: Array, tasks: Array) -> Array:
         """The values or labels that the query rows of these tasks get."""
@@ -115,6 +135,7 @@ class Encoder:
     columns: pd.Index | None
     classes: Array | None
     units: Units
+    image: tuple[int, ...] | None = None  # the shape of one, for a model of images
 
     @classmethod
     def fit(cls, model: Model, support: Part, query: Part, standardize: bool) -> "Encoder":
@@ -124,6 +145,10 @@ class Encoder:
             classes = pd.factorize(np.concatenate([support.classes, query.classes]), sort=True)[1]
         if support.classes is not None and len(support.classes if classes is None else classes) < 2:
             raise ValueError(f"y has only the class {support.classes.tolist()[0]!r}; a classifier needs two.")
+        if support.images is not None:
+            image = support.images.shape[1:]
+            units = channel_units(support.images, positions(data)) if standardize else Units()
+            return cls(model, math.prod(image), None, classes, units, image)
         encoder = cls(model, data.n_features, data.columns, classes, Units())
         if not standardize:
             return encoder
@@ -136,26 +161,48 @@ class Encoder:
         """With the centre of y moved by so many of its standardised units."""
         return replace(self, units=self.units._replace(y_centre=self.units.y_centre + shift * self.units.y_scale))
 
+    def read_queries(self, X: TaskData, tasks: ArrayLike | None) -> Part:
+        """Rows that have no targets."""
+        images = None
+        if self.image is not None:
+            images, X = index_images(X, None, self.image)
+        return Part(as_tasks(X, None, tasks), None, images)
+
+    def _check_rows(self, part: Part) -> None:
+        if part.images is None:
+            part.data.check_features(self.n_features, self.columns)
+        elif part.images.shape[1:] != self.image:
+            raise ValueError(f"X has images of shape {part.images.shape[1:]}, but the fit's support sets {self.image}.")
+
     def encode(self, support: Part, query: Part | None = None) -> Encoded:
         """Each task's support rows and then its query rows, in the order of the support sets."""
         t = len(support.data)
         parts = [(support, np.arange(t))] + ([] if query is None else [(query, match(support, query))])
         sizes = np.zeros((t, 2), dtype=np.int64)
         for side, (part, tasks) in enumerate(parts):
-            part.data.check_features(self.n_features, self.columns)
+            self._check_rows(part)
             sizes[tasks, side] = part.data.sizes
         ends = np.cumsum(sizes).reshape(t, 2)
         cuts = np.column_stack([ends[:, 0] - sizes[:, 0], ends])
-        X, y = np.empty((ends[-1, -1], self.n_features)), np.zeros(ends[-1, -1])
+        X, y = np.empty((ends[-1, -1], support.data.n_features)), np.zeros(ends[-1, -1])
         cells, classes = self._classes(support)
+        places = []
         for side, (part, tasks) in enumerate(parts):
             data, task = part.data, part.task_of_row
             place = np.arange(len(task)) + (cuts[tasks, side] - data.offsets[:-1])[task]
+            places.append(place)
             X[place] = data.rows(np.arange(len(task)))
             if data.y is not None:
                 y[place] = self._targets(part, tasks[task], support, cells)
+        n_classes = 0 if classes is None else classes.shape[1]
+        if isinstance(self.model, ImageModel):
+            pools = [part.images for part, _ in parts if part.images is not None]
+            images, within = one_pool(pools, [positions(part.data) for part, _ in parts])
+            X[np.concatenate(places), 0] = np.concatenate(within)
+            architecture = self.model.image_architecture(with_channels(images.shape[1:]), n_classes)
+            return Encoded(architecture, Rows(X, y, cuts), classes, self.units, Pool.of(images, self.units))
         self.units.standardise(X)
-        architecture = self.model.architecture(self.n_features, 0 if classes is None else classes.shape[1])
+        architecture = self.model.architecture(self.n_features, n_classes)
         return Encoded(architecture, Rows(np.ascontiguousarray(self.model.features(X)), y, cuts), classes, self.units)
 
     def _classes(self, support: Part) -> tuple[Array, Array | None]:

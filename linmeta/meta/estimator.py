@@ -176,7 +176,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             raise TypeError(f"adaptation() must return an instance of linmeta.Adaptation; got {adaptation!r}.")
         rng = np.random.default_rng(self.random_state)
         given = getattr(X, "X_support", X)
-        check_data(given, getattr(X, "X_query", []))
+        check_data(self.model, given, getattr(X, "X_query", []))
         self._device = find_device(self.device, given)
         self._from_gpu = on_gpu(given)
         if not isinstance(X, Episodes):
@@ -245,7 +245,9 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         idle = trainer.judge.idle_loss(trainer.fresh(adaptation))
         check_outcome(name, self.n_skipped_, trainer.steps_tried, losses, idle)
         rule, ridge = (tuned.rule, tuned.ridge) if self._polished else (trainer.rule, None)
-        self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), rule).run(self._arrays, ridge)[1]
+        self.assignments_ = np.zeros(len(data.rows), dtype=np.int64)
+        if adaptation.n_components > 1:  # adapting every task can cost as much as training did
+            self.assignments_ = Judge(trainer.engine, np.arange(len(data.rows)), rule).run(self._arrays, ridge)[1]
         if dead := unused(self.assignments_, adaptation.n_components):
             message = f"{UNUSED} {self._component} {', '.join(map(str, dead))} of {adaptation.n_components}"
             warnings.warn(f"{message}. Use fewer, or train for longer.", ConvergenceWarning, stacklevel=5)
@@ -270,7 +272,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         steps = max(training_rule.steps, rule.steps)
         draws = self.n_steps * self.batch_size // CHECKS
         check_training(architecture, self._adaptation, data.rows, runs=self.n_init, steps=steps, draws=draws)
-        check_before_training(self.model, architecture, data.rows)
+        check_before_training(self.model, architecture, data.rows, data.pool and data.pool.fetch)
         rows = split_again(data.rows, data.classes is not None, rng) if own_split else data.rows
         splits = tuple(range(0, len(rows), len(data.rows)))
         engine = self._engine(replace(data, rows=rows))

@@ -1,6 +1,7 @@
 """What a trained meta-learner does: adapt to new tasks, predict their rows, and score them."""
 
 import copy
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -8,18 +9,20 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from linmeta.backends.devices import Device, explain_memory_errors
+from linmeta.backends.devices import HOST, Device, explain_memory_errors
 from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
 from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import Adapted, Engine
+from linmeta.backends.meta.model import Differentiable
 from linmeta.core.arrays import Array, on_gpu, parts_to_host, to_host
 from linmeta.core.errors import DivergenceError
-from linmeta.data import TaskColumn, as_tasks, split_task_column
+from linmeta.data import TaskColumn, split_task_column
 from linmeta.data.episodes import Episodes
 from linmeta.meta.encoding import Encoded, Encoder, Part, TaskData, match, placed, probabilities, read_episodes
+from linmeta.meta.images import PooledModel, in_pieces
 from linmeta.meta.safeguards import ADVICE
-from linmeta.meta.sizes import check_adaptation
-from linmeta.models import Model
+from linmeta.meta.sizes import blocks_of_tasks, check_adaptation
+from linmeta.models import ImageModel, Model
 
 
 class Predictor:
@@ -54,10 +57,24 @@ class Predictor:
     ) -> Episodes:
         features, labels = split_task_column(X, tasks, self.task_column)
         stratify = self.model.targets != "values"
-        return Episodes.split(features, y, labels, support=support, stratify=stratify, seed=rng)
+        images = isinstance(self.model, ImageModel)
+        return Episodes.split(features, y, labels, support=support, stratify=stratify, images=images, seed=rng)
 
     def _engine(self, data: Encoded) -> Engine:
-        return make_engine(self._encoder.model, data.architecture, self._adaptation, data.rows, self._device)
+        model: Differentiable = self._encoder.model
+        if data.pool is not None:
+            model = PooledModel(self._encoder.model, data.pool.to(self._device or HOST))
+        return make_engine(model, data.architecture, self._adaptation, data.rows, self._device)
+
+    def _score(self, data: Encoded, coef: Array, tasks: Array) -> tuple[Array, Array]:
+        """`Engine.score`. Many images go in pieces, since a network's activations are far larger than they are."""
+        model = self._encoder.model
+        if not isinstance(model, ImageModel) or model.transductive:
+            return self._engine(data).score(coef, tasks)
+        rows, owners = in_pieces(data.rows, tasks)
+        losses, scores = self._engine(replace(data, rows=rows)).score(coef[owners], np.arange(len(rows)))
+        sizes = rows.cuts[:, 2] - rows.cuts[:, 1]
+        return np.bincount(owners, sizes * losses) / np.maximum(np.bincount(owners, sizes), 1), scores
 
     def _require_fit(self) -> None:
         if not hasattr(self, "_arrays"):
@@ -68,9 +85,9 @@ class Predictor:
         units = self._encoder.units
         return self._encoder.model.in_user_units(W, units) + units.origin
 
-    def _descend(self, data: Encoded) -> Adapted:
-        check_adaptation(data.architecture, data.rows, self._rule.steps)
-        return self._engine(data).adapt(self._arrays, self._rule, self.ridge_, np.arange(len(data.rows)))
+    def _descend(self, data: Encoded, tasks: Array) -> Adapted:
+        check_adaptation(data.architecture, data.rows.cuts[tasks], self._rule.steps)
+        return self._engine(data).adapt(self._arrays, self._rule, self.ridge_, tasks)
 
     def adapt(self, X: TaskData, y: TaskData | None, tasks: ArrayLike | None = None) -> Self:
         """A copy adapted to new tasks: it has their ``coef_`` and ``assignments_``, and can `predict`.
@@ -90,7 +107,7 @@ class Predictor:
 
     @explain_memory_errors()
     def _adapted(self, support: Part, data: Encoded) -> Self:
-        result = self._descend(data)
+        result = self._descend(data, np.arange(len(data.rows)))
         if len(failed := np.flatnonzero(~np.isfinite(result.objective))):
             raise DivergenceError(
                 f"The loss was not finite in {len(failed)} task(s), first in task {support.name(failed[0])}. "
@@ -110,10 +127,10 @@ class Predictor:
         if self._support is None:
             raise NotFittedError("Predictions are for adapted tasks: use adapt(X_support, y_support).predict(X).")
         features, labels = split_task_column(X, tasks, self.task_column)
-        query = Part(as_tasks(features, None, labels))
+        query = self._encoder.read_queries(features, labels)
         data = self._encoder.encode(self._support, query)
         positions = match(self._support, query)
-        return query, data, positions, self._engine(data).score(self._coef[positions], positions)[1]
+        return query, data, positions, self._score(data, self._coef[positions], positions)[1]
 
     def predict(self, X: TaskData, tasks: ArrayLike | None = None) -> Array | list[Array]:
         """The values or class labels for query rows of the adapted tasks, arranged as X is."""
@@ -174,18 +191,21 @@ class Predictor:
         self._require_fit()
         support, query = self._read(self._encoder.model, episodes)
         data = self._encoder.encode(support, query)
-        tasks = np.arange(len(data.rows))
-        result = self._descend(data)
-        losses, scores = self._engine(data).score(result.coef, tasks)
         twice = self._encoder.encode(support, support)
-        table = pd.DataFrame({"assignment": result.choice}, index=support.data.labels)
-        for name, values in (("support", self._engine(twice).score(result.coef, tasks)[0]), ("query", losses)):
-            finite = np.isfinite(result.objective) & np.isfinite(values)
+        tasks = np.arange(len(data.rows))
+        parts = []
+        for block in blocks_of_tasks(tasks, data.architecture):
+            coef, choice, objective = self._descend(data, block)
+            parts.append((choice, objective, self._score(twice, coef, block)[0], *self._score(data, coef, block)))
+        choice, objective, support_losses, losses, scores = map(np.concatenate, zip(*parts, strict=True))
+        table = pd.DataFrame({"assignment": choice}, index=support.data.labels)
+        for name, values in (("support", support_losses), ("query", losses)):
+            finite = np.isfinite(objective) & np.isfinite(values)
             table[f"{name}_loss"] = np.where(finite, values, np.inf) * np.square(data.units.y_scale)
         if data.classes is not None:
             first, split, last = data.rows.cuts.T
             sizes = last - split
             truth = data.rows.y[np.arange(len(data.rows.y)) >= np.repeat(split, last - first)]
             right = probabilities(np.nan_to_num(scores, neginf=-np.inf, posinf=0.0)).argmax(axis=1) == truth
-            table["accuracy"] = np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(result.objective)
+            table["accuracy"] = np.bincount(np.repeat(tasks, sizes), right) / sizes * np.isfinite(objective)
         return table

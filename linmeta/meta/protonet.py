@@ -73,8 +73,9 @@ class ProtoNet(MAML):
         )
 
     def _check_architecture(self, architecture: Architecture) -> None:
-        if not architecture.reads_support:
+        # A head for shared classes does not compare with the support set, even if a normalisation below it reads that.
+        if not architecture.reads_support or self.model.targets == "classes":
             raise ValueError(
-                f"{type(self).__name__} takes no inner step, so its model must read the support set, and "
+                f"{type(self).__name__} takes no inner step, so its model must compare rows with the support set, and "
                 f"{self.model!r} does not. Use a model with a prototype head, such as Prototype."
             )

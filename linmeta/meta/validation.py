@@ -11,11 +11,11 @@ from linmeta.backends.meta.adaptation import Arrays, Rule
 from linmeta.backends.meta.engine import Engine
 from linmeta.core.arrays import Array
 from linmeta.meta.settings import BaseLearner
+from linmeta.meta.sizes import blocks_of_tasks
 
 AS_GOOD = 1.02  # of two settings whose losses are within this ratio, the more cautious is taken
 HUGE = 1e100  # stands for an infinite loss where sums must stay finite
 _RIDGES = [math.inf, *np.logspace(4, -4, 17).tolist()]
-_MOST_ADAPTED = 2**23  # parameters held at once
 
 
 @np.errstate(all="ignore")
@@ -58,8 +58,7 @@ class Judge:
         """Each task's query loss, component and objective. The losses are infinite where it diverged."""
         parts = []
         episodes = np.add.outer(self.splits, self.tasks).ravel()
-        blocks = 1 + len(episodes) * self.engine.architecture.size // _MOST_ADAPTED
-        for block in np.array_split(episodes, min(len(episodes), blocks)):
+        for block in blocks_of_tasks(episodes, self.engine.architecture):
             adapted = self.engine.adapt(arrays, self.rule, ridge, block)
             losses = self.engine.score(adapted.coef, block)[0]
             finite = np.isfinite(losses) & np.isfinite(adapted.objective)

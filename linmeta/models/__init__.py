@@ -5,7 +5,14 @@ from linmeta.models.base import ImageModel, Model
 from linmeta.models.convnet import ConvNet
 from linmeta.models.custom import Custom, check_derivatives
 from linmeta.models.exp_sine import ExpSine
-from linmeta.models.heads import Head, euclidean_prototype_loss, logistic_loss, prototype_loss, softmax_loss, squared_error
+from linmeta.models.heads import (
+    Head,
+    euclidean_prototype_loss,
+    logistic_loss,
+    prototype_loss,
+    softmax_loss,
+    squared_error,
+)
 from linmeta.models.linear import Linear, Logistic, Softmax
 from linmeta.models.networks import MLP, Prototype
 

@@ -99,6 +99,11 @@ class ImageModel(Model):
     ``batch.X`` holds each image flattened from (height, width, channels), with each channel standardised.
     """
 
+    @property
+    def transductive(self) -> bool:
+        """Whether an image's scores depend on the other query images, which must then all be scored at once."""
+        return False
+
     @abstractmethod
     def image_architecture(self, image: tuple[int, ...], n_classes: int) -> Architecture:
         """The model's sizes for images of this height, width and number of channels, or a ValueError."""

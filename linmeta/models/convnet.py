@@ -32,7 +32,7 @@ class ConvNet(ImageModel):
 
     The parameters of a block are its filters (9, channels, width), its biases, and the normalisation's scales and
     shifts. The biases have no effect, since the normalisation subtracts them again. The softmax head adds its
-    weights and biases.
+    weights and biases. `ANIL` adapts those, or under the prototype head the last block.
 
     Parameters
     ----------
@@ -79,6 +79,10 @@ class ConvNet(ImageModel):
     def step_limit(self) -> float:
         return PROTOTYPE_STEP_LIMIT if self.head == "prototype" else math.inf
 
+    @property
+    def transductive(self) -> bool:
+        return self.statistics == "episode"
+
     def image_architecture(self, image: tuple[int, ...], n_classes: int) -> Architecture:
         height, breadth, channels = image
         if min(height, breadth) < 2**self.blocks:
@@ -86,7 +90,7 @@ class ConvNet(ImageModel):
             remedy = f"blocks={fitting} or larger images" if fitting else "larger images"
             raise ValueError(
                 f"{self.blocks} blocks need images of at least {2**self.blocks} x {2**self.blocks} pixels, but these "
-                f"are {height} x {breadth}, with {channels} channel(s). Use {remedy}, and put channels on the last axis."
+                f"are {height} x {breadth} with {channels} channel(s). Use {remedy}, with channels on the last axis."
             )
         width = int(self.width)
         shapes: list[tuple[int, ...]] = []
@@ -97,8 +101,11 @@ class ConvNet(ImageModel):
             height, breadth, channels = height // 2, breadth // 2, width
         if self.head == "softmax":
             shapes += [(height * breadth * width, n_classes), (1, n_classes)]
-        activations = _KEPT * outputs * np.dtype(self.dtype).itemsize // 8
-        return _ImageArchitecture(tuple(shapes), n_classes, activations, reads_support=True, image=image)
+        activations = math.prod(image) + _KEPT * outputs * np.dtype(self.dtype).itemsize // 8
+        top = 2 if self.head == "softmax" else _ARRAYS_A_BLOCK
+        return _ImageArchitecture(
+            tuple(shapes), n_classes, activations, reads_support=True, last_layer=top, image=image
+        )
 
     def initial(self, architecture: Architecture, count: int, rng: np.random.Generator) -> Array:
         """Rows whose mean has scales of 1, shifts of 0, and weights as if uniform within 1 / sqrt(inputs)."""
@@ -139,5 +146,5 @@ class ConvNet(ImageModel):
 
     def _layers(self) -> list[type[Layer]]:
         # ReLU commutes with max pooling, and after it has a quarter of the pixels to work on.
-        block = [Convolution, NormalisedPooling if self.statistics == "support" else TransductivePooling, ReLU]
+        block = [Convolution, TransductivePooling if self.transductive else NormalisedPooling, ReLU]
         return [*block * self.blocks, Flatten, *([Product, Bias] if self.head == "softmax" else [])]

@@ -20,8 +20,10 @@ _CHECKED_ROWS = 23  # about so many test a Custom model
 _ATTEMPTS = 3  # a derivative must be wrong at all these points, since one may lie on a kink
 
 
-def check_before_training(model: Model, architecture: Architecture, rows: Rows) -> None:
-    """Raise a ValueError if a user's model has a wrong derivative on these rows."""
+def check_before_training(
+    model: Model, architecture: Architecture, rows: Rows, fetch: Callable[[Batch], Batch] | None = None
+) -> None:
+    """Raise a ValueError if a user's model has a wrong derivative on these rows. ``fetch`` gives their images."""
     if isinstance(model, Custom):
         check_derivatives(model, rows.X[:: 1 + len(rows.X) // _CHECKED_ROWS], architecture.n_scores)
         return
@@ -32,6 +34,7 @@ def check_before_training(model: Model, architecture: Architecture, rows: Rows) 
         y = rows.y[None, None, first:split, None]
         ones = np.ones_like(y)
         batch = Batch(np, architecture, rows.X[None, None, first:split], y, ones / y.size, ones)
+        batch = batch if fetch is None else fetch(batch)
         try:
             with np.errstate(all="ignore"):
                 check_loss(model, batch, model.initial(architecture, 1, rng)[None], rng, _HARMLESS)

@@ -92,7 +92,9 @@ class NormalisedPooling(Layer):
         def adjoint(D: Array, RD: Array) -> Adjoint:
             Rd_shift, Rmixed = self._totals(RD, self.chosen)
             Rd_gain = Rmixed + self._totals(D, Rchosen)[1] - Rmean * self.d_shift - mean * Rd_shift
-            Rslope = -precision * ((Rgain * precision + 2 * gain * Rprecision) * self.d_gain + gain * precision * Rd_gain)
+            Rslope = -precision * (
+                (Rgain * precision + 2 * gain * Rprecision) * self.d_gain + gain * precision * Rd_gain
+            )
             Rlevel = -Rgain * self.d_shift - gain * Rd_shift - Rslope * mean - self.slope * Rmean
             zero = self.xp.zeros_like(Rlevel)
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmeta.core.arrays import Array
-from linmeta.core.parameters import check_count
 from linmeta.data.episodes import Episodes
 
 _SHUFFLE = np.random.default_rng(0).permutation(64)
@@ -32,28 +31,17 @@ def few_shot(
     Parameters
     ----------
     pools : sequence of arrays of shape (examples, features)
-        One for each class.
+        One for each class. They may hold images. `Episodes.draw` takes the examples with their labels instead.
     n_tasks, ways : int
     shots, queries : int
         The examples of each class in a support and a query set, which share none.
     seed : int or numpy.random.Generator, optional
     """
-    check_count("n_tasks", n_tasks)
-    check_count("ways", ways)
-    check_count("shots", shots)
-    check_count("queries", queries)
-    rng, sizes = np.random.default_rng(seed), np.array([len(pool) for pool in pools])
-    if ways > len(pools) or shots + queries > sizes.min():
-        raise ValueError(
-            f"{ways} ways with {shots + queries} examples each cannot be drawn from {len(pools)} classes, "
-            f"the smallest of which has {sizes.min()}."
-        )
-    classes = np.array([rng.choice(len(pools), ways, replace=False) for _ in range(n_tasks)])
-    picks = np.array([[rng.choice(size, shots + queries, replace=False) for size in own] for own in sizes[classes]])
-    rows, X = picks + (np.cumsum(sizes) - sizes)[classes][..., None], np.concatenate(pools)
-    support, query = (X[part.reshape(n_tasks, -1)] for part in np.split(rows, [shots], axis=2))
-    labels = np.tile(np.arange(ways), (n_tasks, 1))
-    return Episodes(support, labels.repeat(shots, axis=1), query, labels.repeat(queries, axis=1))
+    sizes = [len(pool) for pool in pools]
+    if not sizes or not min(sizes):
+        raise ValueError("pools must hold at least one example of each class.")
+    classes = np.repeat(np.arange(len(pools)), sizes)
+    return Episodes.draw(np.concatenate(pools), classes, n_tasks, ways=ways, shots=shots, queries=queries, seed=seed)
 
 
 @dataclass(frozen=True)

@@ -164,10 +164,10 @@ def predictions(adapted: Any, X: Tasks) -> Array:
 
 def _draw(source: TaskSource, n_tasks: int, seed: int, stream: int) -> Episodes:
     episodes = source.sample(n_tasks, int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
-    if not isinstance(episodes, Episodes) or np.ndim(episodes.X_support[:1]) != 3 or len(episodes) != n_tasks:
+    if not isinstance(episodes, Episodes) or np.ndim(episodes.X_support[:1]) < 3 or len(episodes) != n_tasks:
         raise ValueError(
             f"{type(source).__name__}.sample must return Episodes of {n_tasks} tasks, with X as a "
-            "(tasks, rows, features) array or a list of (rows, features) arrays."
+            "(tasks, rows, features) array or a list of (rows, features) arrays. Images may stand for the features."
         )
     return episodes
 

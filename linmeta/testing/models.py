@@ -13,8 +13,9 @@ from linmeta.backends.meta.engine import Rows, State
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count
 from linmeta.meta.estimator import MetaLearner
+from linmeta.meta.images import with_channels
 from linmeta.meta.training import untrained
-from linmeta.models import Architecture, Batch, Model
+from linmeta.models import Architecture, Batch, ImageModel, Model
 from linmeta.models.differences import TOLERANCE, check_loss, directions, require_derivative
 
 _COLD = 1e-100  # a temperature at which the softmax picks the lowest support loss
@@ -31,7 +32,7 @@ def check_model(model: Model, X: ArrayLike, *, n_classes: int = 2, trials: int =
     ----------
     model : linmeta.models.Model
     X : array-like of shape (rows, features)
-        Examples of the model's input, from which the tasks' rows are drawn.
+        Examples of the model's input, from which the tasks' rows are drawn. For an `ImageModel`, a row of images.
     n_classes : int
         For a classifier.
     trials, seed : int
@@ -144,12 +145,16 @@ def _tasks(
 ) -> tuple[Architecture, Rows]:
     """Tasks with these numbers of support and query rows, in which every set has every class."""
     X = np.asarray(X, dtype=np.float64)
-    if X.ndim != 2 or not X.size:
-        raise ValueError(f"X must have shape (rows, features); got {X.shape}.")
+    regression = model.targets == "values"
+    if isinstance(model, ImageModel) and X.ndim in (3, 4) and X.size:
+        architecture = model.image_architecture(with_channels(X.shape[1:]), 0 if regression else n_classes)
+    elif X.ndim == 2 and X.size:
+        architecture = model.architecture(X.shape[1], 0 if regression else n_classes)
+    else:
+        raise ValueError(f"X must have shape (rows, features), or be images for a model of them; got {X.shape}.")
     ends = np.cumsum(sizes).reshape(-1, 2)
     n = ends[-1, -1]
-    regression = model.targets == "values"
     y = rng.standard_normal(n) if regression else np.arange(n) % float(n_classes)
     cuts = np.column_stack([np.append(0, ends[:-1, 1]), ends])
-    features = np.ascontiguousarray(model.features(rng.choice(X, n)), dtype=np.float64)
-    return model.architecture(X.shape[1], 0 if regression else n_classes), Rows(features, y, cuts)
+    features = np.ascontiguousarray(model.features(rng.choice(X, n).reshape(n, -1)), dtype=np.float64)
+    return architecture, Rows(features, y, cuts)

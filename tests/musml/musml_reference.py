@@ -3,10 +3,12 @@
 import itertools
 import math
 
+import conv_reference
 import numpy as np
 from scipy.linalg import block_diag
 
 from linmeta import models
+from linmeta.backends.meta.constants import TINY_NORM
 
 
 def forward(model, w, X, n_classes):
@@ -48,19 +50,37 @@ def cross_entropy(Z, y):
     return -np.mean(np.log(p[labels > 0])), (p - labels) / len(y)
 
 
+def prototypes(model, rows, support_rows, y, support_y):
+    """The loss, and its gradient in the embeddings of the rows and then of the support set."""
+    members = (support_y == np.unique(support_y)[:, None]) / 1.0
+    members /= members.sum(axis=1, keepdims=True)
+    means = members @ support_rows
+    if model.distance == "euclidean":
+        sharpness, gaps = model.sharpness or 1, rows[:, None] - means
+        value, D = cross_entropy(-sharpness * np.sum(gaps * gaps, axis=2), y)
+        pulls = -2 * sharpness * D[..., None] * gaps
+        return value, np.vstack([pulls.sum(axis=1), -members.T @ pulls.sum(axis=0)])
+    a, b = (np.sqrt(np.sum(M * M, axis=1, keepdims=True) + TINY_NORM) for M in (rows, means))
+    sharpness, cosines = model.sharpness or 10, rows @ means.T / a / b.T
+    value, D = cross_entropy(sharpness * cosines, y)
+    D = sharpness * D
+    of_rows = D / a / b.T @ means - np.sum(D * cosines, axis=1)[:, None] * rows / a**2
+    of_means = (D / a / b.T).T @ rows - np.sum(D * cosines, axis=0)[:, None] * means / b**2
+    return value, np.vstack([of_rows, members.T @ of_means])
+
+
 def loss_and_gradient(model, w, X, y, support, n_classes):
-    if isinstance(model, models.Prototype):
-        Z, back = forward(model, w, np.vstack([X, support[0]]), n_classes)
-        members = (support[1] == np.unique(support[1])[:, None]) / 1.0
-        members /= members.sum(axis=1, keepdims=True)
-        rows, means = Z[: len(X)], members @ Z[len(X) :]
-        a, b = (np.sqrt(np.sum(M * M, axis=1, keepdims=True)) for M in (rows, means))
-        cosines = rows @ means.T / a / b.T
-        value, D = cross_entropy(model.sharpness * cosines, y)
-        D = model.sharpness * D
-        of_rows = D / a / b.T @ means - np.sum(D * cosines, axis=1)[:, None] * rows / a**2
-        of_means = (D / a / b.T).T @ rows - np.sum(D * cosines, axis=0)[:, None] * means / b**2
-        return value, back(np.vstack([of_rows, members.T @ of_means]))
+    if isinstance(model, models.Prototype | models.ConvNet):
+        both = np.concatenate([X, support[0]])
+        if isinstance(model, models.ConvNet):
+            Z, back = conv_reference.forward(model, w, both, len(support[0]), n_classes)
+        else:
+            Z, back = forward(model, w, both, n_classes)
+        if model.targets == "classes":
+            value, D = cross_entropy(Z[: len(X)], y)
+            return value, back(np.vstack([D, 0 * Z[len(X) :]]))
+        value, D = prototypes(model, Z[: len(X)], Z[len(X) :], y, support[1])
+        return value, back(D)
     Z, back = forward(model, w, X, n_classes)
     if model.targets == "values":
         return np.mean((Z[:, 0] - y) ** 2), back(2 * (Z - y[:, None]) / len(y))

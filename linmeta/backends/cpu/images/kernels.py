@@ -79,9 +79,7 @@ def sums(of_U: Array, of_UV: Array, U: Array, V: Array, share: Array, first: int
 
 
 @kernel
-def pool(
-    out: Array, chosen: Array, places: Array, Z: Array, gain: Array, offset: Array, first: int, last: int
-) -> None:
+def pool(out: Array, chosen: Array, places: Array, Z: Array, gain: Array, offset: Array, first: int, last: int) -> None:
     _, height, width, channels = out.shape
     below = Z.shape[2] * channels
     for image in range(first, last):

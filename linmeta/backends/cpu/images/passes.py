@@ -10,8 +10,7 @@ from linmeta.backends.cpu.images import kernels
 from linmeta.core.arrays import Array, aligned
 from linmeta.core.threads import default_threads, serial_blas, share_out
 
-import os
-_PRODUCT = int(os.environ.get("PR", 10**6))  # multiplications: up to here OpenBLAS multiplies without first copying the factors
+_PRODUCT = 10**6  # multiplications: up to here OpenBLAS multiplies without first copying the factors
 _FEWEST_PIXELS = 24  # in a product, or reading the filters would take most of its time
 _MOST_PIXELS = 512  # in a product, whose result should stay in the cache
 _PIECE = 16  # images whose terms one thread sums. It is fixed, so that the sum does not depend on the threads.
