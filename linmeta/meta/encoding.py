@@ -8,14 +8,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from linmeta.backends.devices import Device
-from linmeta.backends.meta.engine import Rows
+from linmeta.backends.devices import HOST, Device
+from linmeta.backends.meta.adaptation import Adaptation
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import Engine, Rows
 from linmeta.backends.meta.model import Architecture
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn, Tasks, as_tasks, split_task_column
 from linmeta.data.episodes import Episodes, TaskData, labelled_tasks
 from linmeta.data.images import check_finite, index_images, positions
-from linmeta.meta.images import Pool, channel_units, one_pool, with_channels
+from linmeta.meta.images import Pool, PooledModel, channel_units, one_pool, with_channels
 from linmeta.models.base import ImageModel, Model, Units
 
 
@@ -120,6 +122,11 @@ class Encoded:
             return scores[:, 0] * self.units.y_scale + self.units.y_centre
         cuts = self.rows.cuts[tasks]
         return self.classes[np.repeat(tasks, cuts[:, 2] - cuts[:, 1]), probabilities(scores).argmax(axis=1)]
+
+
+def engine_of(model: Model, adaptation: Adaptation, data: Encoded, device: Device | None) -> Engine:
+    reader = model if data.pool is None else PooledModel(model, data.pool.to(device or HOST))
+    return make_engine(reader, data.architecture, adaptation, data.rows, device)
 
 
 def probabilities(scores: Array) -> Array:

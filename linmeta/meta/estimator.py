@@ -272,7 +272,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
         steps = max(training_rule.steps, rule.steps)
         draws = self.n_steps * self.batch_size // CHECKS
         check_training(architecture, self._adaptation, data.rows, runs=self.n_init, steps=steps, draws=draws)
-        check_before_training(self.model, architecture, data.rows, data.pool and data.pool.fetch)
+        check_before_training(self.model, architecture, data.rows, data.pool.fetch if data.pool else None)
         rows = split_again(data.rows, data.classes is not None, rng) if own_split else data.rows
         splits = tuple(range(0, len(rows), len(data.rows)))
         engine = self._engine(replace(data, rows=rows))

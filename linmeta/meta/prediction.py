@@ -9,17 +9,25 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
-from linmeta.backends.devices import HOST, Device, explain_memory_errors
+from linmeta.backends.devices import Device, explain_memory_errors
 from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
-from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import Adapted, Engine
-from linmeta.backends.meta.model import Differentiable
 from linmeta.core.arrays import Array, on_gpu, parts_to_host, to_host
 from linmeta.core.errors import DivergenceError
 from linmeta.data import TaskColumn, split_task_column
 from linmeta.data.episodes import Episodes
-from linmeta.meta.encoding import Encoded, Encoder, Part, TaskData, match, placed, probabilities, read_episodes
-from linmeta.meta.images import PooledModel, in_pieces
+from linmeta.meta.encoding import (
+    Encoded,
+    Encoder,
+    Part,
+    TaskData,
+    engine_of,
+    match,
+    placed,
+    probabilities,
+    read_episodes,
+)
+from linmeta.meta.images import in_pieces
 from linmeta.meta.safeguards import ADVICE
 from linmeta.meta.sizes import blocks_of_tasks, check_adaptation
 from linmeta.models import ImageModel, Model
@@ -61,10 +69,7 @@ class Predictor:
         return Episodes.split(features, y, labels, support=support, stratify=stratify, images=images, seed=rng)
 
     def _engine(self, data: Encoded) -> Engine:
-        model: Differentiable = self._encoder.model
-        if data.pool is not None:
-            model = PooledModel(self._encoder.model, data.pool.to(self._device or HOST))
-        return make_engine(model, data.architecture, self._adaptation, data.rows, self._device)
+        return engine_of(self._encoder.model, self._adaptation, data, self._device)
 
     def _score(self, data: Encoded, coef: Array, tasks: Array) -> tuple[Array, Array]:
         """`Engine.score`. Many images go in pieces, since a network's activations are far larger than they are."""

@@ -10,7 +10,8 @@ OFFSETS = list(itertools.product(range(3), repeat=2))
 def block(A, filters, bias, scale, shift, counted):
     """The output, and the map from a gradient in it to those in A and in the weights."""
     height, width = A.shape[1:3]
-    padded = np.pad(A, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    padded = np.zeros((len(A), height + 2, width + 2, A.shape[3]), complex)
+    padded[:, 1:-1, 1:-1] = A
     views = [np.s_[:, i : i + height, j : j + width] for i, j in OFFSETS]
     Z = sum(padded[view] @ matrix for view, matrix in zip(views, filters, strict=True)) + bias
     share = counted[:, None, None, None] / (counted.sum() * height * width)
@@ -31,7 +32,7 @@ def block(A, filters, bias, scale, shift, counted):
         of_padded = np.zeros(padded.shape, complex)
         for view, matrix in zip(views, filters, strict=True):
             of_padded[view] += of_Z @ matrix.T
-        of_filters = [np.tensordot(padded[view], of_Z, [(0, 1, 2)] * 2).ravel() for view in views]
+        of_filters = [np.einsum("nijc,nijd->cd", padded[view], of_Z).ravel() for view in views]
         return of_padded[:, 1:-1, 1:-1], [*of_filters, total(of_Z), total(full * normal), total(full)]
 
     return np.choose(best, [rectified[corner] for corner in corners]), back

@@ -45,9 +45,9 @@ def uses_softmax(model):
 
 
 def cross_entropy(Z, y):
-    p = np.exp(Z - Z.real.max(axis=1, keepdims=True))
-    p, labels = p / p.sum(axis=1, keepdims=True), np.eye(Z.shape[1])[y.astype(int)]
-    return -np.mean(np.log(p[labels > 0])), (p - labels) / len(y)
+    shifted = Z - Z.real.max(axis=1, keepdims=True)
+    log_p, labels = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)), np.eye(Z.shape[1])[y.astype(int)]
+    return -np.mean(log_p[labels > 0]), (np.exp(log_p) - labels) / len(y)
 
 
 def prototypes(model, rows, support_rows, y, support_y):

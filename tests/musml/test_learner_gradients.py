@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from musml_reference import curvature, meta_loss
-from test_musml_gradients import MODELS, draw
+from test_musml_gradients import EVERY_MODEL, devices, draw
 
 import linmeta as lm
 from linmeta.backends.devices import find_device
-from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import State
+from linmeta.meta.encoding import engine_of
 from linmeta.meta.training import untrained
 
 STEPS, CAPS = st.integers(1, 3), st.sampled_from([None, 0.003])
@@ -31,14 +31,17 @@ LEARNERS = {
 
 def makes_sense(kind, model):
     if "Proto" in kind:
-        return isinstance(model, lm.models.Prototype)
-    return kind != "ANIL" or hasattr(model, "hidden")
+        return model.targets == "each task's classes"
+    return kind != "ANIL" or hasattr(model, "hidden") or hasattr(model, "blocks")
 
 
 def literal_maps(kind, arrays, architecture, ranks, base):
     """Each component's map from a gradient to a direction, as the learners' docstrings state it."""
     if kind == "ANIL":
-        last = (architecture.shapes[-2][0] + 1) * architecture.shapes[-2][1]
+        below, top = architecture.shapes[-2:]
+        last = (below[0] + 1) * below[1]
+        if len(architecture.shapes[-4]) == 3:  # the last block: filters, biases, scales and shifts
+            last = (9 * top[1] + 3) * top[1]
         return [lambda g: np.concatenate([np.zeros(len(g) - last), g[-last:]])]
     if "Proto" in kind:
         return None
@@ -61,12 +64,13 @@ def in_use(kind, name, ranks, array):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [(kind, name) for kind in LEARNERS for name in MODELS if makes_sense(kind, MODELS[name])]
+    ("kind", "name"),
+    [(kind, name) for kind in LEARNERS for name in EVERY_MODEL if makes_sense(kind, EVERY_MODEL[name])],
 )
 @settings(max_examples=5)
 @given(ranks=st.lists(st.integers(1, 3), min_size=1, max_size=3), base=BASE_LEARNERS, seed=st.integers(0, 2**32))
 def test_meta_gradient_matches_the_complex_step(kind, name, ranks, base, seed):
-    model, rng = MODELS[name], np.random.default_rng(seed)
+    model, rng = EVERY_MODEL[name], np.random.default_rng(seed)
     data, tasks, classes, ranks, _, _ = draw(name, ranks, seed)
     learner = LEARNERS[kind](model, base, ranks.tolist())
     adaptation, rule = learner.adaptation(), learner._base_learner().rule(model, training=True)
@@ -86,9 +90,9 @@ def test_meta_gradient_matches_the_complex_step(kind, name, ranks, base, seed):
             return np.mean([meta_loss(model, components, task, rule, 0.5, classes, free, maps) for task in tasks])
 
     truths = {key: literal(key) for key in directions}
-    for device in ("cpu", "numpy"):
+    for device in devices(name):
         state = State.start([arrays])
-        engine = make_engine(model, data.architecture, adaptation, data.rows, find_device(device))
+        engine = engine_of(model, adaptation, data, find_device(device))
         loss = engine.train(state, rule, np.arange(3).reshape(1, 1, 3), np.array([[0.5]]), np.zeros(1))
         for key, truth in truths.items():
             assert loss.item() == pytest.approx(truth.real, rel=1e-10)

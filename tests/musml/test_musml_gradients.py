@@ -11,9 +11,8 @@ from linmeta import models
 from linmeta.backends.array.meta.adaptations import StartDescent, SubspaceDescent
 from linmeta.backends.devices import find_device
 from linmeta.backends.meta.adaptation import Rule
-from linmeta.backends.meta.choose import make_engine
 from linmeta.backends.meta.engine import State
-from linmeta.meta.encoding import Encoder, read_episodes
+from linmeta.meta.encoding import Encoder, engine_of, read_episodes
 
 WAVE = {"output": lambda w, X: np.sin(X @ w), "gradient": lambda w, X: np.cos(X @ w)[:, None] * X, "n_parameters": 3}
 MODELS = {
@@ -34,13 +33,20 @@ MODELS = {
         lambda w, X: np.sin(X * w), lambda w, X: (np.cos(X * w) * X)[..., None] * np.eye(3), 3, loss="softmax"
     ),
 }
+# The compiled engine has none of these.
+EVERY_MODEL = MODELS | {
+    "prototype-euclidean": models.Prototype((6,), "tanh", embedding=4, distance="euclidean"),
+    "conv-prototype": models.ConvNet(4, 2),
+    "conv-softmax": models.ConvNet(2, 1, "softmax", statistics="episode"),
+}
 CAPS = st.sampled_from([np.inf, 0.003])  # per row: the second binds for some of the tasks' sizes
 BUILT_IN = [name for name in MODELS if "custom" not in name]
 
 
 def draw(name, ranks, seed):
     """Three tasks of unequal sizes, and components for them."""
-    model, rng = MODELS[name], np.random.default_rng(seed)
+    model, rng = EVERY_MODEL[name], np.random.default_rng(seed)
+    row = (5, 4, 2) if "conv" in name else (1,) if name == "exp-sine" else (3,)
     classes, tasks = 0 if model.targets == "values" else 2 if "logistic" in name else 3, []
     for task in range(3):
         own = 2 if task == 1 and "prototype" in name else classes
@@ -48,7 +54,7 @@ def draw(name, ranks, seed):
         tasks.append(
             [
                 (
-                    rng.normal(size=(n, 1 if name == "exp-sine" else 3)),
+                    rng.normal(size=(n, *row)),
                     np.arange(n) % own if own else rng.normal(size=n),
                 )
                 for n in sizes
@@ -65,7 +71,11 @@ def draw(name, ranks, seed):
 
 def engine_for(name, data, device, free=False):
     adaptation = StartDescent() if free else SubspaceDescent(np.array([1]))
-    return make_engine(MODELS[name], data.architecture, adaptation, data.rows, find_device(device))
+    return engine_of(EVERY_MODEL[name], adaptation, data, find_device(device))
+
+
+def devices(name):
+    return ("cpu", "numpy") if name in MODELS else ("numpy",)
 
 
 def named(theta, ranks, free=False):
@@ -74,7 +84,7 @@ def named(theta, ranks, free=False):
     return {"bases": theta, "coordinates": (np.arange(ranks.max()) < ranks[:, None]) / ranks[:, None]}
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 @settings(max_examples=20)
 @given(
     ranks=st.lists(st.integers(1, 4), min_size=1, max_size=3),
@@ -88,8 +98,8 @@ def test_meta_gradient_matches_the_complex_step(name, ranks, rule, free, tempera
     data, tasks, classes, ranks, theta, direction = draw(name, [1] * len(ranks) if free else ranks, seed)
     moved = [S[:rank] for S, rank in zip(theta + 1e-30j * direction, ranks, strict=True)]
     with np.errstate(all="ignore"):
-        truth = np.mean([meta_loss(MODELS[name], moved, task, rule, temperature, classes, free) for task in tasks])
-    for device in ("cpu", "numpy"):
+        truth = np.mean([meta_loss(EVERY_MODEL[name], moved, task, rule, temperature, classes, free) for task in tasks])
+    for device in devices(name):
         state = State.start([named(theta, ranks, free)])
         order, heat = np.arange(3).reshape(1, 1, 3), np.array([[temperature]])
         loss = engine_for(name, data, device, free).train(state, rule, order, heat, np.zeros(1))
@@ -98,11 +108,11 @@ def test_meta_gradient_matches_the_complex_step(name, ranks, rule, free, tempera
         assert np.vdot(gradient, direction) == pytest.approx(truth.imag * 1e30, rel=1e-7, abs=0)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", EVERY_MODEL)
 def test_the_reference_gradient_is_that_of_the_reference_loss(name):
     _, tasks, classes, _, theta, direction = draw(name, [1], 0)
     (support, query), w, u = tasks[0], theta[0, 0], direction[0, 0]
-    value, gradient = loss_and_gradient(MODELS[name], w + 1e-30j * u, *query, support, classes)
+    value, gradient = loss_and_gradient(EVERY_MODEL[name], w + 1e-30j * u, *query, support, classes)
     assert gradient.real @ u == pytest.approx(value.imag * 1e30, rel=1e-10)
 
 
