@@ -11,7 +11,7 @@ from linmeta.backends.codegen import tiles
 from linmeta.backends.codegen.jit import NO, helper, inlined
 from linmeta.backends.codegen.pointers import Pointer, aligned_zeros, assign, pointer, round_up, shift, short_loops
 from linmeta.backends.codegen.simd import LANES, LINE_BYTES, VECTOR_BYTES, lanes_of
-from linmeta.backends.codegen.tiles import LAYER_ROWS, ROW_VECTORS, TILE_COLUMNS, TILE_ROWS
+from linmeta.backends.codegen.tiles import LAYER_COLUMNS, LAYER_ROWS, ROW_VECTORS, TILE_COLUMNS, TILE_ROWS
 from linmeta.core.arrays import Array
 
 RUN = 32  # rows summed at a time: they stay in the first-level cache, and keep float32 sums short
@@ -146,6 +146,20 @@ def multiply(
 
     The rows of ``base`` are ``base_row`` apart: 0 repeats one row, and `NO_BASE` leaves it out.
     """
+    if m == 1 or n == a_row == 1:  # one combination of rows, for which most of a tile would be idle
+        step = 1 if m == 1 else base_row
+        for i in range(m * n):
+            C[i] = 0.0 if base_row == NO_BASE else base[i * step]
+        if m == 1:
+            add_rows(C, A, a_column, B, k, n, n)
+        else:
+            add_rows(C, B, a_row, A, k, m, a_column)
+        return
+    if n == a_column == 1 and a_row == k and base_row == 0:  # likewise for dot products
+        multiply_transposed(C, A, B, m, k, n)
+        for i in range(m):
+            C[i] += base[0]
+        return
     j = 0
     while j < n:
         left = n - j
@@ -168,6 +182,15 @@ def multiply_transposed(C: Pointer, A: Pointer, B: Pointer, m: int, k: int, n: i
         for i in range(m):
             assign(shift(C, i * n), A[i], B, n)
         return
-    for j in range(0, n, 2):
+    if m == 1:  # a row of results is also a column, which fills the tiles
+        A, B, m, n = B, A, n, m
+    j = 0
+    while j < n:
+        wide = n - j >= LAYER_COLUMNS
         for i in range(0, m, LAYER_ROWS):
-            tiles.transposed_layer(shift(C, i * n + j), shift(A, i * k), shift(B, j * k), k, n, m - i - 1, n - j - 1)
+            tile = (shift(C, i * n + j), shift(A, i * k), shift(B, j * k), k, n, m - i - 1)
+            if wide:
+                tiles.transposed_columns(*tile)
+            else:
+                tiles.transposed_column(*tile)
+        j += LAYER_COLUMNS if wide else 1

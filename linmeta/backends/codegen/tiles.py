@@ -18,7 +18,8 @@ from linmeta.backends.codegen.simd import I32, I64, LANES, LINE_BYTES, VECTOR_BY
 TILE_ROWS = 4
 TILE_COLUMNS = 6 if VECTOR_BYTES == 64 else 3
 ROW_VECTORS = 8  # of a tile that has one row
-LAYER_ROWS = 5  # of a tile of a network's layer, which is two columns or two vectors wide
+LAYER_ROWS = 5  # of a tile of a network's layer, which is two vectors or this many columns wide:
+LAYER_COLUMNS = 4 if VECTOR_BYTES == 64 else 2
 
 Sums = list[list[Value]]
 
@@ -167,16 +168,14 @@ def _layer(
         v.store(v.builder.load(total), v.at(C, n, row, offset), mask)
 
 
-@vector_code
-def transposed_layer(v: Vectors, C: Value, A: Value, B: Value, k: Value, n: Value, rows: Value, columns: Value) -> None:
-    """A tile of `multiply_transposed`, given the last of the ``rows`` and ``columns`` that are left."""
-    rows = v.clamped(I64(0), LAYER_ROWS, rows)
-    columns = v.clamped(I64(0), 2, columns)
-    sums = emit_dots(v, [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in columns], k)
+def _transposed_layer(
+    width: int, v: Vectors, C: Value, A: Value, B: Value, k: Value, n: Value, last_row: Value
+) -> None:
+    """A tile of `multiply_transposed`."""
+    rows = v.clamped(I64(0), LAYER_ROWS, last_row)
+    sums = emit_dots(v, [v.at(A, k, row) for row in rows], [v.at(B, k, column) for column in range(width)], k)
     for row, row_sums in zip(rows, sums, strict=True):
-        pair = v.totals(row_sums)
-        for lane, column in enumerate(columns):
-            v.builder.store(v.builder.extract_element(pair, I64(lane)), v.at(C, n, row, column))
+        v.store(v.totals(row_sums), v.at(C, n, row))
 
 
 dot_four_rows = vector_code(partial(_dots, TILE_ROWS), returns="pointer")
@@ -188,3 +187,5 @@ add_residual_rows = vector_code(_residual_rows, returns="float")
 layer_two_vectors = vector_code(partial(_layer, 2, False))
 layer_one_vector = vector_code(partial(_layer, 1, False))
 layer_part_of_a_vector = vector_code(partial(_layer, 1, True))
+transposed_columns = vector_code(partial(_transposed_layer, LAYER_COLUMNS))
+transposed_column = vector_code(partial(_transposed_layer, 1))

@@ -1,14 +1,15 @@
 """What a meta-learner asks of an engine."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from linmeta.backends.meta.adaptation import Arrays, Rule, join
+from linmeta.backends.meta.adaptation import Arrays, Rule
 from linmeta.backends.meta.model import Architecture
-from linmeta.core.arrays import Array
+from linmeta.core.arrays import Array, aligned
 
 Counter = Callable[[int], object]
 
@@ -35,13 +36,20 @@ class State:
 
     @classmethod
     def start(cls, runs: list[Arrays]) -> Self:
-        arrays = join(runs, lambda parts: np.array(parts, dtype=np.float64, order="C"))
-        moments = {name: np.zeros((len(runs), 3, *array.shape[1:])) for name, array in arrays.items()}
+        arrays = {}
+        moments = {}
+        for name, first in runs[0].items():
+            arrays[name] = np.stack([run[name] for run in runs], out=_aligned_zeros((len(runs), *first.shape)))
+            moments[name] = _aligned_zeros((len(runs), 3, *first.shape))
         return cls(arrays, moments, np.zeros(len(runs)))
 
     def runs(self) -> list[Arrays]:
         """Each run's present arrays, as copies."""
         return [{name: array[run].copy() for name, array in self.arrays.items()} for run in range(len(self.updates))]
+
+
+def _aligned_zeros(shape: tuple[int, ...]) -> Array:
+    return aligned(math.prod(shape)).reshape(shape)
 
 
 class Adapted(NamedTuple):

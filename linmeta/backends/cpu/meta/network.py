@@ -73,14 +73,12 @@ def _head(
 
 
 @helper
-def _layer_gradient(inputs: Pointer, D: Pointer, n: int, fan_in: int, fan_out: int, out: Pointer) -> None:
+def _layer_gradient(
+    inputs: Pointer, D: Pointer, n: int, fan_in: int, fan_out: int, out: Pointer, spare: Pointer
+) -> None:
     multiply(out, out, NO_BASE, inputs, ONE, fan_in, D, fan_in, n, fan_out)
-    biases = shift(out, fan_in * fan_out)
-    for j in range(fan_out):
-        biases[j] = D[j]
-    for i in range(1, n):
-        for j in range(fan_out):
-            biases[j] += D[i * fan_out + j]
+    spare[0] = 1.0  # with strides of 0, it is the biases' input in every row
+    multiply(shift(out, fan_in * fan_out), out, NO_BASE, spare, ZERO, ZERO, D, ONE, n, fan_out)
 
 
 @inlined
@@ -126,7 +124,7 @@ def gradient(
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
         at, first = at - 2 * n * fan_out, first - (fan_in + 1) * fan_out
         D, below = shift(tape, at + n * fan_out), shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
-        _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first))
+        _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first), scratch)
         if layer > 1:
             multiply_transposed(scratch, D, shift(w, first), n, fan_out, fan_in)
             count = n * fan_in
@@ -164,7 +162,7 @@ def hessian_product(
         at, first = at - 2 * n * fan_out, first - (fan_in + 1) * fan_out
         D, RD, target = shift(tape, at + n * fan_out), shift(scratch, at + n * fan_out), shift(out, first)
         below = shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
-        _layer_gradient(below, RD, n, fan_in, fan_out, target)
+        _layer_gradient(below, RD, n, fan_in, fan_out, target, spare)
         if layer > 1:
             RA, count = shift(scratch, at - 2 * n * fan_in), n * fan_in
             multiply(target, target, fan_out, RA, ONE, fan_in, D, fan_in, n, fan_out)
