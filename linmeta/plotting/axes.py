@@ -20,7 +20,7 @@ _RANGE_FOR_1_3 = 15  # 1 and 3 times those, from this one,
 _RANGE_FOR_1_2_5 = 5  # and 1, 2 and 5 times those, from this one. Below it, at even steps.
 _LETTER_WIDTH = 0.33  # of a legend's letter, in font sizes, allowing the legend to be wider than its Axes
 _SAMPLE_LETTERS = 10  # the width of the sample of a line in a legend
-_LEGEND_DROP = 3.4  # in font sizes: room for the ticks and the label of the x axis
+_ROOM_FOR_TICKS = 2.4  # in font sizes, with the padding around the x label
 _MOST_COLUMNS = 3
 _POINTS_AN_INCH = 72
 
@@ -57,11 +57,12 @@ def mark_round_numbers(axis: Axis, *, integer: bool = False) -> None:
     axis.set_major_formatter("{x:g}")
 
 
-def add_grid_and_legend(ax: Axes) -> Axes:
-    """A faint grid, and a legend below the plot, where it hides nothing."""
+def add_grid_and_legend(ax: Axes, label_lines: float = 1) -> Axes:
+    """A faint grid, and a legend where it hides nothing: below the x label, which is so many lines high."""
     ax.grid(alpha=0.25)
     font_size = matplotlib.rcParams["font.size"]
-    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-_LEGEND_DROP * font_size, units="points")
+    drop = (_ROOM_FOR_TICKS + label_lines) * font_size
+    below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=-drop, units="points")
     place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
     longest_label = max(map(len, ax.get_legend_handles_labels()[1]), default=0)
     column_inches = (longest_label + _SAMPLE_LETTERS) * _LETTER_WIDTH * font_size / _POINTS_AN_INCH

@@ -13,6 +13,7 @@ from linmeta.stats.law import Law
 from linmeta.stats.verdicts import VERDICT_COLOURS
 
 _MARKERS = "os^Dv<"
+_FORMULA_LINES = 2  # the height of a root over a fraction
 
 
 def plot_law(law: Law, *, by: str | None = None, ax: Axes | None = None) -> Axes:
@@ -50,7 +51,7 @@ def plot_law(law: Law, *, by: str | None = None, ax: Axes | None = None) -> Axes
     ax.set(xlabel=f"{label_of_formula(law.formula)}, fitted", ylabel=label_of_summary(law.metric, law.of))
     mark_round_numbers(ax.xaxis)
     mark_round_numbers(ax.yaxis)
-    return add_grid_and_legend(ax)
+    return add_grid_and_legend(ax, _FORMULA_LINES)
 
 
 def _most_drifting(law: Law) -> str:
