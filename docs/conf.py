@@ -18,7 +18,7 @@ extensions = [
     "sphinx.ext.autosummary",
     "sphinx-mathjax-offline",  # copies MathJax into the site, which then needs no network
 ]
-LIST_OF_NAMES = "_names.rst"
+LIST_OF_NAMES = "_names.md"
 autosummary_generate = [LIST_OF_NAMES]
 # `Check` and `check` would be one file on macOS and Windows.
 autosummary_filename_map = {f"linmeta.{name}": f"linmeta.{name}-class" for name in ("Check", "Claim")}
@@ -36,6 +36,7 @@ html_show_copyright = False
 myst_enable_extensions = ["dollarmath"]
 myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
+smartquotes = False  # the docstrings quote strings that a reader may copy
 
 default_role = "py:obj"  # `Name` in a docstring links to that name
 autodoc_typehints = "none"  # the docstrings give the types, in words
@@ -73,10 +74,11 @@ def public_names_by_section():
 
 def write_list_of_names(app, config):
     """reference.md includes this list, and autosummary writes a page for each name in it."""
-    lines = [".. currentmodule:: linmeta", ""]
+    lines = []
     for title, names in public_names_by_section().items():
-        lines += [title, "-" * len(title), "", ".. autosummary::", "   :toctree: api", "   :signatures: none", ""]
-        lines += [f"   {name}" for name in names] + [""]
+        lines += [f"## {title}", "```{eval-rst}", ".. currentmodule:: linmeta", ""]
+        lines += [".. autosummary::", "   :toctree: api", "   :signatures: none", ""]
+        lines += [*(f"   {name}" for name in names), "```"]
     (app.srcdir / LIST_OF_NAMES).write_text("\n".join(lines), encoding="utf-8")
 
 
