@@ -26,8 +26,8 @@ from numba.core.dispatcher import Dispatcher
 from numba.core.serialize import ReduceMixin
 
 from linmeta.experiments.generators import GLOBAL_GENERATORS
-from linmeta.experiments.origins import digest_of_files, is_library, is_users, release_of, source_file
-from linmeta.experiments.reach import SCALARS, Binding, closure_of, contents_of, reach_of
+from linmeta.experiments.origins import SCALARS, digest_of_files, is_library, is_users, release_of, source_file
+from linmeta.experiments.reach import Binding, closure_of, contents_of, reach_of
 
 _PROTOCOL = 4  # fixed, so that a new Python's default changes no key
 _PLAIN = {*SCALARS, bytes, tuple, type(None)}

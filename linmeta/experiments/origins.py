@@ -13,8 +13,11 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
+
 import linmeta
 
+SCALARS = (bool, int, float, complex, str)
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, os.path.join(sys.base_prefix, "DLLs", ""))
 _CYTHON_RUNTIME = "cython_runtime", "_cython_"  # modules with no file
 _CLASS_FACTORIES = "abc", "types"  # a class that is made by a call claims to come from these
@@ -46,6 +49,26 @@ def is_users(value: Any) -> bool:
     if value.__module__ in _CLASS_FACTORIES:
         return getattr(sys.modules[value.__module__], value.__name__, None) is not value
     return not is_library(value.__module__)
+
+
+def is_all_ours(parts: Iterable[object]) -> bool:
+    """Whether these objects hold no code but linmeta's, at any depth of their settings."""
+    waiting = list(parts)
+    seen = {}
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, (*SCALARS, np.ndarray, type(None))) or id(part) in seen:
+            continue
+        seen[id(part)] = part  # held, so that its id is not used again
+        if isinstance(part, tuple | list | dict):
+            waiting += part.values() if isinstance(part, dict) else part
+        elif str(getattr(part, "__module__", "")).startswith("linmeta."):
+            waiting.append(
+                part.get_params(deep=False) if hasattr(part, "get_params") else getattr(part, "__dict__", ())
+            )
+        else:
+            return False
+    return True
 
 
 def source_file(namespace: dict[str, Any]) -> str | None:

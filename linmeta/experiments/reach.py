@@ -17,9 +17,7 @@ from itertools import takewhile
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from linmeta.experiments.origins import is_users
-
-SCALARS = (bool, int, float, complex, str)
+from linmeta.experiments.origins import SCALARS, is_users
 
 # With any of these, code can get at other code that it does not name.
 _OPEN_DOORS = {

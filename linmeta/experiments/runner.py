@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -106,6 +106,7 @@ class Runner:
     device: str | None = None
     card: int | None = None  # which GPU
     share: Callable[[Any, Any], SharedFit] | None = None
+    seeds_draws: bool = True  # linmeta's own problems use no global generator
     sklearn_settings: dict[str, Any] = field(default_factory=dict)
     numpy_errors: Any = field(default_factory=np.geterr)
 
@@ -141,7 +142,8 @@ class Runner:
         seeds = Seeds(*seed_words((self.seed, trial), len(Seeds._fields)).tolist())
         if problem is None:
             return _Trial(None, seeds)
-        seed_global_generators(seeds.globals_for_data)
+        if self.seeds_draws:
+            seed_global_generators(seeds.globals_for_data)
         on_gpu = self.device == "cuda" and "device" in keywords_of(problem.sample, 1)
         return _Trial(as_problem(problem).sample(seeds.data, **({"device": "cuda"} if on_gpu else {})), seeds)
 
@@ -172,6 +174,15 @@ class Runner:
             return _failed_result(self.columns, scores.message, fit.seconds), scores.lasting
         status = "ok" if getattr(fit.value, "converged_", True) else "unconverged"
         return scores | {"seconds": fit.seconds, "status": status, "message": ""}, True
+
+
+def changed_sklearn_settings() -> dict[str, Any]:
+    """Those of ``sklearn.get_config`` that differ from its defaults."""
+    from sklearn import get_config
+
+    with ThreadPoolExecutor(1) as new_thread:  # each thread has its own settings, which start from the defaults
+        defaults = new_thread.submit(get_config).result()
+    return {name: value for name, value in get_config().items() if value != defaults[name]}
 
 
 @contextmanager

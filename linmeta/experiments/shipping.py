@@ -25,8 +25,8 @@ from numba.core.serialize import ReduceMixin
 from linmeta.experiments import origins
 from linmeta.experiments.fingerprint import fingerprint
 from linmeta.experiments.generators import GLOBAL_GENERATORS, global_generator
-from linmeta.experiments.origins import is_library, is_users, source_file
-from linmeta.experiments.reach import SCALARS, Binding, closure_of, contents_of, reach_of
+from linmeta.experiments.origins import SCALARS, is_library, is_users, source_file
+from linmeta.experiments.reach import Binding, closure_of, contents_of, reach_of
 
 _FUNCTION_ATTRIBUTES = "__name__ __qualname__ __module__ __doc__ __defaults__ __kwdefaults__ __dict__"
 _MODULE_ATTRIBUTES = "__name__", "__package__", "__file__"

@@ -2,29 +2,24 @@
 
 import os
 import sys
-import uuid
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import get_config
-from sklearn.base import clone
 
 from linmeta.backends.devices import current_card, find_device
 from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
-from linmeta.experiments.fingerprint import Fingerprint, fingerprint
 from linmeta.experiments.grid import Cell, Grid, cells_of, named_methods
-from linmeta.experiments.origins import linmeta_release, notice_reloads, stated_version
-from linmeta.experiments.reach import SCALARS, library_patches
-from linmeta.experiments.runner import Result, Runner, Work
+from linmeta.experiments.keys import keyed_by_content
+from linmeta.experiments.origins import is_all_ours, notice_reloads
+from linmeta.experiments.reach import library_patches
+from linmeta.experiments.runner import Result, Runner, Work, changed_sklearn_settings
 from linmeta.experiments.scoring import RESERVED, Metric, Scoring
 from linmeta.experiments.sharing import SharedFits
 from linmeta.experiments.store import Store, in_order
@@ -36,10 +31,10 @@ from linmeta.problems.protocol import Problem, SubspaceProblem, require_problem,
 _MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64
 _SMALL_TABLE = 10_000  # rows, which take less memory than the imports
+_SMALL_TRIAL = 2**20  # bytes, which are little beside the worker that holds them
 _BYTES_A_ROW = 1000  # a result, its work and its row of the table
 _WORKSPACE = 0.25  # what a fit needs, as a share of its data
 _DEVICE_WORKSPACE = 4  # the array operations of a device make copies
-_NUMERICAL_LIBRARIES = "numpy", "scipy", "numba", "sklearn"  # what linmeta's own results rest on
 
 
 def sweep(
@@ -117,14 +112,10 @@ def sweep(
     notes = [scoring.notes(cell.problem) for cell in cells]
     notice_reloads()
     patches = library_patches(type(method.estimator) for method in methods.values())
-    jobs = [cell.job for cell in cells]
-    # A patch may have replaced fit, which shared fits do not go through.
-    shares = device is None and not patches and sum(job.is_linear for job in jobs) > 1
-    share = SharedFits if shares else None
-    runner = Runner(jobs, scoring.columns, seed, device, current_card(device), share, _sklearn_settings())
+    runner = _runner(cells, seed, device, is_patched=bool(patches))
     if store is not None:
         shared = seed, device, version, scoring.metrics, patches, runner.numpy_errors, runner.sklearn_settings
-        cells = _keyed_by_content(cells, shared, lenient=version is not None)
+        cells = keyed_by_content(cells, shared, lenient=version is not None)
     with closing(Store(store)) if store is not None else nullcontext() as opened:
         about = {"seed": seed, "device": device or "cpu", "version": version}
         done = {
@@ -133,7 +124,7 @@ def sweep(
         }
         side_by_side = 1 if device is None or timeout is not None else int(min(room, _MOST_IN_LOCKSTEP))
         works = _missing(cells, done, trials, side_by_side)
-        trusted = not patches and _is_all_ours(cells)
+        trusted = not patches and is_all_ours(_parts_of(cells))
         batches = compute(runner, works, patches, n_jobs=n_jobs, room=room, timeout=timeout, trusted=trusted)
         total = sum(len(work.cells) * len(work.trials) for work in works)
         with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, closing(batches):
@@ -155,16 +146,26 @@ def name_limit(table: pd.DataFrame, problem: object) -> pd.DataFrame:
     return table
 
 
-def _sklearn_settings() -> dict[str, Any]:
-    """Those that the caller has changed."""
-    return {name: value for name, value in get_config().items() if value != _sklearn_defaults()[name]}
+def _runner(cells: list[Cell], seed: int, device: str | None, is_patched: bool) -> Runner:
+    jobs = [cell.job for cell in cells]
+    # A patch may have replaced fit, which shared fits do not go through.
+    shares = device is None and not is_patched and sum(job.is_linear for job in jobs) > 1
+    return Runner(
+        jobs,
+        cells[0].scoring.columns,
+        seed,
+        device,
+        card=current_card(device),
+        share=SharedFits if shares else None,
+        seeds_draws=is_patched or not is_all_ours([cell.problem for cell in cells]),
+        sklearn_settings=changed_sklearn_settings(),
+    )
 
 
-@cache
-def _sklearn_defaults() -> dict[str, Any]:
-    with ThreadPoolExecutor(1) as new_thread:  # each thread has its own settings, which start from the defaults
-        defaults: dict[str, Any] = new_thread.submit(get_config).result()
-    return defaults
+def _parts_of(cells: list[Cell]) -> list[object]:
+    """All that can hold code for the trials to run."""
+    parts = [(cell.problem, cell.method.estimator, cell.method.parameters, cell.scoring.settings) for cell in cells]
+    return [cells[0].scoring.metrics, *parts]
 
 
 def _room(cells: list[Cell], device: str | None) -> float:
@@ -178,62 +179,13 @@ def _room(cells: list[Cell], device: str | None) -> float:
     is_joined = getattr(largest, "ragged", False) and any(cell.method.is_ours for cell in cells)
     copies = (not all_ours or device is not None) + is_joined
     needed = (1 + copies + _WORKSPACE) * getattr(largest, "nbytes", 0)
+    if device is None and needed < _SMALL_TRIAL:
+        return sys.maxsize
     where = find_device(device)
     available = where.free_bytes() if where is not None and where.name == "cuda" else None
     advice = "Draw fewer tasks or rows." if scores_itself(largest) else SMALLER_SAMPLES
     room = check_memory(needed, f"A trial of {largest}", available, advice)
     return max(1.0, room / _DEVICE_WORKSPACE) if device else room
-
-
-def _is_all_ours(cells: list[Cell]) -> bool:
-    """Whether the trials run no code but linmeta's, at any depth of their settings."""
-    waiting: list[Any] = [cells[0].scoring.metrics]
-    for cell in cells:
-        waiting += [cell.problem, cell.method.estimator, cell.method.parameters, cell.scoring.settings]
-    seen = {}
-    while waiting:
-        part = waiting.pop()
-        if isinstance(part, (*SCALARS, np.ndarray, type(None))) or id(part) in seen:
-            continue
-        seen[id(part)] = part  # held, so that its id is not used again
-        if isinstance(part, tuple | list | dict):
-            waiting += part.values() if isinstance(part, dict) else part
-        elif str(getattr(part, "__module__", "")).startswith("linmeta."):
-            waiting.append(
-                part.get_params(deep=False) if hasattr(part, "get_params") else getattr(part, "__dict__", ())
-            )
-        else:
-            return False
-    return True
-
-
-def _keyed_by_content(cells: list[Cell], shared: Any, lenient: bool) -> list[Cell]:
-    """The cells with keys that change whenever their results might."""
-    prints: dict[int, Fingerprint] = {}
-
-    def print_of(value: Any) -> Fingerprint:
-        if id(value) not in prints:  # what runs is a clone, which has no fitted state
-            prints[id(value)] = fingerprint(clone(value) if hasattr(value, "get_params") else value, lenient)
-        return prints[id(value)]
-
-    common = fingerprint((shared, linmeta_release(), [stated_version(name) for name in _NUMERICAL_LIBRARIES]), lenient)
-    this_call = uuid.uuid4().hex
-    open_doors = set()
-    keyed = []
-    for cell in cells:
-        parameters = fingerprint(sorted({**cell.method.parameters, **cell.scoring.settings}.items()), lenient)
-        parts = common, print_of(cell.method.estimator), print_of(cell.problem), parameters
-        doors = {part.open_door for part in parts if part.open_door}
-        open_doors |= doors
-        key = fingerprint((*(part.digest for part in parts), this_call if doors else None)).digest
-        keyed.append(cell._replace(key=key))
-    for door in sorted(open_doors):
-        warnings.warn(
-            f"{door}, so the store cannot tell which code it runs. Its rows are stored, but computed again each time. "
-            "To reuse them, name that code in an import statement or pass it as an argument.",
-            stacklevel=3,
-        )
-    return keyed
 
 
 def _missing(cells: list[Cell], done: dict[Any, dict[int, Result]], trials: int, side_by_side: int) -> list[Work]:

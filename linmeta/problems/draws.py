@@ -67,6 +67,8 @@ def draw(key: tuple[int, ...], shape: tuple[int, ...], dof: float, dtype: str, d
     if device is not None and device.name == "cuda":
         start = int(stream(*key).integers(2**64, dtype=np.uint64))
         return device.xp.reshape(variates(device.xp, start, size, dof, dtype), shape)
+    if size < _WORTH_COMPILED and dof == math.inf:  # the same numbers, with less ado
+        return stream(*key, 0).standard_normal(shape).astype(dtype, copy=False)
     out = aligned(size, dtype, np.empty)
     count = math.ceil(size / _STREAM)
 

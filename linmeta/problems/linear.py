@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from linmeta.backends.choose import backend_on
+from linmeta.backends.cpu.linear.residuals import predict_tasks
 from linmeta.backends.devices import HOST, Device, explain_memory_errors, find_device
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, as_floats, namespace, read_only
@@ -28,6 +29,7 @@ _HEAVY_DOF = 3  # the fewest whole degrees of freedom that leave v a variance
 _BYTES_A_ROW = 24  # beside X: the signal, the noise and their sum
 _USUAL_DIRECTIONS = 80  # of an implicit X for each of r: what VarPro takes, counting both sides
 _WORTH_CHECKING = 2**28  # bytes; a smaller sample is drawn without asking how much memory is free
+_WORTH_A_BACKEND = 2**18  # entries of X, from which threads may share the product with the coefficients
 _MIXED_AT_ONCE = 2**21  # entries of X, which bounds the copy that a product makes
 _FEWEST_MIXED_ROWS = 256  # keeps that product efficient when d is large
 _LONGEST_SHOWN = 60  # characters of a field in a repr
@@ -256,6 +258,8 @@ class LinearProblem:
     def _draw_rows(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
         if self.implicit:
             return self._draw_implicitly(seed, U, V, sizes, where)
+        if where is None and not self.ragged and self.t * self.m * self.d < _WORTH_A_BACKEND:
+            return self._draw_small_stack(seed, U, V, sizes)
         rows = int(sizes.sum())
         X = self._draw_features(seed, rows, where)
         xp = namespace(X)
@@ -263,6 +267,16 @@ class LinearProblem:
         y = backend_on(tasks, None if xp is np else where).predict(U, V, np.arange(self.t))
         y += self._draw_noise(seed, rows)
         return LinearSample(self, tasks.like_input(X), tasks.like_input((where or HOST).put(y)), U, V, sizes)
+
+    def _draw_small_stack(self, seed: int, U: Array, V: Array, sizes: Array) -> "LinearSample":
+        """The same sample from the back end's kernel alone. Opening a back end takes as long as these draws."""
+        t, m = self.t, self.m
+        X = self._draw_features(seed, t * m, None)
+        y = np.empty(t * m)
+        no_order, offsets, positions = _stack_layout(t, m)
+        predict_tasks(read_only(X), no_order, offsets, read_only(U.T), read_only(V), positions, y)
+        y += self._draw_noise(seed, t * m)
+        return LinearSample(self, X.reshape(t, m, self.d), y.reshape(t, m), U, V, sizes)
 
     def _draw_implicitly(self, seed: int, U: Array, V: Array, sizes: Array, where: Device | None) -> "LinearSample":
         rows = int(sizes.sum())
@@ -283,7 +297,7 @@ class LinearProblem:
         return bool(self.size_spread) or not isinstance(self.m, int)
 
     def _draw_sizes(self, seed: int) -> Array:
-        sizes = np.full(self.t, self.m)
+        sizes = np.full(self.t, self.m, np.int64)
         if reach := self._size_reach:
             sizes = np.maximum(sizes + stream(seed, _SIZES).integers(-reach, reach + 1, self.t), 1)
         return sizes
@@ -376,6 +390,12 @@ class LinearSample:
         """
         spare = np.maximum(self.sizes - self.problem.r, 0)
         return self.problem._limit_at(np.linalg.eigvalsh(self.V.T * spare @ self.V))
+
+
+@lru_cache
+def _stack_layout(t: int, m: int) -> tuple[Array, Array, Array]:
+    """The order of the rows, which is their own, and the tasks' offsets and positions."""
+    return read_only(np.empty(0, np.int64)), np.arange(0, (t + 1) * m, m), read_only(np.arange(t))
 
 
 @lru_cache
