@@ -38,7 +38,7 @@ def _sweep_against_t(d, r, counts, m, seed, least):
     """MoM, MoM2, AltMinGD and AltMin against t, 30 trials, data included, on warm workers."""
     problem = lm.LinearProblem(d, r, counts[-1], m, 0.1)
     estimators = [lm.MoM(), lm.MoM2(), lm.AltMinGD(), lm.AltMin()]
-    lm.sweep(estimators, problem, {"t": counts[-3:]}, trials=8, progress=False)
+    lm.sweep(estimators, problem, {"t": counts[-3:]}, trials=8, timeout=600, progress=False)  # a timeout needs workers
     ours = partial(lm.sweep, estimators, problem, {"t": counts}, seed=seed, progress=False)
     script = _under_joblib(numpy_fits.sweep_trial, [(d, r, t, m, trial) for t in counts for trial in range(30)])
     return row("sweep", f"{d}, {r}, {counts[-1]} to {counts[0]}, {m}", ours, script, memory=False, least=least)
@@ -153,6 +153,9 @@ def start_up(seed):
     )
     floor = {"importing numba and scikit-learn": best_time(python("-c", "import numba, sklearn.base"))}
     yield row("import and first fit", "20, 2, 100, 10", python("-c", fit), floor, memory=False, least=3)
+    for name, estimator in ("VarPro", "lm.VarPro()"), ("a function", "lambda X, y, rank: X[0, :rank].T"):
+        sweep = f"import linmeta as lm; lm.sweep({estimator}, lm.LinearProblem(20, 2, 100, 10), trials=100)"
+        yield row(f"import and first sweep of {name}", "20, 2, 100, 10", python("-c", sweep), floor, memory=False)
 
 
 SECTIONS = {

@@ -24,7 +24,8 @@ def by_sweep(side, **options):
 
 
 def main(side="upper", jobs=-1, seed=0):
-    lm.sweep(lm.AltMinGD(), PROBLEM, trials=8, n_jobs=int(jobs))  # so that neither pays for starting workers
+    # So that neither pays for starting workers, which a timeout always does.
+    lm.sweep(lm.AltMinGD(), PROBLEM, trials=8, n_jobs=int(jobs), timeout=None if int(jobs) == 1 else 600)
     for method in (by_search, by_sweep):
         start = time.perf_counter()
         own_start = time.process_time()

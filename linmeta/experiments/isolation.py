@@ -242,6 +242,10 @@ _starting = threading.Lock()
 _idle: dict[int, list[tuple[object, Worker]]] = {}  # by process, since a forked child must not use its parent's
 
 
+def has_idle_workers() -> bool:
+    return any(worker.process is not None and worker.process.is_alive() for _, worker in _idle.get(os.getpid(), []))
+
+
 @contextmanager
 def borrow_worker(orders: Orders) -> Iterator[Worker]:
     """A worker from an earlier sweep, with its libraries imported and its kernels loaded, or else a new one."""

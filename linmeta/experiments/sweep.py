@@ -31,7 +31,8 @@ from linmeta.problems.protocol import Problem, SubspaceProblem, require_problem,
 _MOST_TRIALS = 1_000_000
 _MOST_IN_LOCKSTEP = 64
 _SMALL_TABLE = 10_000  # rows, which take less memory than the imports
-_SMALL_TRIAL = 2**20  # bytes, which are little beside the worker that holds them
+_SMALL_TRIAL = 2**23  # bytes, which are little beside the worker that holds them
+_ANY_NUMBER = sys.maxsize  # of such trials fit in memory
 _BYTES_A_ROW = 1000  # a result, its work and its row of the table
 _WORKSPACE = 0.25  # what a fit needs, as a share of its data
 _DEVICE_WORKSPACE = 4  # the array operations of a device make copies
@@ -125,7 +126,10 @@ def sweep(
         side_by_side = 1 if device is None or timeout is not None else int(min(room, _MOST_IN_LOCKSTEP))
         works = _missing(cells, done, trials, side_by_side)
         trusted = not patches and is_all_ours(_parts_of(cells))
-        batches = compute(runner, works, patches, n_jobs=n_jobs, room=room, timeout=timeout, trusted=trusted)
+        quick = room == _ANY_NUMBER and all(job.is_linear for job in runner.cells)
+        batches = compute(
+            runner, works, patches, n_jobs=n_jobs, room=room, timeout=timeout, trusted=trusted, quick=quick
+        )
         total = sum(len(work.cells) * len(work.trials) for work in works)
         with progress_bar(enabled=progress, total=total, unit="fit", delay=1, leave=False) as bar, closing(batches):
             for rows in batches:
@@ -172,7 +176,7 @@ def _room(cells: list[Cell], device: str | None) -> float:
     """How many trials fit in memory at once. If not even one does, the sweep is refused."""
     drawn = [cell.problem for cell in cells if not cell.method.simulates]
     if not drawn:
-        return sys.maxsize
+        return _ANY_NUMBER
     largest = max(drawn, key=lambda problem: getattr(problem, "nbytes", 0))
     # Others' estimators get a copy of the data, as does any estimator of episodes. A list of tasks is joined.
     all_ours = all(cell.method.is_ours or cell.method.simulates for cell in cells) and not scores_itself(largest)
@@ -180,7 +184,7 @@ def _room(cells: list[Cell], device: str | None) -> float:
     copies = (not all_ours or device is not None) + is_joined
     needed = (1 + copies + _WORKSPACE) * getattr(largest, "nbytes", 0)
     if device is None and needed < _SMALL_TRIAL:
-        return sys.maxsize
+        return _ANY_NUMBER
     where = find_device(device)
     available = where.free_bytes() if where is not None and where.name == "cuda" else None
     advice = "Draw fewer tasks or rows." if scores_itself(largest) else SMALLER_SAMPLES

@@ -1,12 +1,14 @@
 """Decides where a sweep's trials run: in this process, on local workers, or on the dask cluster of joblib."""
 
+import math
 import os
 import time
 import warnings
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
@@ -14,7 +16,7 @@ import joblib
 
 from linmeta.experiments.fingerprint import refresh_compiled
 from linmeta.experiments.generators import keep_global_generators
-from linmeta.experiments.isolation import Orders, Worker, borrow_worker
+from linmeta.experiments.isolation import Orders, Worker, borrow_worker, has_idle_workers
 from linmeta.experiments.reach import Binding
 from linmeta.experiments.runner import Finished, Runner, Work, failed_rows, rows_of
 from linmeta.experiments.shipping import ShippingError, pack
@@ -24,6 +26,9 @@ Batches = Generator[list[Finished], None, None]
 _BATCH_SECONDS = 0.1  # long beside a message to a worker, and short enough to keep the workers evenly loaded
 _LAST_BATCH_SECONDS = 0.005  # batches shrink to this as the works run out, so that the workers end together
 _GROWTH = 8  # from one batch to the next at most, since a few trials may not be typical
+_WORTH_WORKERS = 3.0  # seconds of trials, of which two workers save about as much as their start takes
+
+_seconds_without_workers = 0.0  # in all sweeps so far: many short ones repay workers as one long one does
 
 
 def compute(
@@ -35,10 +40,12 @@ def compute(
     room: float,
     timeout: float | None,
     trusted: bool,
+    quick: bool = False,
 ) -> Batches:
     """The rows of the works, as they finish. At most ``room`` run at once on this machine.
 
-    Trials that are not ``trusted`` get a worker even if they run one at a time, unless ``n_jobs`` is 1.
+    Trials that are not ``trusted`` get a worker even if they run one at a time, unless ``n_jobs`` is 1. Trusted
+    ones that are each ``quick`` get workers by default only if they are enough to repay the start.
     """
     backend, default_jobs = joblib.parallel.get_active_backend()
     requested = joblib.effective_n_jobs(n_jobs)
@@ -55,6 +62,10 @@ def compute(
     if needs_no_worker and (trusted or refresh_compiled(runner)):
         yield from in_process(runner, works)
         return
+    if trusted and quick and n_jobs == -1 and timeout is None and not has_idle_workers():
+        works = works[(yield from _until_workers_pay(runner, works)) :]
+        if not works:
+            return
     # Shared out by the workers asked for, not by the works, so that the next sweep can use the same workers.
     limits = _thread_limits(backend, 1 if on_gpu else max(1, min(requested, int(room))))
     try:
@@ -74,6 +85,23 @@ def in_process(runner: Runner, works: Sequence[Work]) -> Batches:
             next(steps)  # the draw
             for cell, outcomes in zip(work.cells, steps, strict=True):
                 yield rows_of(cell, work.trials, outcomes)
+
+
+def _until_workers_pay(runner: Runner, works: Sequence[Work]) -> Generator[list[Finished], None, int]:
+    """Compute here while that is quicker than starting workers. Returns the number of works done."""
+    global _seconds_without_workers
+    fastest = math.inf  # the first work also loads kernels, and the largest go first
+    start = time.perf_counter()
+    with closing(in_process(runner, works)) as batches:
+        for done, work in enumerate(works, start=1):
+            yield from islice(batches, len(work.cells))
+            fastest = min(fastest, time.perf_counter() - start)
+            start = time.perf_counter()
+            if done > 1:
+                _seconds_without_workers += fastest
+                if _seconds_without_workers + fastest * (len(works) - done) > _WORTH_WORKERS:
+                    break
+    return done
 
 
 def _thread_limits(backend: Any, workers: int) -> dict[str, str]:

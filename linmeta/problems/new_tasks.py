@@ -9,6 +9,8 @@ import numpy as np
 from linmeta.core.arrays import Array, to_host
 from linmeta.core.parameters import check_count
 from linmeta.metrics import span
+from linmeta.problems.composed import ComposedProblem
+from linmeta.problems.part import Part
 
 _QUERIES = 20  # rows of a new task on which its risk is measured; they add a tenth to the variance of a task's risk
 
@@ -33,7 +35,7 @@ def excess_risk(
     """
     shots = check_count("shots", shots)
     count = check_count("n_tasks", n_tasks) + (n_tasks == problem.t)  # as many as it was fitted to would be those
-    new = dataclasses.replace(problem, t=count, m=shots + _QUERIES).sample(seed)
+    new = dataclasses.replace(_without_size_parts(problem), t=count, m=shots + _QUERIES).sample(seed)
     if not (hasattr(new, "coef") and np.allclose(to_host(new.basis), to_host(true_basis))):
         raise ValueError("excess_risk needs samples that have coef, and whose basis does not change with t and m.")
     basis = span(basis)
@@ -43,6 +45,13 @@ def excess_risk(
             fitted = basis @ np.linalg.lstsq(X[:shots] @ basis, y[:shots], rcond=None)[0]
             risks.append(np.mean((X[shots:] @ (fitted - coef)) ** 2))
     return float(np.mean(risks))
+
+
+def _without_size_parts(problem: Any) -> Any:
+    """Parts that only set the sizes describe the training tasks. A new task has ``shots`` rows."""
+    if not isinstance(problem, ComposedProblem):
+        return problem
+    return dataclasses.replace(problem, parts=[part for part in problem.parts if type(part).apply is not Part.apply])
 
 
 excess_risk.ceiling = math.inf  # type: ignore[attr-defined]

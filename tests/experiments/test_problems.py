@@ -195,6 +195,15 @@ def test_excess_risk_against_the_shots_has_its_closed_form(tmp_path):
     assert "error_limit" not in table
 
 
+@pytest.mark.parametrize("tiers", [(600, 3), (499, 3), (20, 100)])
+def test_the_new_tasks_of_excess_risk_have_no_size_tiers(tiers):
+    def risks(*parts):
+        problem = ComposedProblem(5, 1, 700, 10, 0.1, parts=[*parts, DependentRows(0.5)])
+        return lm.sweep(lambda X, y, rank, data: data.basis, problem, trials=1, metric=lm.excess_risk, **QUIET).error
+
+    assert risks(lm.parts.SizeTiers(*tiers)).item() == risks().item()
+
+
 def test_the_fields_of_parts_can_be_varied():
     def problem(shift):
         return ComposedProblem(5, 1, 20, 10, 0.1, parts=[TaskMeans(shift), DependentRows(0.5)])
