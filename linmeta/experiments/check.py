@@ -19,7 +19,8 @@ from linmeta.experiments.ranges import Candidates, Ranges, candidates_in
 from linmeta.experiments.scoring import Scoring
 from linmeta.experiments.search import Batch, OutOfBudget, Search
 from linmeta.experiments.sweep import AllTrialsFailed, sweep
-from linmeta.problems.protocol import fields_of, is_dataclass_instance, with_fields
+from linmeta.problems.method import Estimator
+from linmeta.problems.protocol import Problem, SubspaceProblem, fields_of, is_dataclass_instance, with_fields
 from linmeta.stats import tables
 from linmeta.stats.constants import Model
 from linmeta.stats.controls import plant_departures
@@ -66,8 +67,8 @@ class Finding(Law):
 
 
 def check(
-    estimator: Any,
-    problem: Any,
+    estimator: Estimator,
+    problem: Problem | SubspaceProblem,
     formula: Formula,
     *,
     over: Ranges,
@@ -226,8 +227,8 @@ def _measures(
 class _Sweeps:
     """Runs a search's batches through `sweep`, each on a seed of its own, until the deadline."""
 
-    estimator: Any
-    problem: Any
+    estimator: Estimator
+    problem: Problem | SubspaceProblem
     candidates: Candidates
     costs: Array
     known: Mapping[str, Array]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ import pandas as pd
 from linmeta.experiments.runner import Job
 from linmeta.experiments.scoring import RESERVED, Scoring
 from linmeta.experiments.sharing import is_linear
-from linmeta.problems.method import Method
+from linmeta.problems.method import Estimator, Method
 from linmeta.problems.protocol import fields_of, scores_itself, with_fields
 
+Estimators = Mapping[Any, Estimator] | Sequence[Estimator] | Estimator
 Grid = Mapping[str, Iterable[Any]]
 
 MOST_POINTS = 100_000
@@ -34,7 +35,7 @@ class Cell(NamedTuple):
         return Job(self.problem, self.method, self.scoring, is_linear(self.method, self.problem))
 
 
-def named_methods(estimators: Any) -> dict[Any, Method]:
+def named_methods(estimators: Estimators) -> dict[Hashable, Method]:
     """Estimators by name, from a dict, a list or a single one."""
     if not isinstance(estimators, Mapping):
         listed = estimators if isinstance(estimators, list | tuple) else [estimators]
@@ -47,7 +48,7 @@ def named_methods(estimators: Any) -> dict[Any, Method]:
 
 
 def cells_of(
-    methods: dict[Any, Method], problem: Any, scoring: Scoring, vary: Grid | Sequence[Grid] | None, trials: int
+    methods: dict[Hashable, Method], problem: Any, scoring: Scoring, vary: Grid | Sequence[Grid] | None, trials: int
 ) -> list[Cell]:
     """The cells in the order of the table. A point that is listed twice runs once."""
     points = _points(vary)

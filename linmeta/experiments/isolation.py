@@ -25,8 +25,9 @@ from joblib.externals.loky.backend import get_context
 
 from linmeta.experiments import origins
 from linmeta.experiments.journal import Journal
+from linmeta.experiments.launch import launch
 from linmeta.experiments.runner import Finished, Work, failed_rows, rows_of
-from linmeta.experiments.serving import WATCH_SECONDS, Setup, serve
+from linmeta.experiments.serving import WATCH_SECONDS, Setup
 from linmeta.experiments.shipping import Shipment
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")  # sent by a scheduler, or by the kernel when memory runs out
@@ -149,7 +150,7 @@ class Worker:
     def _start(self) -> None:
         self.connection, their_end = multiprocessing.Pipe()
         arguments = their_end, self.journal
-        process = get_context("loky").Process(target=serve, args=arguments, env=self.thread_limits, daemon=True)
+        process = get_context("loky").Process(target=launch, args=arguments, env=self.thread_limits, daemon=True)
         with _starting, their_end:
             host = multiprocessing.current_process()
             was_daemon = host.daemon

@@ -22,6 +22,7 @@ from typing import Any
 import cloudpickle
 from numba.core.serialize import ReduceMixin
 
+import linmeta
 from linmeta.experiments import origins
 from linmeta.experiments.fingerprint import fingerprint
 from linmeta.experiments.generators import GLOBAL_GENERATORS, global_generator
@@ -142,6 +143,9 @@ class _Packer(cloudpickle.Pickler):
         cells = dict(zip(function.__code__.co_freevars, map(self._cell, function.__closure__ or ()), strict=True))
         bindings += [Binding(cells[name], "cell_contents", value) for name, value in closure_of(function).items()]
         modules = [self._passed(module) for module in reach.modules]
+        if linmeta in modules or any(binding.value is linmeta for binding in reach.values):
+            # Its names load on first use, which would count in a trial's time and come after the runner's settings.
+            modules.append(import_module("linmeta.linear.base"))
         arguments = function.__code__, self._shell(function.__globals__), tuple(cells.values()), modules
         return _make_function, arguments, bindings, None, None, _assign
 

@@ -15,7 +15,7 @@ from linmeta.backends.devices import current_card, find_device
 from linmeta.core.memory import check_memory
 from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
-from linmeta.experiments.grid import Cell, Grid, cells_of, named_methods
+from linmeta.experiments.grid import Cell, Estimators, Grid, cells_of, named_methods
 from linmeta.experiments.keys import keyed_by_content
 from linmeta.experiments.origins import is_all_ours, notice_reloads
 from linmeta.experiments.reach import library_patches
@@ -25,7 +25,6 @@ from linmeta.experiments.sharing import SharedFits
 from linmeta.experiments.store import Store, in_order
 from linmeta.experiments.workers import compute
 from linmeta.problems.linear import SMALLER_SAMPLES
-from linmeta.problems.method import Estimator
 from linmeta.problems.protocol import Problem, SubspaceProblem, require_problem, scores_itself
 
 _MOST_TRIALS = 1_000_000
@@ -39,7 +38,7 @@ _DEVICE_WORKSPACE = 4  # the array operations of a device make copies
 
 
 def sweep(
-    estimators: Mapping[Any, Estimator] | Sequence[Estimator] | Estimator,
+    estimators: Estimators,
     problem: Problem | SubspaceProblem,
     vary: Grid | Sequence[Grid] | None = None,
     *,

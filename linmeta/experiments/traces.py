@@ -4,7 +4,7 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count
-from linmeta.experiments.grid import named_methods
+from linmeta.experiments.grid import Estimators, named_methods
 from linmeta.experiments.runner import Job, Runner, Work
 from linmeta.experiments.scoring import Scoring
 from linmeta.experiments.sweep import name_limit
 from linmeta.experiments.workers import in_process
 from linmeta.metrics import subspace_error
 from linmeta.problems.linear import LinearSample
-from linmeta.problems.method import Estimator, Method, copy_of
+from linmeta.problems.method import Method, copy_of
 from linmeta.problems.protocol import SubspaceProblem, require_problem, scores_itself
 from linmeta.problems.recovery import BasisRecovery, basis_of, fit_subspace, rank_of
 
@@ -29,7 +29,7 @@ _MOST_ITERATIONS = 10_000  # of a generator, which may never end
 
 
 def trace(
-    estimators: Mapping[Any, Estimator] | Sequence[Estimator] | Estimator,
+    estimators: Estimators,
     data: LinearSample | SubspaceProblem,
     *,
     trials: int = 20,

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from queue import SimpleQueue
@@ -113,7 +113,7 @@ def _thread_limits(backend: Any, workers: int) -> dict[str, str]:
 
 def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
     waiting = deque(works)
-    finished: SimpleQueue[Any] = SimpleQueue()  # rows, or the future of a thread that has ended
+    finished: SimpleQueue[list[Finished] | Future[None]] = SimpleQueue()  # a future says that its thread has ended
 
     def keep_busy(worker: Worker) -> None:
         size = 1

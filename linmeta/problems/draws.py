@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
-from numpy.typing import DTypeLike
 from scipy.linalg import lapack
 
 from linmeta.backends.array.variates import variates
@@ -16,12 +15,14 @@ from linmeta.core.arrays import Array, aligned
 from linmeta.core.parameters import check_count
 from linmeta.core.threads import default_threads, share_out
 
+_Word = type[np.uint32] | type[np.uint64]
+
 _STREAM = 2**18  # numbers from one generator; fixed, so that results do not depend on the threads
 _LAPACK_BLOCK = 64  # columns; with less workspace than this for each, LAPACK takes narrower blocks
 _WORTH_COMPILED = 2000  # numbers; fewer do not repay the call of a kernel
 
 
-def seed_words(key: tuple[int, ...], count: int, dtype: DTypeLike = np.uint32) -> Array:
+def seed_words(key: tuple[int, ...], count: int, dtype: _Word = np.uint32) -> Array:
     """``SeedSequence(key).generate_state(count, dtype)``, for a key of integers that are not negative."""
     if max(key) >= 2**32:  # such a number takes several words
         return np.random.SeedSequence(key).generate_state(count, dtype)
@@ -36,7 +37,7 @@ class _KeySequence(ISpawnableSeedSequence):
     def __init__(self, key: tuple[int, ...]) -> None:
         self.key = key
 
-    def generate_state(self, n_words: int, dtype: DTypeLike = np.uint32) -> Array:
+    def generate_state(self, n_words: int, dtype: _Word = np.uint32) -> Array:  # type: ignore[override]
         return seed_words(self.key, n_words, dtype)
 
     @cached_property

@@ -42,7 +42,7 @@ class _Pairs:
         self.present[places] = True
         if self.present.sum() < len(both):
             tables.require_distinct_trials(both, self.settings, metric)
-        self.complete = self.present.all(axis=0)
+        self.complete = self.present[0] & self.present[1]
         if not self.complete.any():
             raise ValueError(
                 f"{first!r} and {second!r} share no trial. Run them in one sweep, or with one seed and grid."

@@ -62,6 +62,35 @@ def test_a_fatal_fit_is_one_failure(act, options, message, tmp_path):
     assert lm.read_store(tmp_path / "runs.db")["status"].tolist() == ["ok"] * 8
 
 
+def test_a_crash_among_many_quick_fits_loses_and_repeats_none(tmp_path):
+    problem = lm.LinearProblem(3, 1, 2, 2)
+    calls = tmp_path / "calls"
+
+    def counted(X, y, rank):
+        with calls.open("a") as file:
+            file.write(".")
+        return X[0, :1].T
+
+    expected = lm.sweep(lambda X, y, rank: X[0, :1].T, problem, trials=400, n_jobs=1)["error"]
+    fatal_error = expected[250]
+
+    def error(basis, truth):
+        return os._exit(3) if (value := lm.subspace_error(basis, truth)) == fatal_error else value
+
+    table = lm.sweep(counted, problem, trials=400, metric=error, n_jobs=2)
+    np.testing.assert_array_equal(table["error"], expected.mask(expected.index == 250))
+    assert len(calls.read_text()) == 400
+
+
+@pytest.mark.filterwarnings("ignore:Every trial")
+def test_a_message_longer_than_the_journal_arrives_whole():
+    def wordy(X, y, rank):
+        raise ValueError(f"{y[0, 0]}" * 30_000)
+
+    here, there = (lm.sweep([wordy, steady], PROBLEM, trials=6, n_jobs=n_jobs) for n_jobs in (1, 2))
+    assert there["message"].tolist() == here["message"].tolist()
+
+
 def test_a_fit_that_is_killed_twice_is_one_failure_on_dask():
     from distributed import Client
 

@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import linmeta as lm
+from linmeta.experiments import workers
 
 PROBLEM = lm.LinearProblem(6, 2, 20, 10, 0.1)
 
@@ -176,3 +177,27 @@ def test_the_seed_covers_the_global_generators_and_leaves_the_callers_alone():
     assert table["error"].nunique() == 12
     assert_same(run(estimators, {}, n_jobs=2), table)
     assert_same(run({"numba": estimators["numba"]}, {}), table[8:])
+
+
+@pytest.mark.parametrize("options", [{}, {"size_spread": 0.5}, {"feature_condition": 30}])
+def test_estimators_that_share_a_start_end_as_they_do_alone(options):
+    problem = lm.LinearProblem(8, 2, 40, 12, 0.1, **options)
+    estimators = {"a": lm.MoM2(), "b": lm.VarPro(), "c": lm.VarPro(rank=3), "d": lm.VarPro(init="random")}
+    together = lm.sweep(estimators, problem, trials=2, n_jobs=1)
+    alone = [lm.sweep(estimator, problem, trials=2, n_jobs=1) for estimator in estimators.values()]
+    assert together["error"].tolist() == [error for table in alone for error in table["error"]]
+    assert together["error"].notna().all()
+
+
+def test_shared_work_counts_in_a_methods_seconds():
+    method = lm.Method(lm.MoM()).for_trial(0, 0, None, shared_fit=lambda estimator: 100.0)
+    method(None, None)
+    assert method.seconds >= 100
+
+
+def test_a_sweep_that_moves_to_workers_midway_has_every_row(monkeypatch):
+    monkeypatch.setattr(workers, "has_idle_workers", bool)
+    monkeypatch.setattr(workers, "_WORTH_WORKERS", 0.0)
+    problem = lm.LinearProblem(8, 2, 40, 12, 0.1)
+    moved, stayed = (lm.sweep([lm.MoM(), lm.MoM2()], problem, trials=5, n_jobs=n_jobs) for n_jobs in (-1, 1))
+    assert moved["error"].tolist() == stayed["error"].tolist()

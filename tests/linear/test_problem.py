@@ -6,7 +6,7 @@ from scipy import stats
 import linmeta as lm
 from linmeta.backends.codegen.pointers import pointer
 from linmeta.backends.cpu import variates
-from linmeta.problems.draws import fill_normal, stream
+from linmeta.problems.draws import fill_normal, seed_words, stream
 
 
 def test_a_sample_follows_its_model_and_reports_its_diversity():
@@ -27,6 +27,21 @@ def test_compiled_normals_are_numpys_and_leave_the_generator_where_numpy_would()
     np.testing.assert_allclose(drawn, theirs.standard_normal(len(drawn)), rtol=0, atol=1e-12)
     assert np.abs(drawn).max() > 4  # from the tail, which has code of its own
     assert ours.random() == theirs.random()
+
+
+@pytest.mark.parametrize("key", [(0,), (5, 2**32 - 1), (1, 2, 3, 4), (9, 8, 7, 0, 6, 5, 2**31), (2**70, 3)])
+def test_a_stream_is_numpys_for_that_key(key):
+    ours, theirs = stream(*key), np.random.Generator(np.random.SFC64(key))
+    assert ours.random(3).tolist() == theirs.random(3).tolist()
+    assert ours.spawn(2)[1].random() == theirs.spawn(2)[1].random()
+    assert seed_words(key, 5).tolist() == np.random.SeedSequence(key).generate_state(5).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_small_stack_is_the_sample_that_listed_sizes_give(dtype):
+    stack, listed = (lm.LinearProblem(7, 2, 30, m, 0.1, dtype=dtype).sample(4) for m in (11, [11] * 30))
+    np.testing.assert_array_equal(stack.X, listed.X)
+    np.testing.assert_array_equal(stack.y, listed.y)
 
 
 def test_compiled_chi_squares_follow_their_law():
