@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 def named_methods(estimators: Estimators) -> dict[Hashable, Method]:
     """Estimators by name, from a dict, a list or a single one."""
     if not isinstance(estimators, Mapping):
-        listed = estimators if isinstance(estimators, list | tuple) else [estimators]
+        listed = estimators if isinstance(estimators, Sequence) else [estimators]
         estimators = {getattr(own, "__name__", type(own).__name__): own for own in listed}
         if len(estimators) < len(listed):
             raise ValueError("Two estimators have one name. Pass a dict of name to estimator.")
@@ -66,10 +66,10 @@ def cells_of(
     ranked = set() if scores_itself(problem) else {"rank"}
     accepted = {name: method.accepted.keys() | (() if method.is_object else ranked) for name, method in methods.items()}
     of_metrics = scoring.accepted
-    for name in varied:
-        if name in RESERVED or name not in of_metrics.union(*accepted.values()):
+    for key in varied:
+        if key in RESERVED or key not in of_metrics.union(*accepted.values()):
             raise ValueError(
-                f"vary names {name!r}, which is no parameter of an estimator or a metric, nor one of {list(fields[0])}."
+                f"vary names {key!r}, which is no parameter of an estimator or a metric, nor one of {list(fields[0])}."
             )
     problems: dict[Any, Any] = {}
     cells = {}
@@ -80,8 +80,8 @@ def cells_of(
         own_scoring = Scoring(scoring.metrics, settings) if settings else scoring
         for name, method in methods.items():
             parameters = {key: point[key] for key in varied if key in point and key in accepted[name]}
-            key = name, id(own), tuple(parameters | settings), _identity((parameters | settings).values())
-            cell = Cell({"estimator": name} | columns, own, Method(method.estimator, parameters), own_scoring, key)
+            cell_key = name, id(own), tuple(parameters | settings), _identity((parameters | settings).values())
+            cell = Cell({"estimator": name} | columns, own, Method(method.estimator, parameters), own_scoring, cell_key)
             cells[name, _identity(columns.values())] = cell
     return list(cells.values())
 
