@@ -7,10 +7,13 @@ import numpy as np
 
 from linmeta.backends.array.meta.adaptations import SubspaceDescent
 from linmeta.backends.array.meta.preconditioners import Curvature, Diagonal
-from linmeta.backends.meta.adaptation import Arrays
+from linmeta.backends.meta.adaptation import Adaptation, Arrays
+from linmeta.backends.meta.choose import make_engine
+from linmeta.backends.meta.engine import Engine, Rows
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
+from linmeta.meta.clustering import specialists
 from linmeta.meta.encoding import Encoded, placed
 from linmeta.meta.estimator import ANNEALING, MetaLearner, Seed
 from linmeta.meta.origin import Shift, origin_shift
@@ -19,7 +22,9 @@ from linmeta.meta.reseeding import reseed
 from linmeta.meta.settings import Annealing, BaseLearner
 from linmeta.meta.training import Trainer
 from linmeta.meta.validation import Tuned, clearly_lower
-from linmeta.models import Linear, Model
+from linmeta.models import Architecture, Linear, Model
+
+_COLD = Annealing(ANNEALING.floor, ANNEALING.floor, relative=True)  # a warmer start would mix the specialists again
 
 
 class MUSML(MetaLearner):
@@ -46,7 +51,12 @@ class MUSML(MetaLearner):
         in the coordinates, the paper's MUSML-SGD. A full one makes it `MetaCurvature`, the paper's
         MUSML-Curvature. It starts as the identity, and is kept in ``arrays_["preconditioner"]``.
     temperature : Annealing or float, optional
-        :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``.
+        :math:`\gamma`; a number is constant. By default ``Annealing(1.0, 0.1, relative=True)``, or that floor
+        throughout after a start from clusters.
+    init : {"auto", "clusters", "random"}
+        "clusters" groups up to 2,000 training tasks by the directions of their gradients, and first trains each
+        subspace alone on one group, for a fifth of ``n_steps``. Each domain then tends to keep a subspace of its own.
+        "auto" does so for regression with hidden layers, and otherwise starts at random, as the paper does.
     reseed : bool
         After training, fit candidate subspaces to groups of similar tasks. If some would serve better than
         the present ones, put them in and train on, for as long as that lowers the validation loss and
@@ -118,6 +128,7 @@ class MUSML(MetaLearner):
         base_learner: str | BaseLearner = "default",
         preconditioner: Literal["diagonal", "curvature"] | None = None,
         temperature: Annealing | float | None = None,
+        init: Literal["auto", "clusters", "random"] = "auto",
         reseed: bool = True,
         n_steps: int = 30_000,
         batch_size: int = 1,
@@ -154,6 +165,7 @@ class MUSML(MetaLearner):
         self.rank = rank
         self.preconditioner = preconditioner
         self.temperature = temperature
+        self.init = init
         self.reseed = reseed
 
     @classmethod
@@ -163,7 +175,7 @@ class MUSML(MetaLearner):
         if model.targets != "values":
             settings = {"base_learner": "paper-classification", "temperature": Annealing(0.8)}
             settings |= {"n_steps": 100_000, "halvings": 19}
-        settings |= {"reseed": False, "standardize": False, "patience": 5}
+        settings |= {"init": "random", "reseed": False, "standardize": False, "patience": 5}
         return cls(model, n_subspaces, rank, **settings | options)
 
     @property
@@ -187,6 +199,7 @@ class MUSML(MetaLearner):
             raise ValueError(f"rank gives {len(ranks)} dimensions, but n_subspaces is {self.n_subspaces}.")
         for rank in ranks:
             check_count("rank", rank)
+        check_choice("init", self.init, ("auto", "clusters", "random"))
         check_choice("preconditioner", self.preconditioner, (None, "diagonal", "curvature"))
         preconditioners = {None: None, "diagonal": Diagonal(self._base_learner().unit_step), "curvature": Curvature()}
         return SubspaceDescent(np.array(ranks, dtype=np.int64), preconditioners[self.preconditioner])
@@ -197,6 +210,25 @@ class MUSML(MetaLearner):
             return temperature
         check_number("temperature", temperature, above=True)
         return Annealing(temperature, temperature)
+
+    def _learn(self, trainer: Trainer) -> Arrays:
+        architecture = trainer.engine.architecture
+        if not self._starts_from_clusters(architecture):
+            return super()._learn(trainer)
+
+        def engine(adaptation: Adaptation, rows: Rows) -> Engine:
+            return make_engine(self._encoder.model, architecture, adaptation, rows, self._device)
+
+        starts = [specialists(trainer, self._adaptation, engine, self.n_steps) for _ in range(self.n_init)]
+        return trainer.train("train", starts, self.n_steps, _COLD if self.temperature is None else self._annealing())
+
+    def _starts_from_clusters(self, architecture: Architecture) -> bool:
+        if self._adaptation.n_components == 1:
+            return False
+        if self.init == "auto":
+            # Models without hidden layers find the domains anyway, and classifiers gain from seeing them all.
+            return self.model.targets == "values" and 0 < architecture.last_layer < len(architecture.shapes)
+        return self.init == "clusters"
 
     def _origin_shift(self, data: Encoded) -> Shift:
         if data.units.constant is None:

@@ -144,13 +144,15 @@ class Trainer:
                 self.review(state.runs()[losses.argmin()])
         return kept[kept_loss.argmin()]
 
-    def sketch(self, starts: list[Arrays], sets: list[Array], n_steps: int, temperature: float) -> list[Arrays]:
+    def sketch(
+        self, starts: list[Arrays], sets: list[Array], n_steps: int, temperature: float, phase: str = "candidates"
+    ) -> list[Arrays]:
         """Train each run briefly on its own set of tasks, with no validation."""
         state = State.start(starts)
         rates = self.learning_rate * np.linspace(4, 0, n_steps, endpoint=False)
         order = np.stack([self.rng.choice(tasks, (n_steps, self.batch_size)) for tasks in sets])
         trained = self.engine.train(state, self.rule, order, np.full(order.shape[:2], temperature), rates, self.count)
-        self._record("candidates", trained.size, np.array([math.nan]), trained.reshape(1, -1))
+        self._record(phase, trained.size, np.array([math.nan]), trained.reshape(1, -1))
         return state.runs()
 
     def _typical_losses(self, starts: list[Arrays]) -> Array:
