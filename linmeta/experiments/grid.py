@@ -38,7 +38,7 @@ class Cell(NamedTuple):
 def named_methods(estimators: Estimators) -> dict[Hashable, Method]:
     """Estimators by name, from a dict, a list or a single one."""
     if not isinstance(estimators, Mapping):
-        listed = estimators if isinstance(estimators, Sequence) else [estimators]
+        listed: Sequence[Any] = estimators if isinstance(estimators, list | tuple) else [estimators]
         estimators = {getattr(own, "__name__", type(own).__name__): own for own in listed}
         if len(estimators) < len(listed):
             raise ValueError("Two estimators have one name. Pass a dict of name to estimator.")
