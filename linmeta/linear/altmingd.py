@@ -51,7 +51,7 @@ class AltMinGD(LeastSquaresEstimator[_Reusing | _Splitting]):
         v_i \leftarrow \arg\min_v \|y_i - X_i U v\|^2, \qquad
         U \leftarrow QR\Big(U + \eta \sum_i X_i^T (y_i - X_i U v_i) v_i^T\Big).
 
-    The default step is :math:`\eta = 1 / (2 \lambda_{max}(\sum_i m_i v_i v_i^T))` over the samples used. With
+    The default step is :math:`\eta = 1 / (2 \lambda_{\max}(\sum_i m_i v_i v_i^T))` over the samples used. With
     sample reuse it is halved while it would raise the loss.
 
     Parameters

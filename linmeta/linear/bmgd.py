@@ -28,7 +28,7 @@ class BMGD(LeastSquaresEstimator[_State]):
 
     Takes steps of one size in U and V on :math:`\frac12 \sum_i \|y_i - X_i U v_i\|^2`. V starts at its
     least-squares value, and the factors are scaled to equal spectral norms. The default step is
-    :math:`1 / (\lambda_{max}(\sum_i m_i v_i v_i^T) + m_{max} \|U\|^2)` at the start, halved while it would raise
+    :math:`1 / (\lambda_{\max}(\sum_i m_i v_i v_i^T) + m_{\max} \|U\|^2)` at the start, halved while it would raise
     the loss.
 
     Parameters

@@ -20,7 +20,8 @@ def excess_risk(
 ) -> float:
     r"""A metric for `sweep`: :math:`E (x^T \hat w - x^T w)^2` on new tasks, after least squares within the subspace.
 
-    For Gaussian features its mean is :math:`b^2 + (b^2 + \sigma^2) r / (shots - r - 1)`, where :math:`b^2` is the
+    For Gaussian features its mean is :math:`b^2 + (b^2 + \sigma^2) r / (\text{shots} - r - 1)`,
+    where :math:`b^2` is the
     mean square of the signal that the subspace misses. With under r + 2 shots it is infinite.
 
     Parameters

@@ -44,7 +44,7 @@ def check_contraction(
     floor: float | None = None,
     metric: str = "error",
 ) -> Check:
-    r"""Check that :math:`error_{k+1} \le factor \cdot error_k`, on average over the steps of a run.
+    r"""Check that :math:`\text{error}_{k+1} \le \text{factor} \cdot \text{error}_k`, on average over a run.
 
     A run counts from its first error below ``start`` to its first below ``floor``. Its factor is the geometric mean
     of those steps' ratios, or of the later half's if that is larger, so a quick start hides no slow end. A run that

@@ -36,7 +36,7 @@ def check_floor(
     metric: str = "error",
     ceiling: tables.Ceiling = "auto",
 ) -> Check:
-    r"""Estimate the floor b in :math:`E[error^2] = b^2 + a x^{-2p}`, and check that it lies in ``[low, high]``.
+    r"""Estimate the floor b in :math:`E[\text{error}^2] = b^2 + a x^{-2p}`, and check that it lies in ``[low, high]``.
 
     The error may fall as x grows, like t, or as x shrinks, like sigma. Its exponent is free, with
     :math:`0.1 \le |p| \le 3`, so a slow rate is not taken for a floor. The 95% interval holds the floors at which

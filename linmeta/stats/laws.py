@@ -38,7 +38,7 @@ def check_law(
     floor: float = 1e-9,
     ceiling: tables.Ceiling = "auto",
 ) -> Law:
-    r"""Check that :math:`error = C f(x_1, \dots, x_k)` for some C, in all variables at once.
+    r"""Check that :math:`\text{error} = C f(x_1, \dots, x_k)` for some C, in all variables at once.
 
     The errors at each setting are summarised and divided by the formula, and a plane is fitted to this ratio on
     log axes. Across each variable's range the plane may drift by 25%, or by ``tolerance`` in the exponent if that
@@ -189,7 +189,7 @@ def fit_law(
     of: Summary = "typical",
     **options: Any,
 ) -> PowerLaw:
-    r"""Fit :math:`error = C x_1^{p_1} \cdots x_k^{p_k}` by least squares on log axes.
+    r"""Fit :math:`\text{error} = C x_1^{p_1} \cdots x_k^{p_k}` by least squares on log axes.
 
     Parameters
     ----------

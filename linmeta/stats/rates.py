@@ -90,7 +90,7 @@ def check_rate(
     floor: float = 1e-9,
     ceiling: tables.Ceiling = "auto",
 ) -> Rate:
-    r"""Check that :math:`error \propto x^{exponent}` over the range in a table.
+    r"""Check that :math:`\text{error} \propto x^{\text{exponent}}` over the range in a table.
 
     The errors at each x are summarised, and least squares gives the slope of the summary's logarithm against
     :math:`\log x`. Its 95% interval is Student's, with a jackknife over trials, so trials may share data across
@@ -117,7 +117,8 @@ def check_rate(
         What is bounded: the geometric mean, the mean, the root mean square, or the quantile at a probability.
         By default the rate must hold for both "typical" and "rms", and is violated if either violates it.
     logs : float
-        Allow a factor between :math:`L^{-logs}` and :math:`L^{logs}`, where :math:`L = \max(|\log x|, 1)`.
+        Allow a factor between :math:`L^{-\text{logs}}` and :math:`L^{\text{logs}}`,
+        where :math:`L = \max(|\log x|, 1)`.
     tolerance : float
     metric : str
     floor : float
