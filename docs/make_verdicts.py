@@ -27,7 +27,8 @@ text, and we lack the appendix of Thekumparampil et al. A verdict covers only th
 | inconclusive | {counts[inconclusive]} | This run did not decide |
 
 Each negative finding has a positive control: a case on which the same check holds. The report of a run has every
-control, range and figure. [MUSML's theory](musml-theory.md) has the counterexamples and the repairs.
+control, range and figure. [MUSML's theory](musml-theory.md) has the counterexamples and the repairs, and
+[Claims and reports](verifying.md) shows how to run any claim again.
 """
 # Claims whose check differs from the one in the published run. Empty this with the next full run.
 REVISED = {
@@ -41,12 +42,19 @@ def text(value):
     return re.sub(r"([\\|*_<`\[$])", r"\\\1", str(value))
 
 
+def anchor(result):
+    """As GitHub and MyST make it from the section's heading."""
+    return re.sub(r"[^\w-]", "", f"{result['claim']} {result['finding']}".lower().replace(" ", "-"))
+
+
 def section(result):
     lines = [
         f"### `{result['claim']}`: {result['finding']}",
         "",
         f"{text(result['statement'])} ({text(result['source'])})",
     ]
+    if result["formula"]:
+        lines += ["", "```math", result["formula"], "```"]
     if result["flag"]:
         lines += ["", f'**This run: {result["flag"]}.** The documented verdict is "{result["documented"]}".']
     lines += ["", "| Check | Verdict | Measured, with its 95% interval | Target |", "|---|---|---|---|"]
@@ -64,7 +72,7 @@ def page(results):
         by_work[result["work"]].append(result)
     parts = [INTRODUCTION.format(seed=results[0]["seed"], counts=Counter(own["finding"] for own in results)).rstrip()]
     for work, own in by_work.items():
-        rows = [f"| `{result['claim']}` | {result['finding']} |" for result in own]
+        rows = [f"| [`{result['claim']}`](#{anchor(result)}) | {result['finding']} |" for result in own]
         parts += [f"## {text(work)}", "\n".join(["| Claim | Finding |", "|---|---|", *rows]), *map(section, own)]
     return "\n\n".join(parts) + "\n"
 
