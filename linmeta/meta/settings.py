@@ -62,11 +62,6 @@ class BaseLearner:
         if self.step_per_row not in ("auto", None):
             check_number("step_per_row", self.step_per_row, above=True)
 
-    @property
-    def unit_step(self) -> float:
-        """The size of every step, if it is fixed. Otherwise 1, since a line search sets the size."""
-        return 1.0 if self.backtrack or self.step_size is None else float(self.step_size)
-
     def chooses_cap(self, model: Model) -> bool:
         return self.step_per_row == "auto" and (self.step_size or model.step_limit) == math.inf
 

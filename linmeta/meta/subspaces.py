@@ -201,7 +201,11 @@ class MUSML(MetaLearner):
             check_count("rank", rank)
         check_choice("init", self.init, ("auto", "clusters", "random"))
         check_choice("preconditioner", self.preconditioner, (None, "diagonal", "curvature"))
-        preconditioners = {None: None, "diagonal": Diagonal(self._base_learner().unit_step), "curvature": Curvature()}
+        preconditioners = {
+            None: None,
+            "diagonal": Diagonal(self._base_learner().step_size or 1.0),
+            "curvature": Curvature(),
+        }
         return SubspaceDescent(np.array(ranks, dtype=np.int64), preconditioners[self.preconditioner])
 
     def _annealing(self) -> Annealing:

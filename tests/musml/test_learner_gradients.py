@@ -46,7 +46,7 @@ def literal_maps(kind, arrays, architecture, ranks, base):
     if "Proto" in kind:
         return None
     if "SGD" in kind:
-        matrices = [np.diag(rates if base.backtrack else rates / base.step_size) for rates in arrays["preconditioner"]]
+        matrices = [np.diag(rates / (base.step_size or 1.0)) for rates in arrays["preconditioner"]]
     else:
         shapes = [(max(ranks),)] if "MUSML" in kind else architecture.shapes
         matrices = [curvature(shapes, numbers) for numbers in arrays["preconditioner"]]
