@@ -41,7 +41,7 @@ class MUSML(MetaLearner):
     ----------
     model : linmeta.models.Model
     n_subspaces : int, optional
-        K. By default 2, or the length of ``rank``. `choose_subspaces` picks it on validation tasks.
+        The number K. By default 2, or the length of ``rank``. `choose_subspaces` picks it on validation tasks.
     rank : int or sequence of int
         The subspaces' dimension m, or one for each.
     base_learner : BaseLearner or {"default", "paper", "paper-classification"}

@@ -109,7 +109,7 @@ class Autoregression(Part):
         Each task's coefficients are scaled to this :math:`\ell_1` norm, which keeps them on their subspace. It is
         at most 1, so that no series explodes.
     lags : int, optional
-        p. Only the first p features are lags, and the others stay as drawn. By default p = d.
+        The order p. Only the first p features are lags, and the others stay as drawn. By default p = d.
     """
 
     persistence: float = 0.9
