@@ -23,7 +23,7 @@ bench: .venv/has-peers
 
 docs: .venv/has-docs
 	rm -rf docs/api docs/_build
-	$(BIN)/sphinx-build --quiet --fail-on-warning --jobs auto docs docs/_build
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs docs/_build
 
 notebooks: .venv/has-test
 	$(BIN)/python docs/run_notebooks.py

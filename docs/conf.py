@@ -89,7 +89,8 @@ def translate_inline_math(app, page, source):
 
 def skip_foreign_member(app, what, name, member, skip, options):
     """Leaves out the methods that a class inherits from scikit-learn or from Python."""
-    defined_in = getattr(getattr(member, "fget", member), "__module__", None) or ""
+    function = getattr(member, "fget", None) or getattr(member, "func", member)  # of a property, or a cached one
+    defined_in = getattr(function, "__module__", None) or ""
     return skip or not defined_in.startswith("linmeta")
 
 
