@@ -11,16 +11,18 @@ from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count
 from linmeta.models.base import ImageModel, Targets
 from linmeta.models.heads import PROTOTYPE_STEP_LIMIT, Distance, prototype_head, prototype_sharpness, softmax_loss
-from linmeta.models.image_layers import Convolution, Flatten, NormalisedPooling, TransductivePooling
-from linmeta.models.layers import Bias, Layer, Product, ReLU, chain_loss
+from linmeta.models.image_layers import (
+    Convolution,
+    Flatten,
+    ImageArchitecture,
+    NormalisedPooling,
+    Rectifier,
+    TransductivePooling,
+)
+from linmeta.models.layers import Bias, Layer, Product, chain_loss
 
 _ARRAYS_A_BLOCK = Convolution.n_weights + NormalisedPooling.n_weights
 _KEPT = 4  # numbers for each output of a convolution: it and its gradient, and as much again after the pooling
-
-
-@dataclass(frozen=True)
-class _ImageArchitecture(Architecture):
-    image: tuple[int, ...] = ()  # height, width and channels
 
 
 @dataclass(frozen=True)
@@ -103,9 +105,7 @@ class ConvNet(ImageModel):
             shapes += [(height * breadth * width, n_classes), (1, n_classes)]
         activations = math.prod(image) + _KEPT * outputs * np.dtype(self.dtype).itemsize // 8
         top = 2 if self.head == "softmax" else _ARRAYS_A_BLOCK
-        return _ImageArchitecture(
-            tuple(shapes), n_classes, activations, reads_support=True, last_layer=top, image=image
-        )
+        return ImageArchitecture(tuple(shapes), n_classes, activations, reads_support=True, last_layer=top, image=image)
 
     def initial(self, architecture: Architecture, count: int, rng: np.random.Generator) -> Array:
         """Rows whose mean has scales of 1, shifts of 0, and weights as if uniform within 1 / sqrt(inputs)."""
@@ -121,7 +121,7 @@ class ConvNet(ImageModel):
 
     def loss_at(self, W: Array, batch: Batch) -> LocalLoss:
         xp = batch.xp
-        assert isinstance(batch.architecture, _ImageArchitecture)
+        assert isinstance(batch.architecture, ImageArchitecture)
         leading = np.broadcast_shapes(W.shape[:-1], batch.X.shape[:-2])
 
         def grouped(array: Array, axes: int) -> Array:
@@ -146,5 +146,5 @@ class ConvNet(ImageModel):
 
     def _layers(self) -> list[type[Layer]]:
         # ReLU commutes with max pooling, and after it has a quarter of the pixels to work on.
-        block = [Convolution, TransductivePooling if self.transductive else NormalisedPooling, ReLU]
+        block = [Convolution, TransductivePooling if self.transductive else NormalisedPooling, Rectifier]
         return [*block * self.blocks, Flatten, *([Product, Bias] if self.head == "softmax" else [])]

@@ -2,24 +2,34 @@
 
 import math
 from collections.abc import Sequence
-from types import ModuleType
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from linmeta.backends.array.images import ImagePasses
-from linmeta.backends.meta.model import flip
+from linmeta.backends.cpu.images.room import Room
+from linmeta.backends.meta.model import Architecture, Batch, flip
 from linmeta.core.arrays import Array
 from linmeta.models.layers import Adjoint, Layer, Product, Tangent
 
 EPSILON = 1e-5  # added to a variance, as Ioffe and Szegedy's normalisation usually has it
 
 
-def _passes(xp: ModuleType) -> ImagePasses:
-    if xp is not np:
-        return ImagePasses(xp)
+@dataclass(frozen=True)
+class ImageArchitecture(Architecture):
+    """With the images' height, width and channels. It lasts as long as a fit does, and so holds the fit's `Room`."""
+
+    image: tuple[int, ...] = ()
+    room: Room = field(default_factory=Room, compare=False, repr=False)
+
+
+def _passes(batch: Batch) -> ImagePasses:
+    if batch.xp is not np:
+        return ImagePasses(batch.xp)
     from linmeta.backends.cpu.images.passes import CompiledPasses  # numba is slow to import
 
-    return CompiledPasses()
+    assert isinstance(batch.architecture, ImageArchitecture)
+    return CompiledPasses(batch.architecture.room)
 
 
 class Convolution(Product):
@@ -28,14 +38,14 @@ class Convolution(Product):
     def multiply(self, A: Array, weights: Array) -> Array:
         xp = self.xp
         filters = xp.reshape(xp.asarray(weights, dtype=A.dtype), (weights.shape[0], -1, weights.shape[-1]))
-        return _passes(xp).convolve(A, filters)
+        return _passes(self.batch).convolve(A, filters)
 
     def to_input(self, D: Array, weights: Array) -> Array:
         """A convolution too: the filters take a half turn, and their inputs and outputs change places."""
         return self.multiply(D, flip(self.xp, weights[:, ::-1, ...]))
 
     def to_weights(self, A: Array, D: Array) -> Array:
-        return _passes(self.xp).correlate(A, D)
+        return _passes(self.batch).correlate(A, D)
 
 
 class NormalisedPooling(Layer):
@@ -54,7 +64,7 @@ class NormalisedPooling(Layer):
 
     def forward(self, Z: Array, bias: Array, scale: Array, shift: Array) -> Array:
         xp = self.xp
-        self.passes = _passes(xp)
+        self.passes = _passes(self.batch)
         self.Z = Z
         counted = flip(xp, self.counted())
         self.share = counted / (xp.sum(counted, axis=-1, keepdims=True) * (Z.shape[2] * Z.shape[3]))
@@ -113,6 +123,19 @@ class TransductivePooling(NormalisedPooling):
     def counted(self) -> Array:
         batch = self.batch
         return self.xp.asarray((batch.in_support > 0) | (batch.weight > 0), dtype=self.xp.float64)
+
+
+class Rectifier(Layer):
+    """ReLU, in one pass over the images."""
+
+    def forward(self, A: Array) -> Array:
+        return _passes(self.batch).gate(A, A)
+
+    def adjoint(self, D: Array) -> Adjoint:
+        return Adjoint(lambda: _passes(self.batch).gate(D, self.output))
+
+    def tangent(self, RA: Array, Rweights: Sequence[Array]) -> Tangent:
+        return Tangent(_passes(self.batch).gate(RA, self.output), lambda D, RD: self.adjoint(RD))
 
 
 class Flatten(Layer):

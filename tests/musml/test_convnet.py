@@ -12,6 +12,7 @@ from scipy import signal
 import linmeta as lm
 from linmeta.backends.array.images import ImagePasses
 from linmeta.backends.cpu.images import passes
+from linmeta.backends.cpu.images.room import Room
 from linmeta.models import Batch, ConvNet
 from linmeta.testing import check_model
 
@@ -33,7 +34,7 @@ def test_the_papers_network_has_its_published_size():
     assert ConvNet().image_architecture((84, 84, 3), 5).size == 113_088
 
 
-@pytest.mark.parametrize("kind", [lambda: ImagePasses(np), passes.CompiledPasses])
+@pytest.mark.parametrize("kind", [lambda: ImagePasses(np), lambda: passes.CompiledPasses(Room())])
 def test_a_convolution_is_scipys_correlation(kind):
     rng = np.random.default_rng(0)
     A, filters = rng.normal(size=(2, 3, 15, 37, 2)), rng.normal(size=(2, 3, 3, 2, 4))
@@ -75,6 +76,16 @@ def test_both_precisions_agree_on_both_devices(model, dtype, tolerance, gpu):
         for found in (host, gpu.asnumpy(card)):
             assert found.dtype == np.float64
             np.testing.assert_allclose(found, exact, atol=tolerance * abs(exact).max(), rtol=0)
+
+
+def test_memory_is_used_again_only_when_no_view_of_it_is_left():
+    room, request = Room(), ((300, 200), np.dtype(float))
+    view = room.empty(*request)[0]
+    address = view.ctypes.data
+    other = room.empty(*request)
+    assert not np.shares_memory(other, view)
+    del view
+    assert room.empty(*request).ctypes.data == address
 
 
 def test_threads_change_no_digit(monkeypatch):

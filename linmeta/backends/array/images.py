@@ -87,3 +87,7 @@ class ImagePasses:
         for number, place in enumerate(self._places(Z)):
             result[place] += xp.where(places == number, D, 0.0)
         return result if onto is None else onto + result
+
+    def gate(self, D: Array, A: Array) -> Array:
+        """D where A is positive, and 0 elsewhere."""
+        return D * self.xp.asarray(A > 0, dtype=D.dtype)

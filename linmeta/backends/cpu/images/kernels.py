@@ -150,3 +150,11 @@ def spread(
                     term = g[c] * d[c]
                     value = a[c] + b[c] * z[c] + (term if where[c] == place else zero)
                     result[c] = result[c] + value if add else value
+
+
+@kernel
+def gate(out: Array, D: Array, A: Array, first: int, last: int) -> None:
+    result, d, a = pointer(out[first:]), pointer(D[first:]), pointer(A[first:])
+    one, zero = A.dtype.type(1), A.dtype.type(0)
+    for k in range((last - first) * A[0].size):
+        result[k] = d[k] * (one if a[k] > 0 else zero)  # a product, so that NaN is not hidden
