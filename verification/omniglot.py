@@ -17,7 +17,7 @@ from PIL import Image, ImageOps
 
 import linmeta as lm
 
-SIDE = 28  # pixels, as is usual for Omniglot
+SIDE = 32  # pixels: four blocks leave 2 x 2 of them, and of the usual 28 only one
 WAYS = 20
 TURN, STRETCH, SHIFT = 0.2, 0.12, 0.06  # the spreads of a distortion: in radians, and as shares of the image's side
 
@@ -66,7 +66,8 @@ def augmented(drawings, characters, distortions, rng):
 
 
 def learner(options):
-    model = lm.models.ConvNet(options.width, distance=options.distance, statistics=options.statistics, dtype="float32")
+    head = {"distance": options.distance, "sharpness": options.sharpness}
+    model = lm.models.ConvNet(options.width, statistics=options.statistics, dtype="float32", **head)
     shared = {"n_steps": options.steps, "learning_rate": options.rate, "halvings": 3, "random_state": options.seed}
     if options.learner == "ProtoNet":
         return lm.ProtoNet(model, **shared)
@@ -115,11 +116,12 @@ if __name__ == "__main__":
     parser.add_argument("--hold-out", help="a background alphabet to score on, in place of the runs")
     parser.add_argument("--width", type=int, default=32)
     parser.add_argument("--distance", choices=["cosine", "euclidean"], default="euclidean")
+    parser.add_argument("--sharpness", type=float, default=0.2)
     parser.add_argument("--statistics", choices=["support", "episode"], default="support")
     parser.add_argument("--distortions", type=int, default=7, help="copies of each drawing")
     parser.add_argument("--queries", type=int, default=2, help="of each class in a training episode")
-    parser.add_argument("--episodes", type=int, default=4000)
-    parser.add_argument("--steps", type=int, default=2000)
+    parser.add_argument("--episodes", type=int, default=6000)
+    parser.add_argument("--steps", type=int, default=6000)
     parser.add_argument("--rate", type=float, default=0.003, help="Adam's first learning rate")
     parser.add_argument("--seed", type=int, default=0)
     main(parser.parse_args())
