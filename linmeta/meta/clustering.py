@@ -7,20 +7,17 @@ task to task. So tasks are compared by the axes of their gradients, in the direc
 agree. The groups are those of a mixture of angular central Gaussians.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
 
 from linmeta.backends.array.meta.adaptations import StartDescent, SubspaceDescent
-from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule, join, select
+from linmeta.backends.meta.adaptation import Arrays, Rule, join, select
 from linmeta.backends.meta.engine import Engine, Rows
 from linmeta.core.arrays import Array
 from linmeta.meta.training import Trainer
 from linmeta.meta.validation import Judge
-
-EngineMaker = Callable[[Adaptation, Rows], Engine]
 
 _MOST_TASKS = 2000
 _POINTS = 4  # untrained models at which gradients are taken; a single one may be blind to a domain
@@ -36,12 +33,12 @@ _SPECIALIST_SHARE = 5  # a specialist gets one step for this many of the main tr
 _JUDGED = 100  # of its tasks, to tell whether it has learnt
 
 
-def specialists(trainer: Trainer, adaptation: SubspaceDescent, make_engine: EngineMaker, n_steps: int) -> Arrays:
+def specialists(trainer: Trainer, adaptation: SubspaceDescent, n_steps: int) -> Arrays:
     """Each subspace, trained alone on one group of similar tasks. A wider subspace gets a more varied group."""
     ranks = adaptation.ranks
     tasks = trainer.rng.permutation(trainer.tasks)[:_MOST_TASKS]
     dimension = int(np.maximum(ranks, _LEAST_DIRECTIONS).sum())
-    axes = reliable_axes(*_gradients(trainer, make_engine, tasks), dimension, trainer.rng)
+    axes = reliable_axes(*_gradients(trainer, tasks), dimension, trainer.rng)
     groups = cluster_axes(axes, len(ranks), trainer.rng)
     places = ranks.argsort(kind="stable").argsort()
     sets = [tasks[groups == place] if place in groups else tasks for place in places]
@@ -55,7 +52,7 @@ def specialists(trainer: Trainer, adaptation: SubspaceDescent, make_engine: Engi
     return join(sound, np.concatenate)
 
 
-def _gradients(trainer: Trainer, make_engine: EngineMaker, tasks: Array) -> tuple[Array, Array]:
+def _gradients(trainer: Trainer, tasks: Array) -> tuple[Array, Array]:
     """Each task's gradient on all of its rows, and its support rows' part of that. Both are 0 if either overflows."""
     rows = trainer.engine.rows
     points = trainer.fresh(StartDescent(_POINTS))["starts"]
@@ -70,9 +67,10 @@ def _gradients(trainer: Trainer, make_engine: EngineMaker, tasks: Array) -> tupl
         return np.hstack(moves) / _ONE_STEP.step
 
     first, middle, last = rows.cuts.T
-    whole = on_support_sets(make_engine(StartDescent(), Rows(rows.X, rows.y, np.column_stack([first, last, last]))))
+    all_in_support = Rows(rows.X, rows.y, np.column_stack([first, last, last]))
+    whole = on_support_sets(trainer.other_engine(StartDescent(), all_in_support))
     share = (middle - first)[tasks] / (last - first)[tasks]
-    support = share[:, None] * on_support_sets(make_engine(StartDescent(), rows))
+    support = share[:, None] * on_support_sets(trainer.other_engine(StartDescent(), rows))
     finite = (np.isfinite(whole) & np.isfinite(support)).all(axis=1, keepdims=True)
     return np.where(finite, whole, 0.0), np.where(finite, support, 0.0)
 

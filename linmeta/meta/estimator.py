@@ -24,7 +24,7 @@ from linmeta.core.parameters import check_count, check_number
 from linmeta.core.progress import progress_bar
 from linmeta.data import TaskColumn
 from linmeta.data.episodes import Episodes
-from linmeta.meta.encoding import Encoded, Encoder, TaskData, read_episodes
+from linmeta.meta.encoding import Encoded, Encoder, TaskData, engine_of, read_episodes
 from linmeta.meta.origin import Shift
 from linmeta.meta.prediction import Predictor
 from linmeta.meta.safeguards import check_outcome, choose_cap, with_recovery
@@ -298,6 +298,7 @@ class MetaLearner(Predictor, BaseEstimator, ABC):
             watchful=learner.backtrack if self.recover is None else self.recover,
             count=count,
             fresh=lambda adaptation: untrained(adaptation, self.model, architecture, rng),
+            other_engine=lambda other, sets: engine_of(self.model, other, replace(data, rows=sets), self._device),
         )
 
     def _check_settings(self) -> BaseLearner:

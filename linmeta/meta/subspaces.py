@@ -7,9 +7,7 @@ import numpy as np
 
 from linmeta.backends.array.meta.adaptations import SubspaceDescent
 from linmeta.backends.array.meta.preconditioners import Curvature, Diagonal
-from linmeta.backends.meta.adaptation import Adaptation, Arrays
-from linmeta.backends.meta.choose import make_engine
-from linmeta.backends.meta.engine import Engine, Rows
+from linmeta.backends.meta.adaptation import Arrays
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
@@ -216,14 +214,9 @@ class MUSML(MetaLearner):
         return Annealing(temperature, temperature)
 
     def _learn(self, trainer: Trainer) -> Arrays:
-        architecture = trainer.engine.architecture
-        if not self._starts_from_clusters(architecture):
+        if not self._starts_from_clusters(trainer.engine.architecture):
             return super()._learn(trainer)
-
-        def engine(adaptation: Adaptation, rows: Rows) -> Engine:
-            return make_engine(self._encoder.model, architecture, adaptation, rows, self._device)
-
-        starts = [specialists(trainer, self._adaptation, engine, self.n_steps) for _ in range(self.n_init)]
+        starts = [specialists(trainer, self._adaptation, self.n_steps) for _ in range(self.n_init)]
         return trainer.train("train", starts, self.n_steps, _COLD if self.temperature is None else self._annealing())
 
     def _starts_from_clusters(self, architecture: Architecture) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from linmeta.backends.meta.adaptation import Adaptation, Arrays, Rule
-from linmeta.backends.meta.engine import Counter, Engine, State
+from linmeta.backends.meta.engine import Counter, Engine, Rows, State
 from linmeta.core.arrays import Array
 from linmeta.meta.settings import Annealing
 from linmeta.meta.validation import Judge, clearly_lower
@@ -92,6 +92,7 @@ class Trainer:
     watchful: bool
     count: Counter
     fresh: Callable[[Adaptation], Arrays]
+    other_engine: Callable[[Adaptation, Rows], Engine]  # for the same model and data, in other sets
     review: Callable[[Arrays], None] | None = None  # sees the best run at each check
     steps_tried: int = 0
     history: list[dict[str, str | float]] = field(default_factory=list)

@@ -151,6 +151,12 @@ def test_few_shot_problems_take_images():
     assert table["error"].item() < 0.4
 
 
+def test_subspaces_can_start_from_clusters_of_image_tasks():
+    one_step = lm.BaseLearner(0.01, 1, 1, backtrack=False, ridge=None)
+    musml = lm.MUSML(MODEL, 2, 1, base_learner=one_step, init="clusters", reseed=False, n_steps=2, random_state=0)
+    assert set(musml.fit(TRAIN[:20]).assignments_) == {0, 1}
+
+
 def with_nan(X):
     X = np.asarray(X).astype(float)
     X[2, 1, 3, 3] = np.nan
