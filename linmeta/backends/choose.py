@@ -7,6 +7,7 @@ import numpy as np
 from linmeta.backends.array.linear.backend import NamespaceBackend
 from linmeta.backends.array.linear.lockstep import Lockstep, LockstepBackend
 from linmeta.backends.cpu.linear.backend import CompiledBackend
+from linmeta.backends.cpu.linear.summaries import summarise
 from linmeta.backends.devices import Device, find_device
 from linmeta.backends.implicit.backend import ImplicitBackend
 from linmeta.backends.implicit.features import ImplicitFeatures
@@ -53,14 +54,15 @@ def checked_for_range(backend: Backend) -> tuple[Backend, Array]:
     """Check that X is finite and in range. Returns a back end that can take it, and its columns' mean squares."""
     data = backend.tasks
     squares = backend.column_squares() / data.X.shape[0]
-    largest = {"X": math.sqrt(squares.max()), "y": max(data.targets.max(), -data.targets.min())}
-    if not largest["X"] < math.inf:
+    by_column = squares.tolist()  # a list is quicker to search, unless X is so wide that the time does not matter
+    if not sum(by_column) < math.inf:
         data.check_finite()
+    largest = {"X": math.sqrt(max(by_column)), "y": summarise(data.targets).size}
     for name, size in largest.items():
         if not (size == 0 or 1 / _FLOAT64_RANGE < size < _FLOAT64_RANGE):
             raise ValueError(f"{name} is too large or too small to square: rescale it to between 1e-60 and 1e60.")
-    smallest_column = math.sqrt(squares.min(where=squares > 0, initial=1))
-    sizes = [size for size in (*largest.values(), smallest_column) if size]
-    if data.dtype == np.float32 and not all(1 / _FLOAT32_RANGE <= size <= _FLOAT32_RANGE for size in sizes):
-        backend = backend.in_float64()
+    if data.dtype == np.float32:
+        sizes = [*filter(None, largest.values()), math.sqrt(min(filter(None, by_column), default=1))]
+        if min(sizes) < 1 / _FLOAT32_RANGE or max(sizes) > _FLOAT32_RANGE:
+            backend = backend.in_float64()
     return backend, squares

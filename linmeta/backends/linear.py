@@ -86,7 +86,8 @@ class Backend(ABC):
         self.intercept = intercept
         self.width = tasks.n_features + intercept
         self.all_counts = tasks.sizes  # the m_i, which compression keeps though it drops rows
-        self._choose(np.arange(len(tasks)))
+        self._every_task = np.arange(len(tasks))
+        self._choose(self._every_task)
 
     def subset(self, positions: Array) -> Self:
         """The same back end on some of its tasks, sharing the data."""
@@ -129,14 +130,15 @@ class Backend(ABC):
         return self.with_targets(np.ones(rows)).cross()[:d] / rows
 
     def compressed(self) -> "Backend":
-        """A back end with the same losses and gradients on fewer rows, if that pays. Rows cannot be split."""
+        """A back end with the same losses and gradients on fewer rows, if that pays."""
         return self
 
     def _choose(self, chosen: Array) -> None:
         self.chosen = chosen
-        self.counts = self.all_counts[chosen]
-        self.starts = self.tasks.offsets[chosen]
-        self.sizes = self.tasks.sizes[chosen]
+        index = slice(None) if chosen is self._every_task else chosen  # views, where they will do
+        self.counts = self.all_counts[index]
+        self.starts = self.tasks.offsets[:-1][index]
+        self.sizes = self.tasks.sizes[index]
 
     def to_device(self, array: Array) -> DeviceArray:
         return array
@@ -168,6 +170,11 @@ class Backend(ABC):
     def task_moment(self, weights: Array, transform: Array | None = None) -> Array:
         """The sum of ``weight * b b'``, where ``b = transform' X_i' y_i``."""
 
+    def target_moment(self, weights: Array, pairs: bool, transform: Array | None = None) -> Array:
+        """Each task's weight times its sum of ``y_j y_k x_j x_k'``: over j = k, or with ``pairs`` over the rest."""
+        diagonal = self.row_moment(self.tasks.targets**2 * weights.repeat(self.sizes), transform)
+        return self.task_moment(weights, transform) - diagonal if pairs else diagonal
+
     @abstractmethod
     def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
         """``(row_moment + task_moment) @ P``, without forming either. The weights may be negative."""
@@ -183,6 +190,10 @@ class Backend(ABC):
         With ``split``, ``v_i`` comes from the first ``m_i // 2`` rows and all sums run over the rest. With
         ``select``, they run over the tasks that Algorithm 2 keeps.
         """
+
+    def solve_with_loss(self, U: Array) -> tuple[DeviceArray, float]:
+        """The ``V`` and the loss of `least_squares`, for which a back end may have a shorter way."""
+        return self.least_squares(U)[:2]
 
     @abstractmethod
     def joint_descent(self, U: Array, V: DeviceArray) -> Pass:

@@ -4,13 +4,12 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from queue import SimpleQueue
 
 import joblib
 import numba
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import LibController, ThreadpoolController
 
 
 @cache
@@ -83,18 +82,25 @@ def share_out(work: Callable[[int, int], object], count: int, threads: int, piec
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> list[LibController]:
     import scipy.linalg  # noqa: F401  (it loads a BLAS of its own)
 
-    return ThreadpoolController().select(user_api="blas")
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
-def serial_blas() -> AbstractContextManager[object]:
+class serial_blas:
     """Keep BLAS to one thread, since its idle threads spin against the kernels'.
 
-    Only the main thread does so: the limit is shared by all, and threads could not restore it in order.
+    Only the main thread does so: the limit is shared by all, and threads could not restore it in order. threadpoolctl's
+    own limiter takes as long as a small fit.
     """
-    if threading.current_thread() is not threading.main_thread():
-        return nullcontext()
-    is_serial = all(library.num_threads == 1 for library in _blas().lib_controllers)
-    return nullcontext() if is_serial else _blas().limit(limits=1)
+
+    def __enter__(self) -> None:
+        libraries = _blas() if threading.current_thread() is threading.main_thread() else []
+        self._limited = [(library, count) for library in libraries if (count := library.get_num_threads()) != 1]
+        for library, _ in self._limited:
+            library.set_num_threads(1)
+
+    def __exit__(self, *error: object) -> None:
+        for library, count in self._limited:
+            library.set_num_threads(count)

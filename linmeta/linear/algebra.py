@@ -5,17 +5,18 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import lapack
 
+from linmeta.backends.cpu.linear.bases import gram_schmidt
 from linmeta.core.arrays import Array
 
-_ONE = np.array(1.0)  # NumPy would convert a Python float at every call
+_SMALL_QR = 8000  # d r^2; beyond, LAPACK is faster
 
 
 def orthonormalize(U: Array) -> Array:
     """The Q of ``U = QR``, with no negative entry on the diagonal of R."""
+    if U.size * U.shape[1] <= _SMALL_QR and gram_schmidt(Q := U.astype(np.float64, "C")):
+        return Q
     packed, reflectors, _, _ = lapack.dgeqrf(U)
-    Q: Array = lapack.dorgqr(packed, reflectors)[0]
-    Q *= np.copysign(_ONE, packed.diagonal())
-    return Q
+    return np.asarray(np.multiply(lapack.dorgqr(packed, reflectors)[0], np.copysign(1.0, packed.diagonal()), order="C"))
 
 
 def column_norms(matrix: Array) -> Array:
@@ -34,7 +35,7 @@ def spectrum(matrix: Array) -> tuple[Array, Array]:
 
 
 def largest_eigenvalue(matrix: Array) -> float:
-    return max(float(lapack.dsyevd(matrix, compute_v=0)[0][-1]), 1e-300)
+    return max(float(lapack.dsyevd(matrix, 0)[0][-1]), 1e-300)
 
 
 def top_of_spectrum(matrix: Array, count: int) -> tuple[Array, Array]:

@@ -68,6 +68,10 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     def _check_parameters(self, width: int) -> None:
         check_count("rank", self.rank, 1, width)
 
+    def _ranks(self) -> list[int]:
+        """The rank of each subspace, where "auto" counts as the least."""
+        return [1] if isinstance(self.rank, str) else np.array(self.rank, ndmin=1).tolist()
+
     def _has_intercept(self) -> bool:
         return False
 
@@ -79,10 +83,10 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         """Give each task its least squares in U. If that fit is unsound, warn and clear ``converged_``."""
         self._map = coordinates.to_user(U)
         self.basis_ = orthonormalize(self._map)
-        fit = backend.least_squares(self._map)
-        self._V = backend.to_host(fit.V)
-        warning = undetermined(backend.tasks, coordinates, self.rank, least_squares)
-        warning = warning or worse_than_the_mean(backend.tasks, coordinates, self.rank, fit.loss)
+        V, loss = backend.solve_with_loss(self._map)
+        self._V = backend.to_host(V)
+        warning = self._shared.once(undetermined, backend, coordinates, self.rank, least_squares)
+        warning = warning or worse_than_the_mean(backend.tasks, coordinates, self.rank, loss)
         if warning:
             self.converged_ = False
             warnings.warn(f"{type(self).__name__} {warning}", ConvergenceWarning, stacklevel=5)
@@ -114,7 +118,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
             data = backend.tasks
             with serial_blas() if backend.width < _THREADED_BLAS_FROM else nullcontext():
                 backend, coordinates = shared.once(_working_coordinates, backend, self.whiten)
-                if not isinstance(self.rank, str) and np.max(self.rank) > coordinates.size:
+                if max(self._ranks()) > coordinates.size:
                     raise ValueError(f"rank is {self.rank}, but X's columns span only {coordinates.size} dimensions.")
                 with serial_blas():
                     draft._estimate(backend, coordinates)
@@ -131,12 +135,12 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         if backend.tasks.form == "single":
             raise ValueError("X is 2-D, so say which task each row belongs to, with tasks= or task_column=.")
         self._check_parameters(backend.width)
-        check_fit_size(backend, 1 if isinstance(self.rank, str) else int(np.sum(self.rank)))
+        check_fit_size(backend, sum(self._ranks()))
         return backend
 
     def _describe_tasks(self, X: Data, data: Tasks) -> None:
         self._labels = pd.RangeIndex(len(data)) if data.labels is None else data.labels
-        self.tasks_ = self._labels.to_numpy(copy=True)
+        self.tasks_ = np.arange(len(data)) if data.labels is None else data.labels.to_numpy(copy=True)
         self._on_gpu = on_gpu(X)
 
     def _describe_features(self, X: Data, data: Tasks) -> None:
@@ -333,7 +337,7 @@ def fit_shared(estimator: SubspaceEstimator, data: SharedData) -> float:
 
 def _working_coordinates(backend: Backend, whiten: bool | str) -> tuple[Backend, Coordinates]:
     backend, mean_squares = checked_for_range(backend)
-    if not backend.tasks.targets.any():
+    if not (backend.tasks.targets[0] or backend.tasks.targets.any()):
         raise ValueError("y is all zero, so no task says anything about the subspace.")
     return choose_coordinates(backend, mean_squares, affordable_whitening(backend, mean_squares, whiten))
 

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.linalg import lapack
 
-from linmeta.backends.cpu.linear.backend import gram
+from linmeta.backends.cpu.linear.gram import gram
+from linmeta.backends.cpu.linear.summaries import scatter_rows, to_unit_length
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, namespace, on_gpu, to_host
 from linmeta.core.threads import share_out
@@ -19,7 +21,6 @@ _ROWS_A_FEATURE = 4  # sampling then leaves no eigenvalue under 1/4, so a weak d
 _SUSPECT = 0.8  # of the lowest eigenvalue that sampling explains: below, a direction is measured on more rows
 _WEAK = 0.5  # of the same on those rows, which leaves room for heavy tails
 _NEARLY_NULL = 0.02  # of the same for independent rows: below, no dependence excuses a direction
-_GOLDEN = 2654435761  # about 2^32 over the golden ratio, whose multiples spread evenly
 _CACHED, _ON_GPU = 2**17, 2**26  # entries in a block of rows: what stays in a core's cache, and what keeps a GPU busy
 
 
@@ -30,16 +31,18 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
     total, d = data.X.shape
     if d == 1:
         return True
-    if total >= 200 and mean_squares.min() < 0.05 * np.partition(mean_squares, d // 2)[d // 2]:
+    rising = sorted(mean_squares.tolist())
+    if total >= 200 and rising[0] < 0.05 * rising[d // 2]:
         return False
     wanted = max(total // max(32, d // 8), min(_ROWS_A_FEATURE * d, 2000, 2**22 // d), 500)
     count = min(total, wanted, max(20_000, 2**21 // d))
-    rows, tasks = _directions(data, _scattered_rows(total, count))
+    directions = _Directions.of(data, _scattered_rows(total, count))
+    rows = directions.rows
     n = len(rows)
     if n < 3:
         return True
     moment = gram(rows, n_threads=n_threads) if n > d else rows @ rows.T  # both have the same norm
-    if _spread_too_wide(rows, tasks, moment):
+    if _spread_too_wide(data, directions, moment):
         return False
     if total < 1.1 * d:  # with so few rows, some directions are all but empty whatever the features' law
         return True
@@ -51,44 +54,52 @@ def looks_isotropic(data: Tasks, mean_squares: Array, n_threads: int = 1) -> boo
 
 
 def _scattered_rows(total: int, count: int) -> Array:
-    """One row from each stretch, at a scattered place: a fixed stride could fall in step with the tasks."""
-    edges = np.arange(count + 1) * total // count
-    return np.asarray(edges[:-1] + np.arange(count) * _GOLDEN % 2**32 * (edges[1:] - edges[:-1]) // 2**32)
+    scatter_rows(total, index := np.empty(count, np.int64))
+    return index
 
 
-def _directions(data: Tasks, index: Array) -> tuple[Array, Array]:
-    """Some rows, scaled to unit length, and the task of each. Rows of zeros are left out."""
-    rows = data.rows(index)
-    lengths = np.sqrt(np.vecdot(rows, rows))
-    if not lengths.all():
-        rows, index, lengths = (values[lengths > 0] for values in (rows, index, lengths))
-    rows *= 1 / lengths[:, None]
-    return rows, np.searchsorted(data.offsets, index, side="right")
+class _Directions(NamedTuple):
+    """Some rows, scaled to unit length. Rows of zeros are left out."""
+
+    rows: Array
+    index: Array  # their numbers in task order
+    fourth_powers: Array  # the sum in each column
+
+    @classmethod
+    def of(cls, data: Tasks, index: Array) -> "_Directions":
+        rows = np.ascontiguousarray(data.rows(index))
+        fourth_powers = np.empty(rows.shape[1])
+        if to_unit_length(rows, fourth_powers) == len(rows):
+            return cls(rows, index, fourth_powers)
+        present = np.vecdot(rows, rows) > 0
+        return cls(rows[present], index[present], fourth_powers)
+
+    def tasks(self, data: Tasks) -> Array:
+        return data.offsets.searchsorted(self.index, side="right")
 
 
-def _spread_too_wide(directions: Array, tasks: Array, moment: Array) -> bool:
+def _spread_too_wide(data: Tasks, directions: _Directions, moment: Array) -> bool:
     """John's test on unit vectors u: n ||mean(u u') - I/d||^2 is a weighted sum of chi-squares.
 
     Rows that resemble others of their task inflate it. It is then compared with the scatter between tasks, as in an
     analysis of variance.
     """
-    n, d = directions.shape
-    squares = np.square(directions[:: 1 + n // 2000])
-    averaging = np.full(len(squares), 1 / len(squares), squares.dtype)
-    second = averaging @ squares
-    fourth = averaging @ np.square(squares, out=squares) - second**2
+    rows = directions.rows
+    n, d = rows.shape
+    squares = moment.diagonal() if n > d else np.vecdot(rows.T, rows.T)
+    fourth = (directions.fourth_powers - squares * squares / n) / n
     # The sum of the squared weights: its value on the sphere, and what heavy-tailed coordinates add.
-    variance = 3 / (d * (d + 2)) - 1 / d**2 + float(fourth @ fourth)
+    variance = 3 / (d * (d + 2)) - 1 / d**2 + float(fourth.dot(fourth))
     mean = 1 - 1 / d
     freedom = mean**2 / variance
     statistic = max(float(np.vdot(moment, moment)) / n - n / d, 0.0)
     if special.chdtrc(freedom, freedom * statistic / mean) >= _FALSE_ALARMS:
         return False
-    sizes = np.unique_counts(tasks).counts
+    sizes = np.unique_counts(directions.tasks(data)).counts
     effective_tasks = n**2 / np.sum(sizes**2)
     if len(sizes) == 1:
         return True
-    within = (_squared_task_moments(directions, sizes) - np.sum(sizes**2) / d) / n
+    within = (_squared_task_moments(rows, sizes) - np.sum(sizes**2) / d) / n
     scatter = (within * effective_tasks - statistic) / (effective_tasks - 1)  # expected to be `mean` if independent
     scatter_freedom = freedom * (effective_tasks - 1)
     dependent = scatter > mean and special.chdtrc(scatter_freedom, scatter_freedom * scatter / mean) < 1e-3
@@ -120,7 +131,10 @@ def _suspect_from_moment(moment: Array, n: int) -> Array | None:
     """The weakest direction, if it lies below the edge. One alone hardly moves John's statistic."""
     d = len(moment)
     level = _SUSPECT * _lowest_explained(d, n, margin=1.0) * n / d
-    return top_of_spectrum(-moment, 1)[1][:, 0] if lapack.dpotrf(moment - level * np.eye(d))[1] else None
+    lowered = moment.copy()
+    lowered.ravel()[:: d + 1] -= level
+    is_definite = lapack.dpotrf(lowered.T, clean=0, overwrite_a=1)[1] == 0
+    return None if is_definite else top_of_spectrum(-moment, 1)[1][:, 0]
 
 
 def _suspect_by_lanczos(data: Tasks, n_threads: int) -> Array | None:
@@ -165,9 +179,9 @@ def _is_weak(data: Tasks, direction: Array) -> bool:
     probes = orthonormalize(np.column_stack((direction, np.random.default_rng(0).standard_normal((d, min(d - 1, 4))))))
     projections, tasks = [], []
     for part in np.array_split(index, 1 + len(index) * d // _CACHED):
-        rows, part_tasks = _directions(data, part)
-        projections.append(rows @ probes)
-        tasks.append(part_tasks)
+        directions = _Directions.of(data, part)
+        projections.append(directions.rows @ probes)
+        tasks.append(directions.tasks(data))
     squares = d * np.concatenate(projections) ** 2
     deviations = squares - squares.mean(axis=0)
     task_sums = np.array([np.bincount(np.concatenate(tasks), column) for column in deviations.T])
@@ -180,6 +194,7 @@ def _is_weak(data: Tasks, direction: Array) -> bool:
 def overall_scale(mean_squares: Array, rows: int) -> float:
     """The root mean square of X, or exactly 1 if sampling explains the difference."""
     d = len(mean_squares)
-    mean = float(mean_squares.sum()) / d
-    standard_error = math.sqrt(max(2 / rows, np.vdot(spread := mean_squares - mean, spread) / d) / d)
+    mean = sum(mean_squares.tolist()) / d
+    spread = mean_squares - mean
+    standard_error = math.sqrt(max(2 / rows, spread.dot(spread) / d) / d)
     return 1.0 if abs(mean - 1) < min(6 * standard_error, 0.4) else math.sqrt(mean)

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from linmeta.backends.cpu.linear.summaries import summarise
 from linmeta.backends.devices import Device
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
 from linmeta.data import TaskColumn
-from linmeta.linear.algebra import top_eigenpairs, top_of_spectrum
+from linmeta.linear.algebra import long_dot, top_eigenpairs, top_of_spectrum
 from linmeta.linear.base import SubspaceEstimator
 from linmeta.linear.sharing import SharedData
 from linmeta.linear.sizes import check_floats
@@ -18,6 +19,7 @@ from linmeta.linear.whitening import Coordinates
 
 # A task that gets less than twice its best weight still lowers the error, so weights this close are good enough.
 _CLOSE_WEIGHTS = 1.5
+_ROUGH = 1e-2  # the residual of a start's eigenvectors, below their statistical error
 
 
 def usual_noise_ratio(rank: int) -> float:
@@ -37,45 +39,47 @@ class Moment:
         self.coordinates = coordinates
         self.pairs = pairs
         sizes = backend.sizes
-        squares = backend.tasks.targets**2
-        self.unit = float(squares.sum()) / len(squares) or 1.0
+        self.rows = len(backend.tasks.targets)
+        self.unit = summarise(backend.tasks.targets).sum_of_squares / self.rows or 1.0
         if not pairs:
-            self.task_weights = np.zeros(len(sizes))
-            squares /= self.unit * len(squares)
-        elif (usable := sizes > 1).any():
-            weights = usable / (np.maximum(sizes - 1, 1) + noise_ratio)
-            self.task_weights = weights / (np.sum(weights * sizes * (sizes - 1.0)) * self.unit)
-            squares *= self.task_weights.repeat(sizes)
-        else:
+            self.task_weights = np.full(len(sizes), 1 / (self.unit * self.rows))
+            return
+        others = np.maximum(sizes - 1.0, 0.0)  # the rows that each row can pair with
+        weights = np.sign(others) / (others + noise_ratio)
+        if not (weighted_pairs := long_dot(weights * others, sizes)):
             raise ValueError("Every task has one sample, and MoM2 needs pairs of them. Use MoM or EmpiricalBayes.")
-        self.row_weights = squares
+        self.task_weights = weights / (weighted_pairs * self.unit)
+
+    @cached_property
+    def row_weights(self) -> Array:
+        """The weight of each row's own ``x x'``, which MoM2 takes out."""
+        return np.asarray(self.backend.tasks.targets**2 * self.task_weights.repeat(self.backend.sizes))
 
     @cached_property
     def matrix(self) -> Array:
         d = self.backend.width
         check_floats(3 * d**2, f"The moment matrix of {d:,} features", "Use fewer features, or a lower rank.")
         transform = None if self.coordinates.squares_safely else self.coordinates.forward
-        moment = self.backend.row_moment(self.row_weights, transform)
-        if self.pairs:
-            moment = self.backend.task_moment(self.task_weights, transform) - moment
+        moment = self.backend.target_moment(self.task_weights, self.pairs, transform)
         return self.coordinates.pull(self.coordinates.pull(moment).T) if transform is None else moment
 
     def times(self, P: Array) -> Array:
-        rows = -self.row_weights if self.pairs else self.row_weights
-        return self.coordinates.pull(self.backend.moment_product(self.coordinates.to_user(P), rows, self.task_weights))
+        weights = (-self.row_weights, self.task_weights) if self.pairs else (self.row_weights, 0 * self.task_weights)
+        return self.coordinates.pull(self.backend.moment_product(self.coordinates.to_user(P), *weights))
 
     def top(self, count: int, rough: bool = False) -> tuple[Array, Array]:
         """The largest eigenvalues, falling, and their vectors. ``rough`` is enough for a start when d is large."""
         d = self.coordinates.size
-        rows = len(self.row_weights)
+        rows = self.rows
         block = _block_size(count)
         steps = 8 if rough else 50
         cheaper_matrix_free = d * (rows + 10 * d) > 5 * steps * block * (rows + 2000)
         # The matrix takes all directions of an implicit X. A rough result differs by route, so it takes the usual one.
         spares_directions = isinstance(self.backend.tasks.X, ImplicitFeatures) and not rough
+        tol = max(1e-12, 10 * self.coordinates.precision)
         if _suits_lanczos(d, count) and (cheaper_matrix_free or spares_directions):
-            tol = 1e-2 if rough else max(1e-12, 10 * self.coordinates.precision)
-            values, vectors, converged = top_eigenpairs(self.times, d, count, block, tol, steps * (1 if rough else 6))
+            settings = (_ROUGH, steps) if rough else (tol, 6 * steps)
+            values, vectors, converged = top_eigenpairs(self.times, d, count, block, *settings)
             if converged or rough:
                 return values, vectors
         return top_of_spectrum(self.matrix, count)
@@ -216,9 +220,12 @@ class MoM2(_MomentEstimator):
         guess = usual_noise_ratio(self.rank)
         values, vectors = top_of_pairs(self._shared, backend, coordinates, self.rank)
         sizes = backend.sizes[backend.sizes > 1]
+        smallest, largest = int(sizes.min()), int(sizes.max())
+        if smallest == largest:
+            return vectors
         # No eigenvalue exceeds the mean of y^2, and one below 1 / rows is lost in the noise.
-        found = 1 / float(np.clip(values[-1], 1 / sizes.sum(), 1.0))
-        changes = (sizes - 1 + guess) / (sizes - 1 + found)
-        if changes.max() <= _CLOSE_WEIGHTS * changes.min():
+        found = 1 / min(max(float(values[-1]), 1 / sizes.sum()), 1.0)
+        changes = [(size - 1 + guess) / (size - 1 + found) for size in (smallest, largest)]
+        if max(changes) <= _CLOSE_WEIGHTS * min(changes):
             return vectors
         return Moment(backend, coordinates, pairs=True, noise_ratio=found).top(self.rank)[1]

@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from linmeta.backends.cpu.linear.summaries import summarise
 from linmeta.backends.linear import Backend, DeviceArray, Pass
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import column_norms, long_dot, orthonormalize, spectrum
+from linmeta.linear.algebra import column_norms, orthonormalize, spectrum
 from linmeta.linear.whitening import Coordinates
 
 
@@ -48,7 +49,7 @@ class Objective:
         self.coordinates = coordinates
         self.precision = coordinates.precision
         self.passes = [0]  # a list, so that subsets add to it
-        self._sum_of_squares = long_dot(backend.tasks.targets, backend.tasks.targets)
+        self._sum_of_squares = summarise(backend.tasks.targets).sum_of_squares
         self._mean_square = self._sum_of_squares / int(backend.all_counts.sum())
 
     @property
@@ -91,10 +92,12 @@ class Objective:
 
     def is_stationary(self, descent: Array, curvature: Array, tol: float) -> bool:
         """Whether Newton's step from an orthonormal basis is below ``tol``, or rounding, in each direction."""
-        trace = sum(curvature.diagonal().tolist())
+        trace = abs(sum(curvature.diagonal().tolist()))
         flat = descent.ravel("K")
-        if math.sqrt(flat.dot(flat)) > (1e3 * self.precision + 2 * tol) * trace:
-            return False  # far from it, as is cheaper to see
+        # The sum of the bounds below, which is cheaper to test. No more than 1000 roundings are ever excused.
+        excused = min(4 * (trace + math.sqrt(len(flat) * self._mean_square * trace)), 1e3 * trace)
+        if math.sqrt(flat.dot(flat)) > tol * trace + self.precision * excused:
+            return False
         values, vectors = spectrum(curvature)
         rounding = 4 * self.precision * (values + np.sqrt(len(descent) * self._mean_square * values))
         return bool((column_norms(descent @ vectors) <= tol * values + rounding).all())
@@ -112,5 +115,6 @@ class Objective:
         return self.coordinates.to_user(U)
 
     def _in_working_coordinates(self, fit: Pass) -> Pass:
-        descent = self.coordinates.pull(fit.descent)
-        return fit if descent is fit.descent else fit._replace(descent=descent)
+        if self.coordinates.forward is None:
+            return fit
+        return Pass(fit.V, fit.loss, self.coordinates.pull(fit.descent), fit.curvature, fit.kept)

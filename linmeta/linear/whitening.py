@@ -73,7 +73,7 @@ def choose_coordinates(backend: Backend, mean_squares: Array, whiten: bool | str
     """
     data = backend.tasks
     eps = float(np.finfo(backend.tasks.dtype).eps)
-    if not mean_squares.any():
+    if not np.count_nonzero(mean_squares):
         raise ValueError("X is all zero, so no task says anything about the subspace.")
     if whiten == "auto":
         with serial_blas():

@@ -5,17 +5,22 @@ One task's factorisation is a chain of dependent divisions, which leaves the pro
 """
 
 import operator
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from linmeta.backends.codegen.jit import helper
 from linmeta.backends.codegen.pointers import Pointer, short_loops
-from linmeta.backends.codegen.simd import I64, LANES, Vectors, vector_code
-from linmeta.backends.codegen.tiles import emit_dots
+from linmeta.backends.codegen.simd import I32, I64, LANES, Vectors, vector_code
+from linmeta.backends.codegen.tiles import TILE_COLUMNS, TILE_ROWS, emit_combinations, emit_dots
+
+Lanes = Any  # a vector, which exists only in compiled code
 
 _VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 _SIDE = 3  # of a tile of the Gram matrix: its sums and their factors fit in 16 registers
@@ -55,18 +60,15 @@ def splat(typing: Any, value: Any) -> Any:
 
 
 def _define(instruction: str, *operators: Any) -> None:
-    @intrinsic
-    def apply(typing: Any, first: Any, second: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return getattr(builder, instruction)(*args, flags=("contract", "nsz"))
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract", "nsz"))
 
-        return _lanes(_lanes, _lanes), emit
-
-    def choose(first: Any, second: Any) -> Any:
-        return (lambda first, second: apply(first, second)) if first == second == _lanes else None
+    def result_type(first: Any, second: Any) -> Any:
+        return _lanes if first == second == _lanes else None
 
     for operation in operators:
-        overload(operation, strict=False)(choose)
+        type_callable(operation)(lambda context: result_type)
+        lower_builtin(operation, _LanesType, _LanesType)(emit)
 
 
 _define("fadd", operator.add, operator.iadd)
@@ -84,53 +86,82 @@ def scatter(A: Pointer, lane: int, gram: Pointer, ld: int, r: int) -> None:
             A[(i * r + j) * LANES + lane] = gram[i * ld + j]
 
 
-@helper
-def interleave(out: Pointer, values: Pointer, m: int) -> None:
-    """Put a run of m values into each lane."""
-    short_loops()
-    for j in range(m):
-        for lane in range(LANES):
-            out[j * LANES + lane] = values[lane * m + j]
+@vector_code
+def transpose(v: Vectors, out: Value, X: Value, begins: Value, ends: Value, at: Value, count: Value, d: Value) -> None:
+    """Put ``count`` rows of d entries into each lane, as float64: rows ``begins[lane] + at`` on, of X.
+
+    Those from ``ends[lane]`` on are taken as 0, and not read. ``out`` needs room for `LANES` entries more.
+    """
+    builder = v.builder
+    v = Vectors(builder, v.bits, LANES)
+    bounds = [[builder.load(builder.gep(side, [I64(lane)])) for side in (begins, ends)] for lane in range(LANES)]
+    sources = [v.at(X, d, builder.add(begin, at)) for begin, _ in bounds]
+    lengths = [builder.mul(builder.sub(builder.sub(end, begin), at), d) for begin, end in bounds]
+    entries = builder.mul(count, d)
+    shortest = reduce(lambda a, b: builder.select(builder.icmp_signed("<", a, b), a, b), lengths, entries)
+    whole = builder.select(builder.icmp_signed("<", shortest, I64(0)), I64(0), builder.and_(shortest, I64(-LANES)))
+    ahead = builder.mul(builder.sub(bounds[-1][1], bounds[0][0]), d)  # where the next group lies, if they are adjacent
+
+    def step(offset: Value, masks: list[Value | None]) -> None:
+        addresses = [builder.gep(source, [offset]) for source in sources]
+        vectors = v.transposed([v.widen(v.load(*place)) for place in zip(addresses, masks, strict=True)])
+        for entry, vector in enumerate(vectors):
+            v.store(vector, v.at(out, builder.add(offset, I64(entry)), LANES))
+        for address in addresses:
+            v.prefetch(v.variable(builder.gep(address, [ahead])), I64(0), 1)
+
+    with cgutils.for_range_slice(builder, I64(0), whole, I64(LANES)) as (offset, _):
+        step(offset, [None] * LANES)
+    with cgutils.for_range_slice(builder, whole, entries, I64(LANES)) as (offset, _):
+        step(offset, [v.first_lanes(builder.sub(length, offset)) for length in lengths])
 
 
 @vector_code
-def _gram_tile(v: Vectors, A: Value, Z: Value, ld: Value, r: Value, m: Value, top: Value, left: Value) -> None:
+def project(v: Vectors, Z: Value, ld: Value, rows: Value, m: Value, d: Value, Ut: Value, columns: Value) -> None:
+    """``Z[c, j] = rows[j] @ Ut[c]``, for rows in lanes in whole tiles, and one Ut of at most `TILE_COLUMNS` rows."""
+    builder = v.builder
+
+    def unrolled(count: int) -> None:
+        with cgutils.for_range_slice(builder, I64(0), m, I64(TILE_ROWS)) as (first, _):
+            tile = [builder.add(first, I64(j)) for j in range(TILE_ROWS)]
+            sums = [[v.variable() for _ in tile] for _ in range(count)]
+            starts = [v.at(rows, builder.mul(j, d), LANES) for j in tile]
+            weights = [v.at(Ut, d, c) for c in range(count)]
+            emit_combinations(v, sums, weights, I64(1), starts, I64(LANES), d)
+            for c, row_sums in enumerate(sums):
+                for j, total in zip(tile, row_sums, strict=True):
+                    v.store(builder.load(total), v.at(Z, builder.add(builder.mul(ld, I64(c)), j), LANES))
+
+    v.for_each_size(columns, TILE_COLUMNS, unrolled)
+
+
+@vector_code
+def _gram_tile(
+    v: Vectors, A: Value, add: Value, Z: Value, ld: Value, r: Value, m: Value, top: Value, left: Value
+) -> None:
     builder = v.builder
     rows = v.clamped(top, _SIDE, r)
     columns = v.clamped(left, _SIDE, builder.sub(r, I64(1)))
     length = builder.mul(m, I64(LANES))
     sums = emit_dots(v, [v.at(Z, ld, row) for row in rows], [v.at(Z, ld, column) for column in columns], length)
-    for row, row_sums in zip(rows, sums, strict=True):
-        for column, total in zip(columns, row_sums, strict=True):  # each lane is a task, so they are not added up
-            v.store(builder.load(total), v.at(A, builder.add(builder.mul(row, r), column), LANES))
+    places = [v.at(A, builder.add(builder.mul(row, r), column), LANES) for row in rows for column in columns]
+    # All are read before any is written, since a tile that overhangs repeats entries.
+    before = [builder.select(add, v.load(place), v.type(None)) for place in places]
+    for place, old, total in zip(places, before, chain(*sums), strict=True):
+        v.store(builder.fadd(old, builder.load(total)), place)
 
 
 @helper
-def gram(A: Pointer, Z: Pointer, ld: int, r: int, m: int) -> None:
-    """What `scatter` would leave, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
+def gram(A: Pointer, add: bool, Z: Pointer, ld: int, r: int, m: int) -> None:
+    """Write or ``add`` what `scatter` would, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
     short_loops()
     for top in range(0, r + 1, _SIDE):
         for left in range(0, min(top + 1, r), _SIDE):
-            _gram_tile(A, Z, ld, r, m, top, left)
+            _gram_tile(A, add, Z, ld, r, m, top, left)
 
 
 @helper
-def subtract_fit(squares: Pointer, Z: Pointer, ld: int, x: Pointer, r: int, m: int, weights: Pointer) -> None:
-    """Take x times the first r rows of `gram`'s Z from its last, and add the weighted squares of what is left."""
-    short_loops()
-    total = splat(0.0)
-    last = r * ld // LANES
-    for j in range(m):
-        error = load(Z, last + j)
-        for c in range(r):
-            error -= load(x, c) * load(Z, c * (ld // LANES) + j)
-        store(Z, last + j, error)
-        total += error * error
-    store(squares, 0, load(squares, 0) + total * load(weights, 0))
-
-
-@helper
-def factor(F: Pointer, A: Pointer, r: int, sign: float, offsets: Any) -> None:
+def factor(F: Pointer, A: Pointer, r: int, sign: float, offsets: Lanes) -> None:
     """Factor ``sign * A + offsets * I`` as L D L': L goes below the diagonal of F, 1/D on it, and (L D)' above."""
     short_loops()
     for i in range(r):
@@ -173,7 +204,7 @@ def solve(x: Pointer, F: Pointer, b: Pointer, r: int) -> None:
 
 
 @helper
-def add_outer(sums: Pointer, x: Pointer, weights: Any, r: int) -> None:
+def add_outer(sums: Pointer, x: Pointer, weights: Lanes, r: int) -> None:
     """Add ``weights * x x'`` to the lower triangle of r x r sums."""
     short_loops()
     for i in range(r):
@@ -182,17 +213,22 @@ def add_outer(sums: Pointer, x: Pointer, weights: Any, r: int) -> None:
             store(sums, i * r + j, load(sums, i * r + j) + weighted * load(x, j))
 
 
+@partial(vector_code, returns="float")
+def take_total(v: Vectors, sums: Value, index: Value) -> Value:
+    """The total of an entry over the lanes. The entry is cleared."""
+    address = v.at(sums, index, LANES)
+    total = v.totals([v.variable(v.load(address))])
+    v.store(v.type(None), address)
+    return v.builder.extract_element(total, I32(0))
+
+
 @helper
 def gather_sums(out: Pointer, sums: Pointer, r: int) -> None:
     """Move the lower triangle of r x r sums, added over the lanes, into a symmetric matrix."""
     short_loops()
     for i in range(r):
         for j in range(i + 1):
-            total = 0.0
-            for lane in range(LANES):
-                total += sums[(i * r + j) * LANES + lane]
-            out[i * r + j] = out[j * r + i] = total
-            store(sums, i * r + j, splat(0.0))
+            out[i * r + j] = out[j * r + i] = take_total(sums, i * r + j)
 
 
 @helper

@@ -11,7 +11,15 @@ from linmeta.backends.codegen import tiles
 from linmeta.backends.codegen.jit import NO, helper, inlined
 from linmeta.backends.codegen.pointers import Pointer, aligned_zeros, assign, pointer, round_up, shift, short_loops
 from linmeta.backends.codegen.simd import LANES, LINE_BYTES, VECTOR_BYTES, lanes_of
-from linmeta.backends.codegen.tiles import LAYER_COLUMNS, LAYER_ROWS, ROW_VECTORS, TILE_COLUMNS, TILE_ROWS
+from linmeta.backends.codegen.tiles import (
+    LAYER_COLUMNS,
+    LAYER_ROWS,
+    ROW_VECTORS,
+    SQUARE_ROWS,
+    SQUARE_VECTORS,
+    TILE_COLUMNS,
+    TILE_ROWS,
+)
 from linmeta.core.arrays import Array
 
 RUN = 32  # rows summed at a time: they stay in the first-level cache, and keep float32 sums short
@@ -44,27 +52,27 @@ def _pace(A: Pointer, eighths: int) -> int:
 
 @helper
 def _dot_columns(
-    out: Pointer, ldo: int, add: bool, A: Pointer, lda: int, outer: int, m: int, B: Pointer, ldb: int, k: int, n: int,
+    out: Pointer, ldo: int, add: bool, A: Pointer, lda: int, m: int, B: Pointer, ldb: int, k: int, n: int,
     front: Pointer, pace: int,
 ) -> Pointer:  # fmt: skip
     short_loops()
     tiled = m - (m % TILE_ROWS == 1)
-    front = tiles.dot_four_rows(out, ldo, add, A, lda, outer, tiled, B, ldb, k, n, front, pace)
-    if tiled < m:  # never so with interleaved rows
-        tiles.dot_one_row(shift(out, tiled), ldo, add, shift(A, tiled * lda), lda, outer, 1, B, ldb, k, n, front, pace)
+    front = tiles.dot_four_rows(out, ldo, add, A, lda, tiled, B, ldb, k, n, front, pace)
+    if tiled < m:
+        tiles.dot_one_row(shift(out, tiled), ldo, add, shift(A, tiled * lda), lda, 1, B, ldb, k, n, front, pace)
     return front
 
 
 @helper
-def dot_interleaved(
-    out: Pointer, ldo: int, A: Pointer, lda: int, outer: int, m: int, B: Pointer, ldb: int, k: int, n: int,
+def dot_rows(
+    out: Pointer, ldo: int, A: Pointer, lda: int, m: int, B: Pointer, ldb: int, k: int, n: int,
     front: Pointer, eighths: int,
 ) -> Pointer:  # fmt: skip
-    """`dot_rows`, where row j of A starts at ``j // LANES * outer + j % LANES * lda``."""
+    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``. Rows of ``out`` need room for whole tiles."""
     short_loops()
     n_tiles = (k + TILE_COLUMNS - 1) // TILE_COLUMNS
     if n_tiles == 1:
-        return _dot_columns(out, ldo, NO, A, lda, outer, m, B, ldb, k, n, front, _pace(A, eighths))
+        return _dot_columns(out, ldo, NO, A, lda, m, B, ldb, k, n, front, _pace(A, eighths))
     pace = (_pace(A, eighths) + n_tiles - 1) // n_tiles
     # A is cut into runs of rows, and long rows into pieces, that stay in the first-level cache from tile to tile.
     usual_piece = _PIECE * lanes_of(A)
@@ -76,27 +84,18 @@ def dot_interleaved(
         count = min(run, m - j)
         start = 0
         while start == 0 or start < n:
-            rows = shift(A, j // LANES * outer + start)
+            rows = shift(A, j * lda + start)
             length = min(piece, n - start)
             c = 0
             for tile in range(n_tiles):
                 to = shift(out, c * ldo + j)
                 right = shift(B, c * ldb + start)
                 wide = narrowest + (tile < n_wider)
-                front = _dot_columns(to, ldo, start > 0, rows, lda, outer, count, right, ldb, wide, length, front, pace)
+                front = _dot_columns(to, ldo, start > 0, rows, lda, count, right, ldb, wide, length, front, pace)
                 c += wide
             start += piece
         j += run
     return front
-
-
-@inlined
-def dot_rows(
-    out: Pointer, ldo: int, A: Pointer, lda: int, m: int, B: Pointer, ldb: int, k: int, n: int,
-    front: Pointer, eighths: int,
-) -> Pointer:  # fmt: skip
-    """``out[c, j] = A[j, :n] @ B[c, :n]`` for ``j < m`` and ``c < k``. Rows of ``out`` need room for whole tiles."""
-    return dot_interleaved(out, ldo, A, lda, LANES * lda, m, B, ldb, k, n, front, eighths)
 
 
 @helper
@@ -135,6 +134,30 @@ def add_rows_to_four(out: Pointer, W: Pointer, ldw: int, A: Pointer, m: int, n: 
     width = TILE_COLUMNS * lanes_of(A)
     for start in range(0, n, width):
         tiles.add_to_four(shift(out, start), stride, W, ldw, shift(A, start), stride, m, min(width, n - start), A, 0)
+
+
+@helper
+def add_lower_product(
+    out: Pointer, W: Pointer, A: Pointer, ld: int, m: int, n: int, share: int, shares: int, front: Pointer
+) -> None:
+    """Add the lower triangle of the n x n matrix ``W[:m]' A[:m]``, and some entries above it, to ``out``.
+
+    All rows are ``ld`` apart, and padded to whole vectors. It takes one in ``shares`` of the rows of tiles, and
+    prefetches as much as A holds.
+    """
+    short_loops()
+    lanes = lanes_of(A)
+    line = lanes * LINE_BYTES // VECTOR_BYTES
+    left_to_fetch = n
+    for top in range(share * SQUARE_ROWS, n, shares * SQUARE_ROWS):
+        vectors = (min(top + SQUARE_ROWS, n) + lanes - 1) // lanes
+        for part in range(0, vectors, SQUARE_VECTORS):
+            pace = min(line, left_to_fetch)
+            count = min(SQUARE_VECTORS, vectors - part)
+            to = shift(out, top * ld + part * lanes)
+            tiles.square_tile(to, shift(W, top), shift(A, part * lanes), ld, m, count, front, pace)
+            front = shift(front, m * pace)
+            left_to_fetch -= pace
 
 
 @helper

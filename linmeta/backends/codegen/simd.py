@@ -17,6 +17,7 @@ LINE_BYTES = 64  # of the cache
 
 I32, I64, _F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 _FAST = ("contract", "reassoc", "nsz")
+_FLOATS = types.float32, types.float64
 _ALIGNMENT = 4  # bytes: a row may start at any float32
 _READ_DATA_INTO_L2 = I32(0), I32(2), I32(1)  # llvm.prefetch's access, locality and cache
 
@@ -30,13 +31,13 @@ def lanes_of(typing_context: Any, address: Any) -> Any:
 def vector_code(emit: Callable[..., Value | None], returns: str = "nothing") -> Any:
     """Make ``emit(vectors, *arguments)`` callable from kernels, on pointers, int64 and booleans.
 
-    The vectors have the narrowest type that an argument points to. The call ``returns`` "nothing", a "float", or
+    The vectors have the narrowest float type that an argument points to. The call ``returns`` "nothing", a "float", or
     a "pointer" to that type.
     """
 
     @intrinsic
     def call(typing_context: Any, *arguments: Any) -> Any:
-        pointers = [kind for kind in arguments if isinstance(kind, types.CPointer)]
+        pointers = [kind for kind in arguments if isinstance(kind, types.CPointer) and kind.dtype in _FLOATS]
         narrowest = min(pointers, key=lambda kind: kind.dtype.bitwidth)
 
         def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Value | None:
@@ -63,12 +64,20 @@ class Vectors:
         index = self.builder.mul(stride, I64(count) if isinstance(count, int) else count)
         return self.builder.gep(address, [index if offset is None else self.builder.add(index, offset)])
 
+    def adjacent(self, address: Value, count: int) -> list[Value]:
+        """The addresses of some vectors that follow each other."""
+        return [self.at(address, I64(self.lanes), part) for part in range(count)]
+
     def shuffle(self, first: Value, second: Value, picks: list[int]) -> Value:
         return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(picks))(picks))
 
     def splat(self, value: Value) -> Value:
         one = self.builder.insert_element(ir.VectorType(value.type, self.lanes)(ir.Undefined), value, I32(0))
         return self.shuffle(one, one, [0] * self.lanes)
+
+    def rounded_splat(self, value: Value) -> Value:
+        """`splat` for a number that may be wider than the elements."""
+        return self.splat(value if value.type == self.element else self.builder.fptrunc(value, self.element))
 
     def first_lanes(self, count: Value) -> Value:
         positions = ir.VectorType(I32, self.lanes)(list(range(self.lanes)))
@@ -90,7 +99,8 @@ class Vectors:
         if mask is None:
             self.builder.store(value, address, align=_ALIGNMENT)
         else:
-            self.call(f"llvm.masked.store.v{self.lanes}f64.p0", ir.VoidType(), value, address, I32(_ALIGNMENT), mask)
+            name = f"llvm.masked.store.v{self.lanes}f{self.bits}.p0"
+            self.call(name, ir.VoidType(), value, address, I32(_ALIGNMENT), mask)
 
     def widen(self, value: Value) -> Value:
         return value if self.bits == 64 else self.builder.fpext(value, ir.VectorType(_F64, value.type.count))
@@ -148,12 +158,22 @@ class Vectors:
         product = self.builder.fmul(first, second, flags=_FAST)
         self.builder.store(self.builder.fadd(self.builder.load(total), product, flags=_FAST), total)
 
-    def _fold(self, first: Value, second: Value, group: int) -> Value:
-        """Interleave two vectors in groups of lanes, adding neighbouring groups."""
+    def _interleaved(self, first: Value, second: Value, group: int) -> list[Value]:
+        """The even groups of lanes of two vectors, in turn, and likewise the odd ones."""
         starts = range(0, self.lanes, 2 * group)
         picks = [start + side + lane for start in starts for side in (0, self.lanes) for lane in range(group)]
-        halves = [self.shuffle(first, second, [pick + step for pick in picks]) for step in (0, group)]
-        return self.builder.fadd(*halves, flags=_FAST)
+        return [self.shuffle(first, second, [pick + step for pick in picks]) for step in (0, group)]
+
+    def _fold(self, first: Value, second: Value, group: int) -> Value:
+        return self.builder.fadd(*self._interleaved(first, second, group), flags=_FAST)
+
+    def transposed(self, rows: list[Value]) -> list[Value]:
+        """The columns of a square matrix."""
+        vectors = list(rows)
+        for group in (1 << level for level in range(self.lanes.bit_length() - 1)):
+            for i in (i for i in range(self.lanes) if not i & group):
+                vectors[i], vectors[i + group] = self._interleaved(vectors[i], vectors[i + group], group)
+        return vectors
 
     def totals(self, sums: list[Value]) -> Value:
         """The horizontal sums of one, two or four variables, as one short vector."""

@@ -20,6 +20,7 @@ TILE_COLUMNS = 6 if VECTOR_BYTES == 64 else 3
 ROW_VECTORS = 8  # of a tile that has one row
 LAYER_ROWS = 5  # of a tile of a network's layer, which is two vectors or this many columns wide:
 LAYER_COLUMNS = 4 if VECTOR_BYTES == 64 else 2
+SQUARE_ROWS, SQUARE_VECTORS = LANES, 3  # of a tile of a moment matrix
 
 Sums = list[list[Value]]
 
@@ -43,36 +44,33 @@ def emit_dots(
 
 
 def emit_combinations(
-    v: Vectors, sums: Sums, weights: list[Value], step: Value, A: Value, lda: Value, m: Value,
-    masks: list[Value | None], each_step: Callable[[], None] = lambda: None,
+    v: Vectors, sums: Sums, weights: list[Value], step: Value, parts: list[Value], lda: Value, m: Value,
+    last_mask: Value | None = None, each_step: Callable[[], None] = lambda: None,
 ) -> None:  # fmt: skip
-    """``sums[i] += sum(weights[i][j * step] * A[j] for j < m)``, over one vector of A's rows for each mask."""
+    """``sums[i] += sum(weights[i][j * step] * A[j] for j < m)``, for the vectors of A[0] at some addresses."""
+    masks = [None] * (len(parts) - 1) + [last_mask]
     with cgutils.for_range(v.builder, m) as loop:
-        row = [v.load(v.at(A, lda, loop.index, I64(part * v.lanes)), mask) for part, mask in enumerate(masks)]
+        row = [v.load(v.at(part, lda, loop.index), mask) for part, mask in zip(parts, masks, strict=True)]
         for address, row_sums in zip(weights, sums, strict=True):
-            weight = v.builder.load(v.at(address, step, loop.index))
-            weight = v.splat(weight if weight.type == v.element else v.builder.fptrunc(weight, v.element))
+            weight = v.rounded_splat(v.builder.load(v.at(address, step, loop.index)))
             for total, value in zip(row_sums, row, strict=True):
                 v.add_product(total, weight, value)
         each_step()
 
 
 def _dots(
-    height: int, v: Vectors, out: Value, ldo: Value, add: Value, A: Value, lda: Value, outer: Value, m: Value,
+    height: int, v: Vectors, out: Value, ldo: Value, add: Value, A: Value, lda: Value, m: Value,
     B: Value, ldb: Value, k: Value, n: Value, front: Value, pace: Value,
 ) -> Value:  # fmt: skip
-    """`dot_interleaved` for at most `TILE_COLUMNS` rows of B, in tiles of ``height`` rows of A."""
+    """`dot_rows` for at most `TILE_COLUMNS` rows of B, in tiles of ``height`` rows of A."""
     builder = v.builder
     front = v.variable(front)
     prefetch = partial(v.prefetch, front, pace, height * VECTOR_BYTES // LINE_BYTES)
 
-    def row(j: Value) -> Value:
-        return v.at(v.at(A, outer, builder.udiv(j, I64(LANES))), lda, builder.urem(j, I64(LANES)))
-
     def unrolled(columns: int) -> None:
         with cgutils.for_range_slice(builder, I64(0), m, I64(height)) as (first, _):
             right = [v.at(B, ldb, c) for c in range(columns)]
-            sums = emit_dots(v, v.rows(row(first), lda, height, last), right, n, prefetch)
+            sums = emit_dots(v, v.rows(v.at(A, lda, first), lda, height, last), right, n, prefetch)
             results = [(v.at(out, ldo, c, first), v.totals([row[c] for row in sums])) for c in range(columns)]
             with builder.if_else(add) as (adding, replacing):
                 with adding:
@@ -82,7 +80,7 @@ def _dots(
                     for target, total in results:
                         v.store(v.widen(total), target)
 
-    last = row(builder.sub(m, I64(1)))
+    last = v.at(A, lda, builder.sub(m, I64(1)))
     v.for_each_size(k, TILE_COLUMNS, unrolled)
     return builder.load(front)
 
@@ -100,7 +98,7 @@ def _combinations(
         sums = [[v.variable() for _ in range(vectors)] for _ in range(outputs)]
         weights = [builder.gep(W, [I64(c)]) for c in range(outputs)]
         prefetch = partial(v.prefetch, front, pace, -(-vectors * VECTOR_BYTES // LINE_BYTES) if streams else 0)
-        emit_combinations(v, sums, weights, ldw, A, lda, m, [None] * (vectors - 1) + [last_mask], prefetch)
+        emit_combinations(v, sums, weights, ldw, v.adjacent(A, vectors), lda, m, last_mask, prefetch)
 
         def add_out(part: int, mask: Value | None = None) -> None:
             for c, row_sums in enumerate(sums):
@@ -117,6 +115,24 @@ def _combinations(
 
     v.for_each_size(builder.sdiv(builder.add(n, I64(v.lanes - 1)), I64(v.lanes)), most_vectors, unrolled)
     return builder.load(front)
+
+
+@vector_code
+def square_tile(
+    v: Vectors, out: Value, W: Value, A: Value, ld: Value, m: Value, vectors: Value, front: Value, pace: Value
+) -> None:
+    """``out[c] += W[:m, c] @ A[:m]`` for `SQUARE_ROWS` of c, over some whole vectors. All rows are ``ld`` apart."""
+    prefetch = partial(v.prefetch, v.variable(front), pace, 1)
+    weights = [v.builder.gep(W, [I64(c)]) for c in range(SQUARE_ROWS)]
+
+    def unrolled(count: int) -> None:
+        sums = [[v.variable() for _ in range(count)] for _ in weights]
+        emit_combinations(v, sums, weights, ld, v.adjacent(A, count), ld, m, None, prefetch)
+        for c, row_sums in enumerate(sums):
+            for part, total in enumerate(row_sums):
+                v.add_into(v.at(out, ld, c, I64(part * v.lanes)), v.builder.load(total))
+
+    v.for_each_size(vectors, SQUARE_VECTORS, unrolled)
 
 
 def _residual_rows(v: Vectors, back: Value, A: Value, m: Value, n: Value, w: Value, y: Value, front: Value) -> Value:
@@ -163,7 +179,7 @@ def _layer(
     with v.builder.if_then(v.builder.icmp_signed(">=", base_row, I64(0))):
         for row, offset, total in places:
             v.builder.store(v.load(v.at(base, base_row, row, offset), mask), total)
-    emit_combinations(v, sums, [v.at(A, a_row, row) for row in rows], a_column, B, n, k, [mask] * vectors)
+    emit_combinations(v, sums, [v.at(A, a_row, row) for row in rows], a_column, v.adjacent(B, vectors), n, k, mask)
     for row, offset, total in places:
         v.store(v.builder.load(total), v.at(C, n, row, offset), mask)
 

@@ -6,32 +6,44 @@ from dataclasses import replace
 import numpy as np
 
 from linmeta.backends.array.linear.backend import NamespaceBackend
+from linmeta.backends.codegen.simd import LANES
 from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear import moments
-from linmeta.backends.cpu.linear.least_squares import GRADIENT, SELECT, SOLVE, SPLIT, fit_tasks
+from linmeta.backends.cpu.linear.compression import compress_tasks
+from linmeta.backends.cpu.linear.equations import GIVEN, GRADIENT, SELECT, SOLVE, SPLIT
+from linmeta.backends.cpu.linear.gram import BY_SQUARE, PAIRS, gram, moment, padded_side
+from linmeta.backends.cpu.linear.least_squares import fit_tasks
 from linmeta.backends.cpu.linear.likelihood import marginal_pass
-from linmeta.backends.cpu.linear.passes import LINE, Spans
+from linmeta.backends.cpu.linear.narrow import narrow_pass
+from linmeta.backends.cpu.linear.passes import Spans
 from linmeta.backends.cpu.linear.residuals import predict_tasks, residual_pass
+from linmeta.backends.cpu.linear.summaries import add_column_squares
 from linmeta.backends.linear import Backend, Marginal, Pass
 from linmeta.core.arrays import Array, read_only
-from linmeta.core.threads import default_threads, run_shares, share_out
+from linmeta.core.threads import default_threads, share_out
 from linmeta.data import Tasks
 
 _BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
 _MOST_BLOCKS = 64
 _BLOCKS_A_THREAD = 2
 _ROW_COST, _TASK_COST = 16, 512  # beside the entries of X, and in their units
-_MOMENT_WORK = 2**23  # products that are worth a thread
+_LEAST_COMPRESSED = 2**15  # entries of X; fewer take less time a pass than the call does
+_WIDEST_COMPRESSED = 600  # features; beyond, the Gram matrices cost more than the passes of a fit
+_SMALL_COPY = 2**18  # entries
+_COPY_GAIN, _SMALL_COPY_GAIN = 6, 2.5  # how many times fewer rows a compressed copy must have
+_WIDEST_NARROW = {8: 48, 4: 48}  # features, by the bytes of an entry
 _CROSS_ENTRIES = 2**19  # of the tasks' X_i' y_i that are held at a time
 _IN_ORDER = read_only(np.empty(0, np.int64))
-_UNWEIGHTED = read_only(np.ones(1))
 _NO_WEIGHTS = read_only(np.empty(0))
 _NO_DEVIANCES = np.empty(0)
+_NO_DESCENT = np.empty((0, 0))
 _NO_TARGETS, _NO_FLAGS = read_only(np.empty(0)), np.empty(0, bool)
 
 
 class CompiledBackend(Backend):
     """Operations as numba kernels. Results are the same, bit for bit, on any number of threads."""
+
+    _uncompressed: Backend | None = None
 
     def __init__(self, tasks: Tasks, intercept: bool = False, n_threads: int | None = None) -> None:
         self.n_threads = n_threads or default_threads()
@@ -44,22 +56,48 @@ class CompiledBackend(Backend):
     def _choose(self, chosen: Array) -> None:
         super()._choose(chosen)
         d = self.tasks.n_features
-        work = (self.sizes * (d + _ROW_COST) + _TASK_COST).cumsum()
-        total = int(work[-1])
+        t = len(chosen)
+        rows = len(self.tasks.X) if chosen is self._every_task else int(self.sizes.sum())
+        total = rows * (d + _ROW_COST) + t * _TASK_COST
         # A block has its own d x r sums, so it must hold many more than r rows. An even count suits two threads.
-        count = max(1, min(total // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, len(chosen)) // 2 * 2)
-        inner = work.searchsorted(np.arange(1, count) * (total / count), side="right").tolist() if count > 1 else []
-        self.blocks = np.array([0, *inner, len(chosen)])
+        count = max(1, min(total // max(_BLOCK_WORK, 512 * d), _MOST_BLOCKS, t) // 2 * 2)
+        inner = []
+        if count > 1:
+            work = self.sizes * (d + _ROW_COST) + _TASK_COST
+            inner = work.cumsum(out=work).searchsorted(np.arange(1, count) * total // count, side="right").tolist()
+        self.blocks = np.array([0, *inner, t])
         self.n_blocks = count
         self.shares = max(1, min(self.n_threads, count, total // (_BLOCKS_A_THREAD * _BLOCK_WORK)))
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
         self.pieces = max(1, min(8, total // (16 * _BLOCK_WORK * self.shares)))
+        self._is_narrow = self._suits_narrow_pass(rows)
+
+    def _pass(self, y: Array, U: Array, mode: int, V: Array, V_descent: Array, kept: Array) -> Array:
+        """The sums of a least-squares pass, as `fit_tasks` lays out those of a block."""
+        d, r = U.shape
+        X = self.tasks.X
+        Ut = U.T.astype(np.float64, "C")
+        sums = np.zeros((self.n_blocks, d + r + 1, r))
+        if self._is_narrow:
+            kernel, given = narrow_pass, (Ut, mode, V, V_descent, kept)
+        elif mode & GIVEN:
+            kernel, given = residual_pass, (Ut, V, V_descent)
+        else:
+            kernel, given = fit_tasks, (Ut, mode, V, kept)
+        if self.shares == 1:  # the smallest passes take a few microseconds, so even a call counts
+            kernel(X, y, (self.order, self.starts, self.sizes, self.counts, self.blocks), *given, sums)
+        else:
+            self._over_blocks(lambda first, last: kernel(X, y, self._spans(first, last), *given, sums[first:last]))
+        return _total(sums)
+
+    def _suits_narrow_pass(self, rows: int) -> bool:
+        """Whether `narrow_pass` is the faster. It pads each group of tasks to full lanes of one length."""
+        if len(self.order) or self.width > _WIDEST_NARROW[self.tasks.X.itemsize]:
+            return False
+        return bool(2 * rows >= self.sizes.max() * max(len(self.sizes), LANES * self.n_blocks))
 
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
-        if self.shares == 1:  # the smallest passes take a few microseconds, so even a call counts
-            work(0, self.n_blocks)
-        else:
-            share_out(work, self.n_blocks, self.shares, self.pieces)
+        share_out(work, self.n_blocks, self.shares, self.pieces)
 
     def _over_tasks(self, work: Callable[[slice], object]) -> None:
         self._over_blocks(lambda first, last: work(slice(self.blocks[first], self.blocks[last])))
@@ -72,40 +110,42 @@ class CompiledBackend(Backend):
 
     def compressed(self) -> Backend:
         tasks = self.tasks
-        sizes = np.minimum(self.sizes, self.width + 1)
-        # The copy must be small beside X, and cost less than the passes that it saves.
-        if 6 * sizes.sum() > self.sizes.sum() or self.width > 600 or tasks.X.size < _BLOCK_WORK:
+        side = self.width + 1
+        if self.width > _WIDEST_COMPRESSED or tasks.X.size < _LEAST_COMPRESSED:
             return self
-        offsets = np.concatenate(([0], np.cumsum(sizes)))
-        X = np.empty((offsets[-1], self.width), tasks.X.dtype)
-        y = np.empty(offsets[-1])
+        sizes = np.minimum(self.sizes, side)
+        rows = int(sizes.sum())
+        # The copy must cost less than the passes that it saves, and be small: beside X, or outright.
+        if rows * (_SMALL_COPY_GAIN if rows * side <= _SMALL_COPY else _COPY_GAIN) > self.sizes.sum():
+            return self
+        offsets = np.concatenate(([0], sizes.cumsum()))
+        X = np.empty((rows, self.width), tasks.X.dtype)
+        y = np.empty(rows)
+        ld = padded_side(side, X.itemsize)
         noise = 16 * float(np.finfo(X.dtype).eps)
 
         def work(run: slice) -> None:
             spans = self.order, self.starts[run], self.sizes[run], offsets[run]
-            moments.compress_tasks(tasks.X, tasks.targets, *spans, noise, X, y)
+            compress_tasks(tasks.X, tasks.targets, *spans, ld, noise, X, y)
 
         self._over_tasks(work)
         short = replace(tasks, X=read_only(X), y=read_only(y), offsets=offsets, order=None)
         other = CompiledBackend(short, n_threads=self.n_threads)
         other.all_counts = other.counts = self.counts
+        other._uncompressed = self
         return other
 
     def column_squares(self) -> Array:
-        n, d = self.tasks.X.shape
+        X = self.tasks.X
         count = self.n_blocks
-        joined = -(-256 // d)  # short rows are joined, to fill the vectors
-        long = self.tasks.X[: n - n % joined].reshape(-1, joined * d)
-        rest = self.tasks.X[n - n % joined :]
-        sums = np.zeros((count, joined * d + 2 * LINE))[:, : joined * d]  # apart, so that threads share no line
+        sums = np.zeros((count, X.shape[1]))
 
         def work(first: int, last: int) -> None:
-            for b in range(first, last):
-                moments.add_column_squares(long[len(long) * b // count : len(long) * (b + 1) // count], sums[b])
+            for block in range(first, last):
+                add_column_squares(X[len(X) * block // count : len(X) * (block + 1) // count], sums[block])
 
         self._over_blocks(work)
-        moments.add_column_squares(rest, sums[0, :d])
-        return sums.reshape(count, joined, d).sum(axis=(0, 1))
+        return _total(sums)
 
     def _crosses(self, starts: Array, sizes: Array) -> Array:
         """``X_i' y_i`` for some runs of rows."""
@@ -138,11 +178,7 @@ class CompiledBackend(Backend):
     def row_moment(self, weights: Array | None = None, transform: Array | None = None) -> Array:
         if transform is not None:  # two dense products: a job for BLAS
             return NamespaceBackend(self.tasks, self.intercept).row_moment(weights, transform)
-        moment = gram(self.tasks.X, weights, _IN_ORDER if weights is None else self.order, self.n_threads)
-        if not self.intercept:
-            return moment
-        border = self.with_targets(np.ones(len(self.tasks.X)) if weights is None else weights).cross()
-        return np.block([[moment, border[:-1, None]], [border]])
+        return gram(self.tasks.X, weights, _IN_ORDER if weights is None else self.order, self.n_threads, self.intercept)
 
     def task_moment(self, weights: Array, transform: Array | None = None) -> Array:
         step = max(256, _CROSS_ENTRIES // self.width)
@@ -152,6 +188,14 @@ class CompiledBackend(Backend):
             return gram(cross if transform is None else cross @ transform, weights[run], n_threads=self.n_threads)
 
         return sum((part(slice(at, at + step)) for at in range(step, len(weights), step)), part(slice(step)))
+
+    def target_moment(self, weights: Array, pairs: bool, transform: Array | None = None) -> Array:
+        if transform is not None:
+            return super().target_moment(weights, pairs, transform)
+        tasks = self.tasks
+        mode = PAIRS if pairs else BY_SQUARE
+        given = tasks.X, self.order, tasks.targets, tasks.offsets, read_only(weights)
+        return moment(*given, mode, self.width, self.n_threads)
 
     def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
         width, k = P.shape
@@ -178,43 +222,31 @@ class CompiledBackend(Backend):
         return np.concatenate((total[:-padded].reshape(padded, d).T, total[None, -padded:]))
 
     def _fit(self, U: Array, mode: int) -> Pass:
-        d, r = U.shape
         t = len(self.chosen)
-        Ut = self._transposed(U)
-        V = np.empty((t, r))
+        V = np.empty((t, U.shape[1]))
         kept = np.empty(t, bool) if mode & SELECT else _NO_FLAGS
-        sums = np.zeros((self.n_blocks, r * (d + r) + 1))
-
-        def work(first: int, last: int) -> None:
-            fit_tasks(self.tasks.X, self.tasks.targets, self._spans(first, last), Ut, mode, V, kept, sums[first:last])
-
-        self._over_blocks(work)
-        return _unpacked(V, sums, d, kept if len(kept) else None)
+        sums = self._pass(self.tasks.targets, U, mode, V, _NO_DESCENT, kept)
+        return _unpacked(V, sums, kept if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
-        return np.asarray(self._fit(U, SOLVE).V)
+        return self.solve_with_loss(U)[0]
+
+    def solve_with_loss(self, U: Array) -> tuple[Array, float]:
+        return self._fit(U, SOLVE)[:2]
 
     def least_squares(self, U: Array, split: bool = False, select: bool = False) -> Pass:
+        if split and self._uncompressed is not None:  # each compressed row mixes both halves
+            return self._uncompressed.subset(self.chosen).least_squares(U, split, select)
         return self._fit(U, GRADIENT + split * SPLIT + select * SELECT)
 
-    def _residuals(self, y: Array, U: Array, V: Array) -> Pass:
-        d, r = U.shape
-        Ut = self._transposed(U)
-        V = np.ascontiguousarray(V, np.float64)
-        V_descent = np.empty(V.shape if len(y) else (0, r))
-        sums = np.zeros((self.n_blocks, r * (d + r) + 1))
-
-        def work(first: int, last: int) -> None:
-            residual_pass(self.tasks.X, y, self._spans(first, last), Ut, V, V_descent, sums[first:last])
-
-        self._over_blocks(work)
-        return _unpacked(V_descent, sums, d)
-
     def joint_descent(self, U: Array, V: Array) -> Pass:
-        return self._residuals(self.tasks.targets, U, V)
+        V_descent = np.empty(V.shape)
+        V = np.ascontiguousarray(V, np.float64)
+        return _unpacked(V_descent, self._pass(self.tasks.targets, U, GRADIENT + GIVEN, V, V_descent, _NO_FLAGS))
 
     def normal_product(self, P: Array, V: Array) -> Array:
-        return -self._residuals(_NO_TARGETS, P, V).descent
+        V = np.ascontiguousarray(V, np.float64)
+        return -self._pass(_NO_TARGETS, P, GRADIENT + GIVEN, V, _NO_DESCENT, _NO_FLAGS)[: len(P)]
 
     def _marginal(self, model: Array, variance: float, covariances: bool, weights: Array, deviances: Array) -> Marginal:
         (width, k), tasks, t = model.shape, self.tasks, len(self.chosen)
@@ -259,31 +291,6 @@ def _total(sums: Array) -> Array:
     return sums[0] if len(sums) == 1 else sums.sum(axis=0)
 
 
-def _unpacked(V: Array, sums: Array, d: int, kept: Array | None = None) -> Pass:
-    """A pass, from its blocks' rows of the transposed descent, the curvature and twice the loss."""
-    total = _total(sums)
+def _unpacked(V: Array, total: Array, kept: Array | None = None) -> Pass:
     r = V.shape[1]
-    return Pass(V, total.item(-1) / 2, total[: r * d].reshape(r, d).T, total[r * d : -1].reshape(r, r), kept)
-
-
-def gram(rows: Array, weights: Array | None = None, order: Array = _IN_ORDER, n_threads: int = 1) -> Array:
-    """The sum of ``weight * x x'`` over the rows of an array."""
-    n, d = rows.shape
-    rows = read_only(rows)
-    weights = _UNWEIGHTED if weights is None else read_only(weights)
-    worth = n * d * (d + 64) // _MOMENT_WORK
-    shares = max(1, min(n_threads, worth))
-    # Small matrices get a sum for each block of rows, and large ones are shared out by their own rows.
-    count = min(16, 1 + worth) if d <= 256 else 1
-    count += count % 2 if count > 1 else 0
-    lower = np.zeros((count, d + TILE_ROWS, d))
-
-    def work(first: int, last: int) -> None:
-        for b in range(first, last):
-            moments.add_moment(rows, order, weights, n * b // count, n * (b + 1) // count, 0, 1, lower[b])
-
-    if count > 1:
-        share_out(work, count, min(shares, count))
-    else:
-        run_shares(lambda share: moments.add_moment(rows, order, weights, 0, n, share, shares, lower[0]), shares)
-    return np.asarray(moments.symmetric_sum(lower))
+    return Pass(V, total.item(-r) / 2, total[: -1 - r], total[-1 - r : -1], kept)

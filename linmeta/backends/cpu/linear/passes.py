@@ -43,6 +43,12 @@ def rows_of(X: Array, order: Array) -> Rows:
 
 
 @inlined
+def row_at(rows: Rows, j: int) -> Pointer:
+    """The address of row j in task order."""
+    return shift(rows.X, (j if rows.in_order else rows.order[j]) * rows.d)
+
+
+@inlined
 def place_rows(rows: Rows, start: int, m: int, spare: Pointer, fill: bool) -> Pointer:
     """The address of rows ``start:start + m`` in task order. Scattered ones go in ``spare``, if ``fill``."""
     X, d, order, in_order = rows
@@ -115,8 +121,10 @@ def add_outer(total: Pointer, V: Pointer, B: Pointer, count: int, r: int, d: int
 
 
 @helper
-def move_rows(out: Pointer, total: Pointer, r: int, d: int, width: int) -> None:
-    """Copy r padded rows without their padding, and clear them."""
-    for c in range(r):
-        copy(shift(out, c * d), shift(total, c * width), d)
+def move_to_columns(out: Pointer, total: Pointer, r: int, d: int, width: int) -> None:
+    """Copy r padded rows to the columns of a d x r matrix, and clear them."""
+    short_loops()
+    for k in range(d):
+        for c in range(r):
+            out[k * r + c] = total[c * width + k]
     clear(total, r * width)

@@ -19,7 +19,16 @@ from linmeta.backends.codegen.pointers import (
 from linmeta.backends.codegen.products import RUN, add_rows, dot_rows, padded_rows, padded_width
 from linmeta.backends.codegen.simd import LANES
 from linmeta.backends.codegen.tiles import TILE_ROWS, add_residual_rows
-from linmeta.backends.cpu.linear.passes import NEAR, PENDING, Spans, add_outer, ahead, group_rows, move_rows, task_rows
+from linmeta.backends.cpu.linear.passes import (
+    NEAR,
+    PENDING,
+    Spans,
+    add_outer,
+    ahead,
+    group_rows,
+    move_to_columns,
+    task_rows,
+)
 from linmeta.core.arrays import Array
 
 
@@ -116,10 +125,10 @@ def residual_pass(X: Array, y: Array, spans: Spans, Ut: Array, V: Array, V_desce
                 dot_rows(along, PENDING * ONE, coefs, width, count, pointer(basis), width, r, width, coefs, ZERO)
                 _transpose(shift(pointer(V_descent), first * r), along, count, r)
                 _add_curvature(curvature, v, shift(pointer(counts), first), count, r, along)
-        out = shift(pointer(sums), block * sums.shape[1])
-        move_rows(out, descent, r, d, width)
+        out = shift(pointer(sums), block * (d + r + 1) * r)
+        move_to_columns(out, descent, r, d, width)
         lanes.gather_sums(shift(out, r * d), curvature, r)
-        sums[block, -1] = squares
+        sums[block, -1, 0] = squares
     keep_alive((memory, narrow, spare, basis))
 
 

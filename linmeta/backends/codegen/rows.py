@@ -1,0 +1,44 @@
+"""Vector code for one row of n entries. LLVM's own would spend most of a short row on its scalar remainder."""
+
+from functools import partial
+
+from llvmlite.ir import Value
+
+from linmeta.backends.codegen.simd import I32, Vectors, vector_code
+from linmeta.backends.codegen.tiles import emit_dots
+
+
+@vector_code
+def copy_and_scale(v: Vectors, copy: Value, scaled: Value, row: Value, n: Value, scale: Value) -> None:
+    """Write a row and its multiple. Both are padded with zeros to whole vectors."""
+    builder = v.builder
+    scales = v.rounded_splat(scale)
+
+    def step(offset: Value, mask: Value | None) -> None:
+        values = v.load(builder.gep(row, [offset]), mask)
+        v.store(builder.fmul(values, scales), builder.gep(scaled, [offset]))
+        v.store(values, builder.gep(copy, [offset]))
+
+    v.along(n, step)
+
+
+@partial(vector_code, returns="float")
+def square_of_row(v: Vectors, row: Value, n: Value) -> Value:
+    """The sum of the squares."""
+    (sums,) = emit_dots(v, [row], [row], n)
+    return v.builder.extract_element(v.widen(v.totals(sums)), I32(0))
+
+
+@vector_code
+def scale_row(v: Vectors, row: Value, n: Value, scale: Value, fourth_powers: Value) -> None:
+    """Scale a row, and add its fourth powers to float64 sums that are padded to whole vectors."""
+    builder = v.builder
+    scales = v.rounded_splat(scale)
+
+    def step(offset: Value, mask: Value | None) -> None:
+        values = builder.fmul(v.load(builder.gep(row, [offset]), mask), scales)
+        v.store(values, builder.gep(row, [offset]), mask)
+        squares = builder.fmul(values, values)
+        v.add_into(builder.gep(fourth_powers, [offset]), builder.fmul(squares, squares))
+
+    v.along(n, step)
