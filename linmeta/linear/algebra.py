@@ -19,6 +19,11 @@ def orthonormalize(U: Array) -> Array:
     return np.asarray(np.multiply(lapack.dorgqr(packed, reflectors)[0], np.copysign(1.0, packed.diagonal()), order="C"))
 
 
+def triangular_inverse(R: Array) -> Array:
+    """The inverse of a matrix's upper triangle, if its other entries are only rounding."""
+    return np.asarray(lapack.dtrtri(R)[0])
+
+
 def column_norms(matrix: Array) -> Array:
     return np.sqrt(np.vecdot(matrix.T, matrix.T))
 
@@ -28,14 +33,22 @@ def long_dot(first: Array, second: Array) -> float:
     return float(np.einsum("i,i", first, second))
 
 
+def least_squares(matrix: Array, side: Array, cutoff: float) -> Array:
+    """The minimum-norm solution, if singular values below ``cutoff`` times the largest count as 0."""
+    rows, columns = matrix.shape
+    padded = side if rows >= columns else np.append(side, np.zeros(columns - rows))  # room for the solution
+    return np.asarray(lapack.dgelss(matrix, padded, cutoff)[1][:columns])
+
+
 def spectrum(matrix: Array) -> tuple[Array, Array]:
     """Rising eigenvalues and eigenvectors of a positive semidefinite matrix. Those lost in rounding are raised."""
     values, vectors, _ = lapack.dsyevd(matrix)
-    return np.maximum(values, max(1e-15 * values[-1], 1e-300)), vectors
+    floor = max(1e-15 * values.item(-1), 1e-300)
+    return values if values.item(0) >= floor else np.maximum(values, floor), vectors
 
 
 def largest_eigenvalue(matrix: Array) -> float:
-    return max(float(lapack.dsyevd(matrix, 0)[0][-1]), 1e-300)
+    return float(max(lapack.dsyevd(matrix, 0)[0].item(-1), 1e-300))
 
 
 def top_of_spectrum(matrix: Array, count: int) -> tuple[Array, Array]:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from linmeta.backends.cpu.linear.bases import conjugate_step
 from linmeta.backends.linear import Pass
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import spectrum
+from linmeta.linear.algebra import least_squares, spectrum
 from linmeta.linear.iterative import LeastSquaresEstimator
 from linmeta.linear.objective import Objective, State
 
@@ -75,42 +76,36 @@ class AltMin(LeastSquaresEstimator[_State]):
 
     def update(self, objective: Objective, state: _State) -> _State:
         step = _exact_step(objective, state.fit, self.tol / 10 + objective.precision, state.solved)
-        after = objective.at(state.basis + step.T)
+        after = objective.at(state.basis + step)
         return _State(after.basis, after.fit, state.solved)
 
 
 def _exact_step(objective: Objective, fit: Pass, tol: float, solved: deque[tuple[Array, Array]]) -> Array:
-    """The transposed change in U that minimises the loss at fixed V, by preconditioned conjugate gradients."""
-    values, vectors = spectrum(fit.curvature)
-    inverse = vectors / np.maximum(values, 100 * objective.precision * values[-1]) @ vectors.T
-    descent = residual = fit.descent.T
-    step = np.zeros(descent.shape)
-    scaled = inverse @ residual
+    """The change in U that minimises the loss at fixed V, by preconditioned conjugate gradients."""
+    # Where the tasks span too few directions, a curvature this far below the usual is all rounding, of either sign.
+    rounding = 100 * objective.precision
+    curvature = np.ascontiguousarray(fit.curvature)
+    values, vectors = spectrum(curvature)
+    inverse = (vectors / np.maximum(values, rounding * values[-1])).dot(vectors.T)
+    workspace = np.zeros((4, *fit.descent.shape))
+    step, residual, scaled, direction = workspace[0], workspace[1], workspace[2], workspace[3]
+    residual[...] = fit.descent
+    residual.dot(inverse, scaled)
     if len(solved) > 1 and np.vdot(scaled, scaled) > (10 * tol) ** 2:
-        sides, steps = (np.array(part) for part in zip(*solved, strict=True))
-        weights = np.linalg.lstsq(sides.T, descent.ravel(), rcond=objective.precision**0.6)[0]
-        guess = (weights @ steps).reshape(step.shape)
-        left = descent - objective.normal_product(guess.T, fit.V).T
-        scaled_left = inverse @ left
+        sides, steps = np.array(solved).swapaxes(0, 1)
+        guess = least_squares(sides.T, residual.ravel(), objective.precision**0.6).dot(steps).reshape(step.shape)
+        left = residual - objective.normal_product(guess, fit.V)
+        scaled_left = left.dot(inverse)
         if np.vdot(left, scaled_left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
-            step, residual, scaled = guess, left, scaled_left
-    direction = scaled
-    size = np.vdot(residual, scaled)
+            step[...], residual[...], scaled[...] = guess, left, scaled_left
+    direction[...] = scaled
+    square = np.vdot(scaled, scaled)
     for _ in range(min(4 * step.size + 20, 2000)):
-        if np.vdot(scaled, scaled) <= tol**2:
+        if square <= tol**2:
             break
-        image = objective.normal_product(direction.T, fit.V).T
-        curvature = np.vdot(direction, image)
-        # Where the tasks span too few directions this is all rounding, of either sign.
-        expected = abs(np.vdot(fit.curvature @ direction, direction))
-        if not curvature > 100 * objective.precision * expected:
-            break  # only rounding is left, along directions that the data do not determine
-        step += size / curvature * direction
-        residual = residual - size / curvature * image
-        scaled = inverse @ residual
-        last_size, size = size, np.vdot(residual, scaled)
-        direction = scaled + size / last_size * direction
-    side = (descent - residual).ravel()
-    if length := math.sqrt(side @ side):
+        image = np.ascontiguousarray(objective.normal_product(direction, fit.V))
+        square = conjugate_step(workspace, image, inverse, curvature, rounding)
+    side = (fit.descent - residual).ravel()
+    if length := math.sqrt(side.dot(side)):
         solved.append((side / length, step.ravel() / length))
     return step

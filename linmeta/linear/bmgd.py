@@ -1,5 +1,6 @@
 """Gradient descent on the Burer-Monteiro factors."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -112,7 +113,7 @@ class BMGD(LeastSquaresEstimator[_State]):
     def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
         steps = StepSize(self.step, objective.slack)
         start = objective.least_squares(basis)
-        m = objective.task_sizes.mean()
+        m = int(objective.task_sizes.sum()) / len(objective.task_sizes)
         square_norm = float(np.sqrt(largest_eigenvalue(start.curvature) / m))
         natural_step = 1 / float(square_norm * (m + objective.task_sizes.max()))
         U = basis * square_norm**0.5
@@ -125,7 +126,8 @@ class BMGD(LeastSquaresEstimator[_State]):
             step = state.steps.propose(state.natural_step)
             U = state.U + step * state.fit.descent
             V = state.V + step * state.fit.V
-            with np.errstate(over="ignore", invalid="ignore"):
+            # Only a fixed step can overflow, which is reported as divergence.
+            with nullcontext() if self.step is None else np.errstate(over="ignore", invalid="ignore"):
                 fit = self._descent(objective, U, V, state.task_sizes)
             if state.steps.accepts(state.fit.loss, fit.loss, state.fit.descent):
                 state.U, state.V = U, V

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import column_norms, spectrum
+from linmeta.linear.algebra import column_norms, spectrum, triangular_inverse
 from linmeta.linear.iterative import LeastSquaresEstimator
 from linmeta.linear.lbfgs import Memory
 from linmeta.linear.objective import Objective, State
@@ -72,23 +72,23 @@ class VarPro(LeastSquaresEstimator[_State]):
         return _State(basis, objective.least_squares(basis), Memory())
 
     def update(self, objective: Objective, state: _State) -> _State:
+        # On small matrices, dot costs less than @.
         U, fit, memory = state.basis, state.fit, state.memory
         values, vectors = spectrum(fit.curvature)
         # Damped so that no direction turns by much more than 45 degrees.
-        inverse = vectors / (values + column_norms(fit.descent @ vectors)) @ vectors.T
-        step = memory.step(
-            fit.descent, lambda descent: descent.dot(inverse)
-        )  # on small matrices, dot costs less than @
-        step = (step - U @ (U.T @ step)) / max(1.0, column_norms(step).max())
+        inverse = (vectors / (values + column_norms(fit.descent.dot(vectors)))).dot(vectors.T)
+        step = memory.step(fit.descent, lambda descent: descent.dot(inverse))
+        step = (step - U.dot(U.T.dot(step))) / max(1.0, *column_norms(step).tolist())
         for _ in range(_MOST_BACKTRACKS):
-            after = objective.at(U + step)
-            promised = np.vdot(step, fit.descent)
+            moved = U + step
+            after = objective.at(moved)
+            promised = float(np.vdot(step, fit.descent))
             if after.fit.loss <= fit.loss - _SUFFICIENT_DECREASE * promised + objective.slack(fit.loss):
                 break
             step = step * np.clip(promised / (2 * (after.fit.loss - fit.loss + promised)), 0.1, 0.5)  # by a parabola
         # U + step = QR, so the memory moves to the variables Q.
-        R = after.basis.T @ (U + step)
-        R_inverse = np.linalg.inv(R)
+        R = after.basis.T.dot(moved)
+        R_inverse = triangular_inverse(R)
         memory.rewrite(lambda step: step.dot(R_inverse), lambda change: change.dot(R.T))
-        memory.remember(step @ R_inverse, fit.descent @ R.T - after.fit.descent)
+        memory.remember(step.dot(R_inverse), fit.descent.dot(R.T) - after.fit.descent)
         return _State(after.basis, after.fit, memory)

@@ -6,7 +6,6 @@ One task's factorisation is a chain of dependent divisions, which leaves the pro
 
 import operator
 from functools import partial, reduce
-from itertools import chain
 from typing import Any
 
 from llvmlite import ir
@@ -87,20 +86,21 @@ def scatter(A: Pointer, lane: int, gram: Pointer, ld: int, r: int) -> None:
 
 
 @vector_code
-def transpose(v: Vectors, out: Value, X: Value, begins: Value, ends: Value, at: Value, count: Value, d: Value) -> None:
-    """Put ``count`` rows of d entries into each lane, as float64: rows ``begins[lane] + at`` on, of X.
+def transpose(v: Vectors, out: Value, X: Value, begins: Value, sizes: Value, count: Value, d: Value) -> None:
+    """Put ``count`` rows of d entries into each lane, as float64: rows ``begins[lane]`` on, of X.
 
-    Those from ``ends[lane]`` on are taken as 0, and not read. ``out`` needs room for `LANES` entries more.
+    Those beyond ``sizes[lane]`` are taken as 0, and not read. ``out`` needs room for `LANES` entries more.
     """
     builder = v.builder
     v = Vectors(builder, v.bits, LANES)
-    bounds = [[builder.load(builder.gep(side, [I64(lane)])) for side in (begins, ends)] for lane in range(LANES)]
-    sources = [v.at(X, d, builder.add(begin, at)) for begin, _ in bounds]
-    lengths = [builder.mul(builder.sub(builder.sub(end, begin), at), d) for begin, end in bounds]
+    offsets, lengths = (
+        [builder.mul(builder.load(builder.gep(rows, [I64(lane)])), d) for lane in range(LANES)]
+        for rows in (begins, sizes)
+    )
+    sources = [builder.gep(X, [offset]) for offset in offsets]
     entries = builder.mul(count, d)
-    shortest = reduce(lambda a, b: builder.select(builder.icmp_signed("<", a, b), a, b), lengths, entries)
-    whole = builder.select(builder.icmp_signed("<", shortest, I64(0)), I64(0), builder.and_(shortest, I64(-LANES)))
-    ahead = builder.mul(builder.sub(bounds[-1][1], bounds[0][0]), d)  # where the next group lies, if they are adjacent
+    whole = builder.and_(reduce(v.at_most, lengths), I64(-LANES))
+    ahead = builder.sub(builder.add(offsets[-1], lengths[-1]), offsets[0])  # to the next group, if they are adjacent
 
     def step(offset: Value, masks: list[Value | None]) -> None:
         addresses = [builder.gep(source, [offset]) for source in sources]
@@ -136,28 +136,24 @@ def project(v: Vectors, Z: Value, ld: Value, rows: Value, m: Value, d: Value, Ut
 
 
 @vector_code
-def _gram_tile(
-    v: Vectors, A: Value, add: Value, Z: Value, ld: Value, r: Value, m: Value, top: Value, left: Value
-) -> None:
+def _gram_tile(v: Vectors, A: Value, Z: Value, ld: Value, r: Value, m: Value, top: Value, left: Value) -> None:
     builder = v.builder
     rows = v.clamped(top, _SIDE, r)
     columns = v.clamped(left, _SIDE, builder.sub(r, I64(1)))
     length = builder.mul(m, I64(LANES))
     sums = emit_dots(v, [v.at(Z, ld, row) for row in rows], [v.at(Z, ld, column) for column in columns], length)
-    places = [v.at(A, builder.add(builder.mul(row, r), column), LANES) for row in rows for column in columns]
-    # All are read before any is written, since a tile that overhangs repeats entries.
-    before = [builder.select(add, v.load(place), v.type(None)) for place in places]
-    for place, old, total in zip(places, before, chain(*sums), strict=True):
-        v.store(builder.fadd(old, builder.load(total)), place)
+    for row, row_sums in zip(rows, sums, strict=True):
+        for column, total in zip(columns, row_sums, strict=True):  # each lane is a task, so they are not added up
+            v.store(builder.load(total), v.at(A, builder.add(builder.mul(row, r), column), LANES))
 
 
 @helper
-def gram(A: Pointer, add: bool, Z: Pointer, ld: int, r: int, m: int) -> None:
-    """Write or ``add`` what `scatter` would, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
+def gram(A: Pointer, Z: Pointer, ld: int, r: int, m: int) -> None:
+    """What `scatter` would leave, from r + 1 rows of Z, ``ld`` apart, that each hold m entries in lanes."""
     short_loops()
     for top in range(0, r + 1, _SIDE):
         for left in range(0, min(top + 1, r), _SIDE):
-            _gram_tile(A, add, Z, ld, r, m, top, left)
+            _gram_tile(A, Z, ld, r, m, top, left)
 
 
 @helper
@@ -185,6 +181,24 @@ def is_definite(F: Pointer, lane: int, r: int, scale: float) -> bool:
         inverse = F[(i * r + i) * LANES + lane]
         definite &= (inverse > 0.0) & (inverse * scale < 1.0)
     return definite
+
+
+@partial(vector_code, returns="float")
+def all_definite(v: Vectors, F: Value, A: Value, r: Value, share: Value) -> Value:
+    """1 if `is_definite` holds in all lanes, at the scale of a share of the trace of A, and otherwise 0."""
+    builder = v.builder
+    stride = builder.mul(builder.add(r, I64(1)), I64(LANES))
+    scale = v.variable()
+    with cgutils.for_range(builder, r) as loop:
+        v.add_product(scale, v.load(v.at(A, stride, loop.index)), v.splat(share))
+    definite = v.variable(v.first_lanes(I64(LANES)))
+    with cgutils.for_range(builder, r) as loop:
+        inverse = v.load(v.at(F, stride, loop.index))
+        positive = builder.fcmp_ordered(">", inverse, v.type(None))
+        large = builder.fcmp_ordered("<", builder.fmul(inverse, builder.load(scale)), v.splat(v.element(1)))
+        builder.store(builder.and_(builder.load(definite), builder.and_(positive, large)), definite)
+    bits = builder.bitcast(builder.load(definite), ir.IntType(LANES))
+    return builder.uitofp(builder.icmp_signed("==", bits, bits.type(-1)), v.element)
 
 
 @helper

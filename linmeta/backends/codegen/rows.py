@@ -23,9 +23,9 @@ def copy_and_scale(v: Vectors, copy: Value, scaled: Value, row: Value, n: Value,
 
 
 @partial(vector_code, returns="float")
-def square_of_row(v: Vectors, row: Value, n: Value) -> Value:
-    """The sum of the squares."""
-    (sums,) = emit_dots(v, [row], [row], n)
+def dot_of_rows(v: Vectors, first: Value, second: Value, n: Value) -> Value:
+    """Their inner product."""
+    (sums,) = emit_dots(v, [first], [second], n)
     return v.builder.extract_element(v.widen(v.totals(sums)), I32(0))
 
 

@@ -122,16 +122,16 @@ class Vectors:
             self.call("llvm.prefetch.p0", ir.VoidType(), line, *_READ_DATA_INTO_L2)
             self.builder.store(self.builder.gep(address, [pace]), front)
 
-    def _at_most(self, value: Value, last: Value) -> Value:
+    def at_most(self, value: Value, last: Value) -> Value:
         return self.builder.select(self.builder.icmp_unsigned("<", value, last), value, last)
 
     def clamped(self, first: Value, count: int, last: Value) -> list[Value]:
         """The positions in a tile. Those past the last repeat it, so nothing beyond it is touched."""
-        return [self._at_most(self.builder.add(first, I64(step)), last) for step in range(count)]
+        return [self.at_most(self.builder.add(first, I64(step)), last) for step in range(count)]
 
     def rows(self, first: Value, stride: Value, count: int, last: Value) -> list[Value]:
         """`clamped` for the addresses of rows."""
-        return [first, *(self._at_most(self.at(first, stride, row), last) for row in range(1, count))]
+        return [first, *(self.at_most(self.at(first, stride, row), last) for row in range(1, count))]
 
     def along(self, n: Value, step: Callable[[Value, Value | None], None]) -> None:
         """Emit ``step(offset, mask)`` for the whole vectors in a row of n, with no mask, and for the rest."""

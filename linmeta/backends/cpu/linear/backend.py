@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from linmeta.backends.array.linear.backend import NamespaceBackend
-from linmeta.backends.codegen.simd import LANES
 from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear import moments
 from linmeta.backends.cpu.linear.compression import compress_tasks
@@ -31,13 +30,15 @@ _LEAST_COMPRESSED = 2**15  # entries of X; fewer take less time a pass than the 
 _WIDEST_COMPRESSED = 600  # features; beyond, the Gram matrices cost more than the passes of a fit
 _SMALL_COPY = 2**18  # entries
 _COPY_GAIN, _SMALL_COPY_GAIN = 6, 2.5  # how many times fewer rows a compressed copy must have
-_WIDEST_NARROW = {8: 48, 4: 48}  # features, by the bytes of an entry
+_WIDEST_NARROW = {8: 32, 4: 24}  # features, by the bytes of an entry
+_LARGEST_NARROW = 768  # entries of a task: a group then about fills the first-level cache
+_MOST_PADDED = 2  # times the rows
 _CROSS_ENTRIES = 2**19  # of the tasks' X_i' y_i that are held at a time
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _NO_WEIGHTS = read_only(np.empty(0))
 _NO_DEVIANCES = np.empty(0)
 _NO_DESCENT = np.empty((0, 0))
-_NO_TARGETS, _NO_FLAGS = read_only(np.empty(0)), np.empty(0, bool)
+_NO_TARGETS, _NO_FLAGS = read_only(np.empty(0)), np.empty(0, np.int8)
 
 
 class CompiledBackend(Backend):
@@ -91,10 +92,11 @@ class CompiledBackend(Backend):
         return _total(sums)
 
     def _suits_narrow_pass(self, rows: int) -> bool:
-        """Whether `narrow_pass` is the faster. It pads each group of tasks to full lanes of one length."""
+        """Whether `narrow_pass` is the faster. It pads each group of tasks to one length."""
         if len(self.order) or self.width > _WIDEST_NARROW[self.tasks.X.itemsize]:
             return False
-        return bool(2 * rows >= self.sizes.max() * max(len(self.sizes), LANES * self.n_blocks))
+        longest = int(self.sizes.max(initial=0))
+        return longest * self.width <= _LARGEST_NARROW and longest * len(self.sizes) <= _MOST_PADDED * rows
 
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
         share_out(work, self.n_blocks, self.shares, self.pieces)
@@ -224,9 +226,9 @@ class CompiledBackend(Backend):
     def _fit(self, U: Array, mode: int) -> Pass:
         t = len(self.chosen)
         V = np.empty((t, U.shape[1]))
-        kept = np.empty(t, bool) if mode & SELECT else _NO_FLAGS
+        kept = np.empty(t, np.int8) if mode & SELECT else _NO_FLAGS
         sums = self._pass(self.tasks.targets, U, mode, V, _NO_DESCENT, kept)
-        return _unpacked(V, sums, kept if len(kept) else None)
+        return _unpacked(V, sums, kept.view(bool) if len(kept) else None)
 
     def solve(self, U: Array) -> Array:
         return self.solve_with_loss(U)[0]

@@ -56,26 +56,29 @@ def solve_group(group: Equations, tasks: TaskArrays, first: int, n_tasks: int, r
     """
     short_loops()
     V = shift(tasks.V, first * r)
-    for lane in range(LANES):
-        group.kept[lane] = lane < n_tasks
-        if lane < n_tasks:
-            half = tasks.sizes[first + lane] // 2
-            count = tasks.counts[first + lane]
-            group.rows_fitted[lane] = half if mode & SPLIT else count
-            group.rows_used[lane] = count - half if mode & SPLIT else count
-    if mode & GIVEN:
-        for lane in range(LANES):
-            for c in range(r):
-                group.v[c * LANES + lane] = V[lane * r + c] if lane < n_tasks else 0.0
-    else:
-        if mode & SELECT:
-            _select(group, shift(tasks.kept, first), n_tasks, r)
+    sizes, counts = shift(tasks.sizes, first), shift(tasks.counts, first)
+    lanes.store(group.kept, 0, lanes.splat(1.0))
+    for lane in range(n_tasks):
+        group.rows_used[lane] = counts[lane] - sizes[lane] // 2 if mode & SPLIT else counts[lane]
+    if mode & SELECT:
+        for lane in range(n_tasks):
+            group.rows_fitted[lane] = sizes[lane] // 2 if mode & SPLIT else counts[lane]
+        _select(group, shift(tasks.kept, first), n_tasks, r)
+    if not mode & GIVEN:
         _solve(group, n_tasks, r)
+    if mode & SELECT or n_tasks < LANES:
         for lane in range(LANES):
-            for c in range(r):
-                group.v[c * LANES + lane] = group.v[c * LANES + lane] if group.kept[lane] else 0.0
-                if lane < n_tasks:
-                    V[lane * r + c] = group.v[c * LANES + lane]
+            if lane >= n_tasks or not group.kept[lane]:
+                for c in range(r):
+                    group.v[c * LANES + lane] = 0.0
+    for c in range(r):
+        v = shift(group.v, c * LANES)
+        if mode & GIVEN:
+            for lane in range(n_tasks):
+                v[lane] = V[lane * r + c]
+        else:
+            for lane in range(n_tasks):
+                V[lane * r + c] = v[lane]
     lanes.add_outer(group.curvature, group.v, lanes.load(group.rows_used, 0), r)
 
 
@@ -97,6 +100,8 @@ def _solve(group: Equations, n_tasks: int, r: int) -> None:
     A = group.system
     lanes.factor(group.factors, A, r, 1.0, lanes.splat(0.0))
     lanes.solve(group.v, group.factors, shift(A, r * r * LANES), r)
+    if lanes.all_definite(group.factors, A, r, _PIVOT_MARGIN * SINGULAR):
+        return
     for lane in range(n_tasks):
         trace = 0.0
         for c in range(r):

@@ -1,4 +1,4 @@
-"""The compiled pass that solves for the task vectors, on rows of any width and order. Tasks and blocks are as in `passes`."""
+"""The least-squares pass for rows of any width and order. Tasks and blocks are as in `passes`."""
 
 from typing import NamedTuple
 
@@ -153,8 +153,8 @@ def _allocate(X: Array, order: Array, longest_task: int, Ut: Array, mode: int) -
     gathered = np.empty((ld if len(order) else 0, d), X.dtype)
     buffers = carve(pointer(memory), sizes)
     work = _Work(
-        buffers, equations, rows_of(X, order), pointer(basis), pointer(gathered), mode, r, width, ld, ld_gram, most_rows,
-        cached_rows=4 * GROUP_BYTES // (d * X.itemsize), lead=lead(X, FAR),
+        buffers, equations, rows_of(X, order), pointer(basis), pointer(gathered), mode, r, width, ld, ld_gram,
+        most_rows, cached_rows=4 * GROUP_BYTES // (d * X.itemsize), lead=lead(X, FAR),
     )  # fmt: skip
     return work, (memory, more_memory, basis, gathered)
 

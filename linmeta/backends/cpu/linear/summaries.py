@@ -6,7 +6,7 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import kernel
 from linmeta.backends.codegen.pointers import aligned_zeros, keep_alive, pointer, shift, short_loops
-from linmeta.backends.codegen.rows import scale_row, square_of_row
+from linmeta.backends.codegen.rows import dot_of_rows, scale_row
 from linmeta.backends.codegen.simd import LANES
 from linmeta.core.arrays import Array
 
@@ -80,7 +80,8 @@ def to_unit_length(rows: Array, fourth_powers: Array) -> int:
     sums = pointer(memory)
     squares = shift(sums, d + 2 * LANES)
     for j in range(n):
-        squares[j] = square_of_row(shift(pointer(rows), j * d), d)
+        row = shift(pointer(rows), j * d)
+        squares[j] = dot_of_rows(row, row, d)
     count = 0
     for j in range(n):
         if squares[j] > 0:
