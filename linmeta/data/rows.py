@@ -77,6 +77,12 @@ class Tasks:
         xp = namespace(self.X)
         return to_host(xp.take(self.X, xp.asarray(index if self.order is None else self.order[index]), axis=0))
 
+    def between(self, tasks: slice) -> "Tasks":
+        """A view of some consecutive tasks, as a list without labels. The rows of X must be in task order."""
+        offsets = self.offsets[tasks.start : tasks.stop + 1]
+        rows = slice(offsets[0], offsets[-1])
+        return Tasks(self.X[rows], self.targets[rows], offsets - offsets[0], None, None, self.columns, "list")
+
     def like_input(self, values: Array) -> Any:
         """Arrange per-row values, given in task order, as the user's rows were."""
         if self.input_order is not None:

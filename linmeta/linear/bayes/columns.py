@@ -7,6 +7,7 @@ import numpy as np
 
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
+from linmeta.linear.bayes.runs import on_tasks, task_ranges
 from linmeta.linear.whitening import Coordinates
 
 _CONSTANT = 1e-10  # a variance below this share of the mean square is rounding
@@ -44,7 +45,11 @@ def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend
 def describe_columns(backend: Backend) -> Columns:
     rows, d = backend.tasks.X.shape
     tasks = int(np.count_nonzero(backend.sizes))
-    sums, task_squares = backend.with_targets(np.ones(rows)).cross_squares(1 / np.maximum(backend.sizes, 1))
+    totals = np.zeros((2, backend.width))
+    for tasks_of_run in task_ranges(backend):
+        run = on_tasks(backend, tasks_of_run)
+        totals += run.with_targets(np.ones(run.tasks.X.shape[0])).cross_squares(1 / np.maximum(run.sizes, 1))
+    sums, task_squares = totals
     means = sums[:d] / rows
     mean_squares = backend.column_squares() / rows
     variances = mean_squares - means**2
@@ -73,11 +78,3 @@ def chance_share(rows: int, tasks: int) -> tuple[float, float]:
     """The mean and deviation of the share of a variance that lies between tasks. For independent rows it is beta."""
     mean = (tasks - 1) / (rows - 1)
     return mean, math.sqrt(2 * mean * (1 - mean) / (rows + 1))
-
-
-def task_sums(backend: Backend, values: Array) -> Array:
-    """Each task's sum of values that are given for all rows, in task order."""
-    present = backend.sizes > 0
-    sums = np.zeros(len(present))
-    sums[present] = np.add.reduceat(values, backend.starts[present])
-    return sums

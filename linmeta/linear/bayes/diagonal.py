@@ -1,16 +1,19 @@
 """Whether the tasks vary in ways that are not of low rank, and the fit with a diagonal part for them."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from linmeta.backends.cpu.linear.dense import DenseTasks
 from linmeta.core.arrays import Array
-from linmeta.linear.bayes.columns import Columns, task_sums
+from linmeta.linear.bayes.columns import Columns
 from linmeta.linear.bayes.directions import variances_by_column
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.likelihood import Likelihood, Point
 from linmeta.linear.bayes.optimiser import finish, maximise
 from linmeta.linear.bayes.rank_search import plainly_real, search_rank
+from linmeta.linear.bayes.runs import task_sums
+from linmeta.linear.bayes.sample import Sample
 
 _TESTED_ROWS, _TESTED_SHARE = 5000, 1 / 16  # variation that so many rows cannot show adds next to nothing to a fit
 _TESTED_TASKS = 50  # the least, so that the scores' standard error can be trusted
@@ -35,7 +38,7 @@ def diagonal_may_help(point: Point, automatic: bool) -> bool:
     if point.variance < _LITTLE_LEFT * sample.unexplained and point.inflation() > 2:
         return False  # half of the spare rows are spent, and D could only fit the rest exactly
     # W can take up a diagonal part with many columns, and leave nothing for the scores to see.
-    features = size - sample.whole.intercept
+    features = size - sample.intercept
     weak = automatic and point.rank > 1 and not plainly_real(point)
     crowded = point.rank >= features or (weak and 2 * point.rank > features)
     if automatic and crowded and features >= _FEW_FEATURES:
@@ -55,12 +58,15 @@ def _scores_are_quiet(point: Point) -> bool:
     sample, r = point.sample, point.rank
     if sample.coordinates.whitened or sample.rows * _TESTED_SHARE > _TESTED_ROWS / 2:  # the exact test is as quick
         return False
-    observed = sample.whole.with_targets(point.residuals).cross_squares(np.ones(len(sample.whole.sizes)))[1]
+    observed = np.zeros(sample.width)
+    squares = np.zeros(len(sample.sizes))
+    for (tasks, backend), residuals in point.residuals:
+        observed += backend.with_targets(residuals).cross_squares(np.ones(len(backend.sizes)))[1]
+        squares[tasks] = task_sums(backend, residuals**2)
     observed = sample.coordinates.pull(np.sqrt(observed)[:, None])[:, 0] ** 2
     within = point.variance * point.axes / point.strengths  # W' X' e is the variance times z
     observed -= np.vecdot(within @ point.sums.second[:r, :r], within)
     across = _shrinkage(point) * (1 - np.vecdot(point.axes, point.axes))
-    squares = task_sums(sample.whole, point.residuals**2)
     excess = (observed - across * squares.sum()) / math.sqrt(2 * squares @ squares)
     together = abs(excess.sum()) / math.sqrt(across.sum())
     return bool(together < _QUIET_SCORE and np.all(excess < (_single_score(point) - 1) * across))
@@ -73,23 +79,30 @@ def _shrinkage(point: Point) -> float:
 
 def _single_score(point: Point) -> float:
     """The standard errors that the best of all columns exceeds only by a false alarm."""
-    return math.sqrt(2 * math.log(point.sample.whole.width / _FALSE_ALARMS))
+    return math.sqrt(2 * math.log(point.sample.width / _FALSE_ALARMS))
 
 
 def _scores_stand_out(point: Point, together: float) -> bool:
     """A score test of D = 0, with the standard error that the tasks themselves show."""
     sample, precisions = point.sample, point.sample.columns.precisions
-    present = np.flatnonzero(sample.short.sizes)
-    share = max(_TESTED_ROWS / sample.short.sizes.sum(), _TESTED_SHARE, _TESTED_TASKS / len(present))
-    chosen = present[np.linspace(0, len(present) - 1, math.ceil(min(share, 1) * len(present))).astype(np.int64)]
-    tasks = DenseTasks(sample.short, sample.columns.centre, chosen)
     model = sample.coordinates.to_user(point.model)
-    crosses, information, squares, freedom = tasks.marginal(model, point.variance, None)[1]
+    parts = [tasks.marginal(model, point.variance, None)[1] for tasks in _tested_tasks(sample)]
+    crosses, information, squares, freedom = map(np.concatenate, zip(*parts, strict=True))
     # A task with more noise than others has larger crosses too, which says nothing of its slopes.
     excess_noise = (squares - point.variance * freedom) / max(freedom.sum(), 1e-300)
     expected = _shrinkage(point) * point.variance * information + np.outer(excess_noise, information.sum(axis=0))
     scores = crosses**2 - expected
     return _stands_out(scores @ precisions, together) or _stands_out(scores[:, precisions > 0], _single_score(point))
+
+
+def _tested_tasks(sample: Sample) -> Iterator[DenseTasks]:
+    """An evenly spaced share of each run's tasks."""
+    for _, backend in sample.runs.short():
+        present = np.flatnonzero(backend.sizes)
+        rows = sample.rows * backend.sizes.sum() / backend.counts.sum()  # of all runs, once they are compressed
+        share = min(max(_TESTED_ROWS / rows, _TESTED_SHARE, _TESTED_TASKS / sample.tasks), 1)
+        chosen = present[np.linspace(0, len(present) - 1, math.ceil(share * len(present))).astype(np.int64)]
+        yield DenseTasks([backend], sample.columns.centre, chosen)
 
 
 def _stands_out(scores: Array, standard_errors: float) -> bool:
@@ -109,7 +122,7 @@ def diagonal_fits(point: Point, automatic: bool) -> list[Point]:
     """Fits with D, from one without. Slopes vary about the features' means, or about the point where they cross."""
     sample = point.sample
     fits = _fits_on(sample, point, automatic)
-    if sample.whole.intercept and automatic and point.rank >= sample.coordinates.size - 1:
+    if sample.intercept and automatic and point.rank >= sample.coordinates.size - 1:
         fits += _fits_on(sample.about(_pivoted(point)), point, automatic)
     return fits
 
@@ -125,12 +138,12 @@ def _pivoted(point: Point) -> Columns:
 
 def _fits_on(sample: Sample, point: Point, automatic: bool) -> list[Point]:
     """Two fits: with one scale for all standardised slopes and one for the intercept, and with one for each column."""
-    width = sample.whole.width
+    width = sample.width
     search = search_rank if automatic else maximise
     # D starts with half of the noise and, if the rank is free, with what all but the strongest columns had.
     rank = min(point.rank, sample.coordinates.size // 4) if automatic else point.rank
     groups = np.zeros(width, np.int64)
-    groups[-1] = sample.whole.intercept
+    groups[-1] = sample.intercept
     spare = point.variance / 2 + np.sum(point.strengths[rank:] ** 2)
     scales = np.full(groups[-1] + 1, math.sqrt(spare / width))
     shared = finish(search(Likelihood(sample, groups).at(point.strongest(rank), point.variance * 2 / 3, scales)))

@@ -7,46 +7,47 @@ import numpy as np
 from linmeta.backends.linear import SINGULAR
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, orthonormalize, spectrum, top_of_spectrum
-from linmeta.linear.bayes.columns import chance_share, task_sums
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
-from linmeta.linear.moments import Moment
+from linmeta.linear.bayes.columns import chance_share
+from linmeta.linear.bayes.likelihood import Likelihood, Point
+from linmeta.linear.bayes.residual_moment import ResidualMoment
+from linmeta.linear.bayes.runs import Residuals, Run, shared_prediction
+from linmeta.linear.bayes.sample import Sample
 
-_FIRST_LOOK = 6  # eigenvalues that the first guess of the rank looks at
-_LOOK_FURTHER = 8  # times as many, if all of those stand clear
 _START_SHARES = 0.02, 0.8  # of the variance, for W: from less it grows slowly, and more leaves too little for the noise
 _NEW_SHARES = 0.01, 0.5  # the same for columns that are added to a fit
 _LEAST_EXCESS = 0.1  # of a score over its expectation: a column of strength 0 could not leave 0
 _IN_THE_SPAN = 0.7  # the cosine of 45 degrees
-_FAR_WEAKER = 0.1  # than the strongest direction
-_NOISE_EDGE = 3.2  # times sqrt(d scatter): the semicircle's edge, with a margin
-
-
-def largest_rank(sample: Sample) -> int:
-    return max(1, min(sample.coordinates.size, sample.tasks - 1))
 
 
 class Pooled:
     """One regression for all tasks, and the starts that its residuals suggest."""
 
     def __init__(self, sample: Sample) -> None:
-        whole, coordinates, y = sample.whole, sample.coordinates, sample.whole.tasks.targets
-        direction = coordinates.pull(whole.cross()[:, None])
-        fitted = whole.predict(coordinates.to_user(direction), np.ones((1, 1)), np.zeros(len(whole.sizes), int))
-        length = long_dot(y, fitted) / (long_dot(fitted, fitted) or 1.0)
-        fitted *= length
-        residuals = np.subtract(y, fitted, out=fitted)
+        coordinates = sample.coordinates
+        direction = coordinates.pull(sum(run.backend.cross() for run in sample.runs)[:, None])
+        coefficients = coordinates.to_user(direction)
+        along = square = 0.0
+        for run in sample.runs:
+            fitted = shared_prediction(run.backend, coefficients)
+            along += long_dot(run.backend.tasks.targets, fitted)
+            square += long_dot(fitted, fitted)
+        length = along / (square or 1.0)
         self.sample = sample
-        self.residuals = residuals
         self.mean = length * direction
-        self.variance = max(long_dot(residuals, residuals) / sample.rows, sample.lost_in_rounding)
+
+        def predict(run: Run) -> Array:
+            return length * (shared_prediction(run.backend, coefficients) if sample.runs.is_split else fitted)
+
+        self.residuals = Residuals(sample.runs, predict)
+        self._moment = ResidualMoment(sample, self.residuals)
+        self.variance = max(self._moment.mean_square, sample.lost_in_rounding)
         sample.unexplained = self.variance
-        self._moment = _moment(sample, residuals)
 
     def start(self, rank: int | None) -> Point:
         """With W from the moments of the residuals. With no rank, it has the directions that stand clear."""
         if rank is None and self.sample.columns.grouped:  # dependent rows give the moments directions of their own
             rank = 1
-        values, vectors = _strongest(self.sample, self._moment, rank)
+        values, vectors = self._moment.strongest(rank)
         least, most = _START_SHARES
         values = np.maximum(values, least / len(values))
         values *= min(1.0, most / values.sum())
@@ -57,11 +58,11 @@ class Pooled:
     def intercepts_may_vary(self) -> bool:
         """Whether the residuals' task means are two standard errors larger than independent rows would make them."""
         sample = self.sample
-        if not sample.whole.intercept or sample.tasks < 2:
+        if not sample.intercept or sample.tasks < 2:
             return False
         if sample.columns.grouped or not sample.spare_rows(1):  # the test cannot tell
             return True
-        between = np.sum(task_sums(sample.whole, self.residuals) ** 2 / np.maximum(sample.whole.sizes, 1))
+        between = np.sum(self.residuals.by_task(1) ** 2 / np.maximum(sample.sizes, 1))
         chance, deviation = chance_share(sample.rows, sample.tasks)
         return bool(between / (sample.rows * self.variance) > chance + 2 * deviation)
 
@@ -72,7 +73,7 @@ class Pooled:
 
     def independent_effects(self) -> Point:
         """The start of the model with no W, and a variance in D for each column."""
-        width = self.sample.whole.width
+        width = self.sample.width
         scales = np.full(width, math.sqrt(self.variance / 2 / width))
         return Likelihood(self.sample, np.arange(width)).at(self.mean, self.variance / 2, scales)
 
@@ -114,47 +115,12 @@ def _by_score(point: Point) -> tuple[Array, Array]:
 
 
 def _by_moments(point: Point, most: int) -> tuple[Array, Array]:
-    moment = _moment(point.sample, point.residuals)
-    values, vectors = _strongest(point.sample, moment, None)
+    moment = ResidualMoment(point.sample, point.residuals)
+    values, vectors = moment.strongest(None)
     if np.linalg.norm(point.axes.T @ vectors[:, 0]) > _IN_THE_SPAN:  # nothing new, so look further down
-        values, vectors = _strongest(point.sample, moment, point.rank + 1)
+        values, vectors = moment.strongest(point.rank + 1)
         best = np.argmin(np.linalg.norm(point.axes.T @ vectors, axis=0).clip(_IN_THE_SPAN))
         values, vectors = values[[best]], vectors[:, [best]]
     least, total = _NEW_SHARES
     variances = np.maximum(values[:most], least)
     return variances * min(1.0, total / variances.sum()) * point.variance, vectors[:, :most]
-
-
-def _moment(sample: Sample, residuals: Array) -> Moment:
-    pairs = 2 * np.count_nonzero(sample.whole.sizes == 1) < len(residuals)
-    return Moment(sample.whole.with_targets(residuals), sample.coordinates, bool(pairs))
-
-
-def _strongest(sample: Sample, moment: Moment, count: int | None) -> tuple[Array, Array]:
-    """The strongest directions of the residuals, with rough variances in units of the residuals'.
-
-    With no ``count``, they are those that stand clear of the noise, and at least one.
-    """
-    largest = largest_rank(sample)
-    look = count or min(_FIRST_LOOK, largest)
-    while True:
-        values, vectors = moment.top(look, rough=True)
-        values = values if moment.pairs else (values - 1) / 2
-        if count:
-            return values, vectors
-        # Beside a strong direction a doubtful one can wait: the next residuals show it better.
-        edge = _noise_edge(sample, moment)
-        clear = np.count_nonzero(values > np.clip(_FAR_WEAKER * values[0], edge, 1.5 * edge))
-        if clear < look or look == largest:
-            return values[: max(clear, 1)], vectors[:, : max(clear, 1)]
-        look = min(_LOOK_FURTHER * look, largest)
-
-
-def _noise_edge(sample: Sample, moment: Moment) -> float:
-    """The largest variance that noise alone would show in `_strongest`."""
-    d, sizes = sample.coordinates.size, sample.whole.sizes
-    scatter = strongest = 1 / sample.rows
-    if moment.pairs:  # with many features, the noise of the strongest task alone makes a direction
-        scatter = moment.task_weights.sum() * moment.unit / np.count_nonzero(sizes > 1)
-        strongest = task_sums(sample.whole, moment.row_weights).max()
-    return _NOISE_EDGE * math.sqrt(d * scatter) + d * strongest

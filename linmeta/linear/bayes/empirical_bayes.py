@@ -15,10 +15,12 @@ from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
 from linmeta.linear.algebra import orthonormalize, spectrum
 from linmeta.linear.bayes.columns import describe_columns, near_the_origin
-from linmeta.linear.bayes.likelihood import Point, Sample, centred_columns
+from linmeta.linear.bayes.likelihood import Point, centred_columns
 from linmeta.linear.bayes.model_search import ModelSearch
 from linmeta.linear.bayes.optimiser import lbfgs
 from linmeta.linear.bayes.restarts import undetermined
+from linmeta.linear.bayes.runs import Runs, on_tasks, task_ranges
+from linmeta.linear.bayes.sample import Sample
 from linmeta.linear.bayes.unseen import Unseen, describe_unseen
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
 from linmeta.linear.whitening import Coordinates
@@ -158,8 +160,8 @@ class EmpiricalBayes(IterativeEstimator):
             point = finished.value
         sample = point.sample
         squared_rounding = sample.coordinates.precision * sample.mean_square
-        if sample.short is not sample.whole and point.variance < _SQUARED_DIGITS * squared_rounding:
-            point = point.moved_to(point.likelihood._replace(sample=sample.on(sample.whole, compress=False)))
+        if sample.runs.is_compressed and point.variance < _SQUARED_DIGITS * squared_rounding:
+            point = point.moved_to(point.likelihood._replace(sample=sample.on(sample.runs.uncompressed())))
         if point.gain > self.tol:
             for point in lbfgs(point):  # noqa: B020
                 if point.gain <= self.tol:
@@ -178,11 +180,16 @@ class EmpiricalBayes(IterativeEstimator):
         return "stalled short of the maximum." if stalled else ""
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
+        self._fit_shared_model(backend, coordinates)
+        self._solve_tasks(backend)
+
+    def _fit_shared_model(self, backend: Backend, coordinates: Coordinates) -> None:
+        """Set all that the tasks share. The search's arrays are freed before the tasks' own are made."""
         d, y = backend.tasks.n_features, backend.tasks.targets
         automatic = self.rank == "auto"
         level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
-        moved, coordinates, origin = near_the_origin(backend.with_targets(y - level), coordinates)
-        sample = Sample(moved, coordinates, describe_columns(moved))
+        moved, coordinates, origin = near_the_origin(backend, coordinates)
+        sample = Sample(Runs(moved, level, coordinates.squares_safely), coordinates, describe_columns(moved))
         diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
         if diagonal and isinstance(backend.tasks.X, ImplicitFeatures):  # its tasks are drawn without D
             if diagonal is True:
@@ -225,7 +232,6 @@ class EmpiricalBayes(IterativeEstimator):
         self.noise_std_ = math.sqrt(point.variance)
         self.log_likelihood_ = -point.value
         self.n_outliers_ = search.n_outliers
-        self._solve_tasks(backend)
 
     def _solve_tasks(self, backend: Backend) -> None:
         r = len(self._model_error) - 1
@@ -235,11 +241,14 @@ class EmpiricalBayes(IterativeEstimator):
         V = np.zeros((len(backend.sizes) + 1, self._map.shape[1]))
         V[:, r] = V[-1, r + 1] = 1.0
         if diagonal is None:
-            posterior = backend.marginal(model, variance, covariances=True)
-            V[:-1, :r] = backend.to_host(posterior.means)
-            self._covariances = np.concatenate((backend.to_host(posterior.covariances), np.eye(r)[None]))
+            self._covariances = np.empty((len(V), r, r))
+            self._covariances[-1] = np.eye(r)
+            for run in task_ranges(backend):
+                posterior = on_tasks(backend, run).marginal(model, variance, covariances=True)
+                V[run, :r] = backend.to_host(posterior.means)
+                self._covariances[run] = backend.to_host(posterior.covariances)
         else:
-            tasks = DenseTasks(backend, self._centre)
+            tasks = DenseTasks((on_tasks(backend, run) for run in task_ranges(backend)), self._centre)
             posterior, scores = tasks.marginal(model, variance, diagonal)
             V[:-1, :r] = posterior.means
             V[:-1, r + 2 :] = scores.crosses * diagonal / variance
@@ -324,7 +333,7 @@ class EmpiricalBayes(IterativeEstimator):
 def _subspace(point: Point, automatic: bool) -> tuple[Array, int]:
     """``basis_`` and ``rank_``."""
     sample, model = point.sample, point.model
-    coordinates, d, intercept = sample.coordinates, sample.whole.tasks.n_features, sample.whole.intercept
+    coordinates, d, intercept = sample.coordinates, sample.width - sample.intercept, sample.intercept
     rank = count = point.rank
     intercepts_vary = False
     if intercept:  # slopes are what is left of a function without its mean

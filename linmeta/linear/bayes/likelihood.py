@@ -1,98 +1,23 @@
 """The marginal likelihood of the random-effects model, with its gradient and a preconditioner."""
 
-import copy
 import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.backends.cpu.linear.dense import DenseTasks, Information, Scores
-from linmeta.backends.linear import SINGULAR, Backend
+from linmeta.backends.cpu.linear.dense import Information, Scores
+from linmeta.backends.linear import SINGULAR
 from linmeta.core.arrays import Array
-from linmeta.linear.algebra import long_dot, spectrum
-from linmeta.linear.bayes.columns import Columns
-from linmeta.linear.whitening import Coordinates
+from linmeta.linear.algebra import spectrum
+from linmeta.linear.bayes.runs import Residuals, Run
+from linmeta.linear.bayes.sample import Sample
 
 _NO_SCALES = np.empty(0)
 _LARGEST_METRIC = 1000  # features; beyond, its d^3 work outweighs the passes that it saves
-_MOST_OVERFITTING = 30  # it would be infinite where the spare rows equal the parameters
-_LUCKY_ROWS = 4  # with so few rows over the parameters, one of the many local maxima fits them by luck
-_FLOOR = 1e-12  # of y's mean square: the least variance, however precise X is
-_ROUNDINGS = 100  # of X: a residual below so many is no evidence of noise
 _MOST_INFLATION = 10  # its first-order formula fails before the variance has fallen so far short
 _SMALL = 1e-9  # of a quantity's natural size: keeps it positive, and changes no result
 _TINY = 1e-200  # keeps a divisor positive where it has no natural size
-
-
-class Sample:
-    """The tasks that likelihoods are taken on, in each form that a pass may want."""
-
-    def __init__(self, whole: Backend, coordinates: Coordinates, columns: Columns, compress: bool = True) -> None:
-        self.whole = whole
-        self.short = whole.compressed() if compress and coordinates.squares_safely else whole
-        self.coordinates = coordinates
-        self.columns = columns
-        self.rows = int(whole.counts.sum())
-        self.tasks = int(np.count_nonzero(whole.counts))
-        # For y = 0, a scale whose square and inverse square are still finite.
-        self.mean_square = long_dot(whole.tasks.targets, whole.tasks.targets) / self.rows or 1e-120
-        self.unexplained = self.mean_square  # by a pooled regression, once that is known
-        self.lost_in_rounding = max(_FLOOR, (_ROUNDINGS * coordinates.precision) ** 2) * self.mean_square
-        self.passes = [0]  # shared with the samples that come from this one
-        self._spare_rows: dict[int, int] = {}
-
-    def on(self, whole: Backend, compress: bool = True) -> "Sample":
-        """Other rows of the same table."""
-        other = Sample(whole, self.coordinates, self.columns, compress)
-        other.passes = self.passes
-        other.unexplained = self.unexplained
-        return other
-
-    def about(self, columns: Columns) -> "Sample":
-        """The same rows, with slopes that vary about another centre."""
-        if columns is self.columns:
-            return self
-        other = copy.copy(self)
-        other.columns = columns
-        vars(other).pop("dense", None)
-        return other
-
-    @cached_property
-    def dense(self) -> DenseTasks:
-        return DenseTasks(self.short, self.columns.centre)
-
-    @cached_property
-    def constant(self) -> Array:
-        """The working coefficients of the function 1, as a column. Only for a model with an intercept."""
-        return self.coordinates.from_user(np.eye(self.whole.width, 1, 1 - self.whole.width))
-
-    def spare_rows(self, rank: int) -> int:
-        """The rows that are left once each task has spent some on its own z."""
-        if rank not in self._spare_rows:
-            self._spare_rows[rank] = int(np.maximum(self.whole.counts - rank, 0).sum())
-        return self._spare_rows[rank]
-
-    def parameters(self, rank: int, flat_mean: bool = False) -> int:
-        """Those of W and the mean that lie out of the span, which the spare rows must determine."""
-        return max(self.coordinates.size - rank, 0) * (rank + (not flat_mean))
-
-    def overfitting(self, rank: int, flat_mean: bool = False) -> float:
-        """The factor by which the variance falls short, if every column of W is strong."""
-        spare = max(self.spare_rows(rank), 1)
-        return spare / max(spare - self.parameters(rank, flat_mean), spare / _MOST_OVERFITTING)
-
-    def least_variance(self, rank: int, flat_mean: bool = False) -> float:
-        """A floor for the variance, without which the likelihood can be unbounded.
-
-        Without noise it is where rounding takes over. If the tasks' spare rows are fewer than the parameters, any
-        data can be fitted exactly, and the floor is half the variance that the surplus would absorb.
-        """
-        parameters = self.parameters(rank, flat_mean)
-        # More parameters make more local maxima. A flat mean is tried only for want of rows, so it gets less margin.
-        margin = _LUCKY_ROWS / 2 if flat_mean else max(_LUCKY_ROWS, math.sqrt(parameters))
-        surplus = parameters + margin - self.spare_rows(rank) if parameters else 0
-        return max(self.lost_in_rounding, min(surplus / self.rows, 1) * self.unexplained / 2)
 
 
 class Likelihood(NamedTuple):
@@ -151,7 +76,7 @@ class Point:
         self.diagonal: Array | None = None
         self.scores: Scores | None = None
         if groups is None:
-            sums = sample.short.marginal(model, self.variance)
+            sums = sample.runs.marginal(model, self.variance)
         else:
             self.diagonal = sample.columns.precisions * self.scales[groups] ** 2
             sums, self.scores = sample.dense.marginal(model, self.variance, self.diagonal)
@@ -247,7 +172,7 @@ class Point:
 
     def _intercept_step(self, descent: Array) -> Array:
         """The step of the mean along the constant alone."""
-        if not self.sample.whole.intercept:
+        if not self.sample.intercept:
             return np.zeros(len(descent))
         constant = self.sample.constant[:, 0]
         inside = self.axes.T @ constant
@@ -280,17 +205,22 @@ class Point:
     @cached_property
     def task_means(self) -> Array:
         """The posterior means of z, on the host."""
-        return self.sample.short.to_host(self.sums.means)
+        return self.sample.runs.backend.to_host(self.sums.means)
 
     @cached_property
-    def fitted(self) -> Array:
-        """The prediction for each row, by its task's posterior mean."""
+    def residuals(self) -> Residuals:
+        """What each task's posterior mean leaves of y."""
         model = self.sample.coordinates.to_user(self.model)
-        V = np.column_stack((self.task_means, np.ones(len(self.task_means))))
+        parts = [self.task_means, np.broadcast_to(1.0, (len(self.task_means), 1))]
         if self.scores is not None:
             model = np.hstack((model, centred_columns(self.sample.columns.centre)))
-            V = np.hstack((V, self.scores.crosses * self.diagonal / self.variance))
-        return self.sample.whole.predict(model, V, np.arange(len(V)))
+            parts.append(self.scores.crosses * self.diagonal / self.variance)
+
+        def fitted(run: Run) -> Array:
+            V = np.hstack([part[run.tasks] for part in parts])
+            return run.backend.predict(model, V, np.arange(len(V)))
+
+        return Residuals(self.sample.runs, fitted)
 
     def inflation(self, more_parameters: float = 0.0) -> float:
         """The factor by which the variance falls short, for the degrees of freedom that W and the mean have taken."""
@@ -298,10 +228,6 @@ class Point:
         freedom = max(self.sums.freedom, self.freedom)
         spent = free * np.trace(self._outer_steps @ self.sums.weighted) / self.variance + self.rank + more_parameters
         return float(freedom / max(freedom - spent, freedom / _MOST_INFLATION))
-
-    @cached_property
-    def residuals(self) -> Array:
-        return np.asarray(self.sample.whole.tasks.targets - self.fitted)
 
     @property
     def unexplained_share(self) -> float:

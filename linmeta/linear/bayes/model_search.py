@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from linmeta.core.arrays import Array
 from linmeta.linear.bayes import outliers
 from linmeta.linear.bayes.diagonal import diagonal_fits, diagonal_may_help, diagonal_price
 from linmeta.linear.bayes.directions import Pooled, narrowed, widened
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.likelihood import Likelihood, Point
 from linmeta.linear.bayes.optimiser import Search, finish, maximise, maximum
 from linmeta.linear.bayes.rank_search import few_tasks_factor, gain_from_noise, plainly_real, search_rank
 from linmeta.linear.bayes.restarts import restarted, rows_are_scarce
+from linmeta.linear.bayes.sample import Sample
 
 _FINE_GAIN = 1e-4  # a rival that may become the result is maximised this far
 _TIE = 1e-3  # in log likelihood: two fits so near are the same maximum
@@ -58,7 +58,7 @@ class ModelSearch:
             return point.value + price
         if point is self._random_intercept:
             # Noise of uneven variance looks like slopes that vary, but predicts nothing. One row cannot tell which.
-            single_rows = np.count_nonzero(sample.whole.counts == 1)
+            single_rows = np.count_nonzero(sample.sizes == 1)
             price += gain_from_noise(1) - gain_from_noise(size) / 2 - _UNEVEN_NOISE * single_rows
         else:
             price += sum(gain_from_noise(size - r) * few_tasks_factor(sample, r + 1) for r in range(rank))
@@ -120,43 +120,46 @@ class ModelSearch:
             if best.rank <= _LOW_RANKS:
                 best = self._better(best, maximum(self._pooled.start(best.rank)))
             best = maximum(widened(best, self.rank - best.rank))
-        if sample.columns.grouped and self.rank <= min(
-            _LOW_RANKS, sample.coordinates.size - 1
-        ):  # a spare column leads past local maxima
+        has_room = self.rank <= min(_LOW_RANKS, sample.coordinates.size - 1)
+        if sample.columns.grouped and has_room:  # a spare column leads past local maxima
             best = self._better(best, maximum(narrowed(maximum(widened(best, 1)), self.rank)))
         return best
 
     def _screened(self, point: Point, tol: float) -> Point:
         """The fit to all rows, in a span that no single row or task has turned."""
-        left_out = outliers.suspect_rows(point) | outliers.spikes(self._pooled)
+        if point.diagonal is None and self.rank == self.sample.coordinates.size:  # there is no other span
+            return point
+        spikes = outliers.spikes(self._pooled)
+        left_out = outliers.suspect_rows(point)
+        left_out[spikes] = True
         if self._without_diagonal and point is not self._without_diagonal:  # D can hide a task that W would show
             left_out |= outliers.suspect_rows(self._without_diagonal)
         if not left_out.any():
             return point
-        others = outliers.without_rows(self.sample, left_out)
-        if outliers.had_no_say(point, others):
+        others = self.sample.runs.without(np.flatnonzero(left_out))
+        if outliers.had_no_say(point, self.sample.on(others)):
             return point
         for screening in range(1, _SCREENINGS + 1):
-            clean = finish(ModelSearch(others, self.rank, self.diagonal)._on_all_rows(tol))
+            clean = finish(ModelSearch(self.sample.on(others.held()), self.rank, self.diagonal)._on_all_rows(tol))
             all_rows = clean.likelihood._replace(sample=self.sample.about(clean.sample.columns))
-            harmful = outliers.contradicted(clean, all_rows, left_out)
+            harmful = outliers.contradicted(clean, all_rows)
             if not harmful or screening == _SCREENINGS or not (suspects := outliers.suspect_rows(clean)).any():
                 break
             left_out[~left_out] = suspects
-            others = outliers.without_rows(self.sample, left_out)
+            others = self.sample.runs.without(np.flatnonzero(left_out))
         # All rows choose the parameters, but the others have chosen the rank and the form of D.
         free = maximum(clean.moved_to(all_rows))
         if _form(free) == _form(point) and point.value < free.value + _FINE_GAIN:
             free = point
-        return self._held(clean, free, left_out) if harmful else free
+        return self._held(clean, free) if harmful else free
 
-    def _held(self, clean: Point, free: Point, left_out: Array) -> Point:
+    def _held(self, clean: Point, free: Point) -> Point:
         """The fit to all rows in the span of the clean fit, if the free one has turned more than noise would."""
         turned = clean.likelihood.at(free.model, clean.variance, free.scales)
         if turned.value < clean.value + gain_from_noise(self.sample.coordinates.size - clean.rank) / 2:
             return free
         self.subspace_fit = clean
-        self.n_outliers = int(left_out.sum())
+        self.n_outliers = self.sample.rows - clean.sample.rows
         return maximum(clean.moved_to(Likelihood(free.sample, clean.likelihood.groups, fixed_span=True)))
 
     def _above_nested_models(self, point: Point, tol: float) -> Point:
@@ -168,7 +171,7 @@ class ModelSearch:
         if self.rank == 0:
             return point
         sample, screened = self.sample, self.n_outliers > 0
-        if screened and sample.whole.intercept and self._random_intercept is None:
+        if screened and sample.intercept and self._random_intercept is None:
             self._random_intercept = maximum(self._pooled.random_intercept(), _FINE_GAIN)
         nested = [self._random_intercept] if self._random_intercept else []
         constrained = screened or _floor_may_matter(point) or point.likelihood.flat_mean

@@ -1,14 +1,17 @@
 """Single rows and tasks that could turn W towards themselves."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from linmeta.core.arrays import Array
-from linmeta.linear.bayes.columns import task_sums
 from linmeta.linear.bayes.directions import Pooled, narrowed
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.likelihood import Likelihood, Point
 from linmeta.linear.bayes.optimiser import maximum
 from linmeta.linear.bayes.rank_search import gain_from_noise, plainly_real
+from linmeta.linear.bayes.runs import Residuals, task_sums
+from linmeta.linear.bayes.sample import Sample
 
 _GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
 _SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails
@@ -36,15 +39,15 @@ def suspect_rows(point: Point) -> Array:
 
 
 def _suspects_at(point: Point) -> Array:
-    sample, sizes = point.sample, point.sample.whole.sizes
-    squares = point.residuals**2
-    gross, variance = _gross(squares, _GROSS, point.freedom, point.variance, point.least_variance)
-    task_squares = task_sums(sample.whole, np.where(gross, 0.0, squares) if gross.any() else squares) / variance
-    strange = task_squares > _NOISIER * sizes
-    strange[strange] = special.chdtrc(sizes[strange], task_squares[strange]) < _GROSS_CHANCE
+    sample, sizes = point.sample, point.sample.sizes
+    gross, variance = _gross(point.residuals, _GROSS, point.freedom, point.variance, point.least_variance)
+    strange = gross.task_squares > _NOISIER * variance * sizes
+    strange[strange] = special.chdtrc(sizes[strange], gross.task_squares[strange] / variance) < _GROSS_CHANCE
     strange &= strange.sum() <= _MOST_STRANGE * sample.tasks
     strange |= _owns_a_direction(point) | _owns_the_weakest_column(point) | _owns_the_diagonal(point)
-    return np.asarray(gross | strange.repeat(sizes))
+    suspects = strange.repeat(sizes)
+    suspects[gross.rows] = True
+    return suspects
 
 
 def had_no_say(point: Point, others: Sample) -> bool:
@@ -67,46 +70,73 @@ def _scatter_and_errors(point: Point) -> tuple[Array, Array]:
     return point.sums.second[:-1, :-1], errors
 
 
-def contradicted(clean: Point, all_rows: Likelihood, left_out: Array) -> bool:
+def contradicted(clean: Point, all_rows: Likelihood) -> bool:
     """Whether some task with rows that were left out lies far from the span of the fit to the others.
 
     A task that is merely large along the span is no outlier, and says more of it than any other.
     """
     loose = clean.model * np.append(np.full(clean.rank, _LOOSE_PRIOR), 1.0)
     probe = all_rows.at(loose, clean.variance, clean.scales)
-    sample, whole = all_rows.sample, all_rows.sample.whole
-    tested = task_sums(whole, left_out.astype(np.float64)) > 0
-    u = np.column_stack((probe.task_means * _LOOSE_PRIOR, np.ones(len(tested))))[tested]
+    sample = all_rows.sample
+    tested = clean.sample.sizes < sample.sizes
+    u = np.column_stack((probe.task_means[tested] * _LOOSE_PRIOR, np.ones(tested.sum())))
     model_error = (sample.coordinates.size - clean.rank) * np.vecdot(u @ clean.outer, u)
     expected = clean.inflation() * (clean.variance + model_error)
-    squares = task_sums(whole, probe.residuals**2)[tested] / expected
-    freedom = np.maximum(whole.sizes[tested] - clean.rank, 1)
+    squares = probe.residuals.by_task(2)[tested] / expected
+    freedom = np.maximum(sample.sizes[tested] - clean.rank, 1)
     return bool(np.any(special.chdtrc(freedom, squares) < _FALSE_OWNERS / sample.tasks))
 
 
 def spikes(pooled: Pooled) -> Array:
-    """A mask of rows far from the pooled regression and from their own task. A fit can bend to hide such a row."""
-    sample, sizes = pooled.sample, pooled.sample.whole.sizes
-    squares = pooled.residuals**2
-    gross, _ = _gross(squares, _SPIKE, sample.rows, pooled.variance, sample.lost_in_rounding)
-    if gross.any():
-        others = task_sums(sample.whole, np.where(gross, 0.0, squares)) / np.maximum(sizes - 1, 1)
-        gross &= squares > _ABOVE_ITS_TASK**2 * others.repeat(sizes)
-    return gross
+    """The rows that are far from the pooled regression and from their own task. A fit can bend to hide such a row."""
+    sample = pooled.sample
+    gross, _ = _gross(pooled.residuals, _SPIKE, sample.rows, pooled.variance, sample.lost_in_rounding)
+    tasks = sample.sizes.cumsum().searchsorted(gross.rows, side="right")
+    others = gross.task_squares[tasks] / np.maximum(sample.sizes[tasks] - 1, 1)
+    return gross.rows[gross.squares > _ABOVE_ITS_TASK**2 * others]
 
 
-def _gross(squares: Array, deviations: float, freedom: float, variance: float, floor: float) -> tuple[Array, float]:
-    """The squares beyond so many standard deviations of the rest, and the variance of the rest."""
-    gross = np.zeros(len(squares), bool)
-    largest = squares.max()
-    variance = max(min(variance, (squares.sum() - largest) / max(freedom - 1, freedom / 2)), floor)
-    if largest <= deviations**2 * variance:
-        return gross, variance
-    # A large one can hide smaller ones.
-    while gross.sum() < (wider := squares > deviations**2 * variance).sum() <= _MOST_STRANGE * len(squares):
+class _Gross(NamedTuple):
+    """The squared residuals, parted at a limit."""
+
+    rows: Array  # those beyond it, numbered in task order
+    squares: Array  # theirs
+    task_squares: Array  # each task's sum over the rest
+    largest: float  # of the rest
+
+
+def _beyond(residuals: Residuals, limit: float) -> _Gross:
+    rows, beyond = [], []
+    task_squares = np.zeros(len(residuals.runs.sizes))
+    largest = 0.0
+    start = 0
+    for run, values in residuals:
+        squares = values**2
+        far = np.flatnonzero(squares > limit)
+        rows.append(start + far)
+        beyond.append(squares[far])
+        squares[far] = 0.0
+        task_squares[run.tasks] = task_sums(run.backend, squares)
+        largest = max(largest, squares.max())
+        start += len(squares)
+    return _Gross(np.concatenate(rows), np.concatenate(beyond), task_squares, largest)
+
+
+def _gross(
+    residuals: Residuals, deviations: float, freedom: float, variance: float, floor: float
+) -> tuple[_Gross, float]:
+    """The residuals beyond so many standard deviations of the rest, and the variance of the rest."""
+    gross = _beyond(residuals, deviations**2 * max(variance, floor))
+    while True:  # a large one can hide smaller ones, or itself
+        count = len(gross.rows)
+        rest = gross.task_squares.sum() - (0.0 if count else gross.largest)
+        variance = max(min(variance, rest / max(freedom - max(count, 1), freedom / 2)), floor)
+        if gross.largest <= deviations**2 * variance:
+            return gross, variance
+        wider = _beyond(residuals, deviations**2 * variance)
+        if len(wider.rows) > _MOST_STRANGE * residuals.runs.rows:
+            return gross, variance
         gross = wider
-        variance = max(min(variance, squares.sum(where=~gross) / max(freedom - gross.sum(), freedom / 2)), floor)
-    return gross, variance
 
 
 def _owns_a_direction(point: Point) -> Array:
@@ -154,8 +184,3 @@ def _owns_the_diagonal(point: Point) -> Array:
     expected = np.maximum(point.scores.information @ point.diagonal / point.variance, 1.0)
     owners = (observed > _NOISIER * expected) & (special.chdtrc(expected, observed) < _GROSS_CHANCE)
     return np.asarray(owners & (owners.sum() <= _MOST_STRANGE * point.sample.tasks))
-
-
-def without_rows(sample: Sample, dropped: Array) -> Sample:
-    """A copy of the other rows. It has the same tasks, of which some may be empty."""
-    return sample.on(sample.whole.on_rows(np.flatnonzero(~dropped)))

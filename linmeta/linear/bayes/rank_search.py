@@ -3,9 +3,10 @@
 import math
 
 from linmeta.backends.linear import SINGULAR
-from linmeta.linear.bayes.directions import largest_rank, narrowed, widened
-from linmeta.linear.bayes.likelihood import Point, Sample
+from linmeta.linear.bayes.directions import narrowed, widened
+from linmeta.linear.bayes.likelihood import Point
 from linmeta.linear.bayes.optimiser import Search, maximise
+from linmeta.linear.bayes.sample import Sample
 
 _LARGEST_FACTOR = 4  # so that a direction which the rows within tasks show can still get in
 _TRACY_WIDOM = 2.4  # the point that the law exceeds once in 200 times
@@ -69,7 +70,7 @@ def search_rank(start: Point) -> Search:
     """The fit whose last column, and no further one, gains more than noise."""
     best = yield from maximise(start)
     best = yield from pruned(best)
-    largest = largest_rank(best.sample)
+    largest = best.sample.largest_rank
     while best.rank < largest and not best.exact:
         goal = best.value - needed_gain(best)
         other = yield from maximise(widened(best, largest - best.rank), goal)

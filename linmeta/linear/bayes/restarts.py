@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from linmeta.linear.bayes.directions import Pooled, largest_rank, narrowed
-from linmeta.linear.bayes.likelihood import Likelihood, Point, Sample
+from linmeta.linear.bayes.directions import Pooled, narrowed
+from linmeta.linear.bayes.likelihood import Likelihood, Point
 from linmeta.linear.bayes.optimiser import finish, maximise, maximum
 from linmeta.linear.bayes.rank_search import search_rank
+from linmeta.linear.bayes.sample import Sample
 
 _SCARCE = 3.0  # spare rows for each parameter, below which local maxima are common
 _BARELY_DETERMINED = 1.5  # the same, below which the mean's slopes can spoil W, and any fit looks good
@@ -93,7 +94,7 @@ def _starts(pooled: Pooled, rank: int) -> Iterator[Point]:
     rng = np.random.default_rng(0)
     flat = Likelihood(sample, flat_mean=True)
     for attempt in range(_MOST_STARTS):
-        columns = max(rank, min(rank + _SPARE_COLUMNS[attempt % len(_SPARE_COLUMNS)], largest_rank(sample)))
+        columns = max(rank, min(rank + _SPARE_COLUMNS[attempt % len(_SPARE_COLUMNS)], sample.largest_rank))
         if attempt < 2:
             W = pooled.start(columns).model[:, :-1]
         else:

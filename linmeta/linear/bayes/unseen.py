@@ -7,6 +7,7 @@ import numpy as np
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import long_dot, spectrum
 from linmeta.linear.bayes.likelihood import Point
+from linmeta.linear.bayes.runs import Residuals, shared_prediction
 
 _NEGLIGIBLE = 1e-4  # a share of the squared error that is not worth leaving the mean for
 _LEAST_FREEDOM = 2.0  # below it, Student's law has no variance
@@ -53,25 +54,31 @@ def _towards_pooled(point: Point) -> tuple[Array, float]:
     is the sum of the tasks' pulls, which are independent with mean 0 if the model holds. Taking it adds their
     variance and removes its bias, so it pays where its square exceeds twice that variance.
     """
-    whole, coordinates, rows = point.sample.whole, point.sample.coordinates, point.sample.rows
-    none = np.zeros(whole.width)
+    sample = point.sample
+    coordinates = sample.coordinates
+    none = np.zeros(sample.width)
     if point.likelihood.flat_mean:  # the rows were too few for any slopes
         return none, 1.0
-    at_mean = whole.predict(coordinates.to_user(point.model[:, -1:]), np.ones((1, 1)), np.zeros(len(whole.sizes), int))
-    effects = whole.with_targets(point.fitted - at_mean)
+    mean = coordinates.to_user(point.model[:, -1:])
     transform = coordinates.forward if coordinates.whitened else None
-    pull, squares = effects.cross_squares(np.ones(len(whole.sizes)), transform)
+    sums = np.zeros((2, coordinates.size))
+    missed = 0.0
+    for (_, backend), residuals in point.residuals:
+        departures = backend.tasks.targets - shared_prediction(backend, mean)
+        missed += long_dot(departures, departures)
+        effects = backend.with_targets(np.subtract(departures, residuals, out=departures))
+        sums += effects.cross_squares(np.ones(len(backend.sizes)), transform)
+    pull, squares = sums
     if not coordinates.whitened:
         pull, squares = coordinates.pull(np.column_stack((pull, np.sqrt(squares)))).T
         squares = squares**2
-    variance = squares.sum() - pull @ pull * np.sum((whole.sizes / rows) ** 2)
-    residuals = np.subtract(whole.tasks.targets, at_mean, out=at_mean)
-    missed = long_dot(residuals, residuals)
-    if pull @ pull <= max(2 * variance, _NEGLIGIBLE * missed * rows):
+    variance = squares.sum() - pull @ pull * np.sum((sample.sizes / sample.rows) ** 2)
+    if pull @ pull <= max(2 * variance, _NEGLIGIBLE * missed * sample.rows):
         return none, 1.0
-    cross = whole.with_targets(residuals).cross()
+    at_mean = Residuals(sample.runs, lambda run: shared_prediction(run.backend, mean))
+    cross = sum((run.backend.with_targets(departures).cross() for run, departures in at_mean), none)
     if coordinates.whitened:
-        shift = coordinates.to_user(coordinates.pull(cross)) / rows
+        shift = coordinates.to_user(coordinates.pull(cross)) / sample.rows
     else:
-        shift = np.linalg.lstsq(whole.row_moment(), cross)[0]
-    return shift, max(1 - float(shift @ cross) / missed, point.variance * rows / missed)
+        shift = np.linalg.lstsq(sample.runs.backend.row_moment(), cross)[0]
+    return shift, max(1 - float(shift @ cross) / missed, point.variance * sample.rows / missed)

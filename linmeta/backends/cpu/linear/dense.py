@@ -4,6 +4,7 @@ A diagonal part D gives a task's rows the covariance ``s K = s I + X D X'`` besi
 the Cholesky factor of K leaves the model of `Marginal`, and so its compiled pass.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from linmeta.backends.cpu.linear.dense_kernels import decorrelate_rows, score_ta
 from linmeta.backends.linear import Backend, Marginal, check_copy
 from linmeta.core.arrays import Array, read_only
 from linmeta.core.threads import share_out
+from linmeta.data import Tasks
 
 _THREAD_WORK = 2**18  # products that are worth a thread
 _HELD_OVERLAPS = 2**18  # entries of the tasks' W' X' X that are held at a time
@@ -41,40 +43,31 @@ class Information(NamedTuple):
 
 
 class DenseTasks:
-    """A float64 copy of a back end's tasks, with the intercept as a last column and the others centred.
+    """A float64 copy of some back ends' tasks, with the intercept as a last column and the others centred.
 
     Parameters
     ----------
-    backend : Backend
+    backends : iterable of Backend
+        Their tasks are joined.
     centre : ndarray of shape (width,)
         What is taken from each column, as a multiple of the last. All 0 if there is no intercept.
     sample : ndarray of int, optional
-        Take only these tasks, as they are. Otherwise a task with more rows than columns is shortened to the
+        Take only these tasks of each, as they are. Otherwise a task with more rows than columns is shortened to the
         triangular factor of ``[X y]``, which changes no sum.
     """
 
-    def __init__(self, backend: Backend, centre: Array, sample: Array | None = None) -> None:
-        chosen = slice(None) if sample is None else sample
-        sizes = backend.sizes[chosen]
-        width = backend.width
-        offsets = np.concatenate(([0], sizes.cumsum()))
-        numbers = np.arange(offsets[-1]) + np.repeat(backend.starts[chosen] - offsets[:-1], sizes)
-        check_copy(2 * len(numbers) * width)  # the rows as they are kept, and as they are read or divided
-        X = np.ones((len(numbers), width))
-        X[:, : backend.tasks.n_features] = backend.tasks.rows(numbers)
-        y = backend.tasks.targets[numbers]
-        if centre.any():
-            X -= centre if backend.intercept else np.outer(X[:, -1], centre)
-        if sample is None and sizes.max() > width + 1:
-            shorten_tasks(X, y, offsets)
-            X, y = X[: offsets[-1]].copy(), y[: offsets[-1]].copy()
+    def __init__(self, backends: Iterable[Backend], centre: Array, sample: Array | None = None) -> None:
+        parts = []
+        for backend in backends:
+            parts.append(_centred_copy(backend, centre, sample))
+        X, y, sizes, counts = map(np.concatenate, zip(*parts, strict=True))
         self.centre = centre
         self.X = X
-        self.offsets = offsets
-        self._counts = backend.counts[chosen]
-        self._tasks = replace(backend.tasks, X=read_only(X), y=read_only(y), offsets=offsets, order=None)
+        self.offsets = np.concatenate(([0], sizes.cumsum()))
+        self._counts = counts
+        self._tasks = Tasks(read_only(X), read_only(y), self.offsets, None, None, None, "list")
         self._n_threads = backend.n_threads
-        self._shares = min(backend.n_threads, 1 + int(self._tasks.sizes @ self._tasks.sizes) * width // _THREAD_WORK)
+        self._shares = min(backend.n_threads, 1 + int(sizes @ sizes) * len(centre) // _THREAD_WORK)
 
     def _backend_on(self, X: Array, y: Array) -> Backend:
         backend = CompiledBackend(replace(self._tasks, X=read_only(X), y=read_only(y)), n_threads=self._n_threads)
@@ -146,6 +139,25 @@ class DenseTasks:
             observed += crosses.T @ crosses
             shared += shrunk.T @ shrunk
         return Information(*(self._uncentred(self._uncentred(matrix).T) for matrix in (expected, observed, shared)))
+
+
+def _centred_copy(backend: Backend, centre: Array, sample: Array | None) -> tuple[Array, Array, Array, Array]:
+    """The rows and targets that `DenseTasks` keeps of one back end, with the tasks' sizes and counts."""
+    chosen = slice(None) if sample is None else sample
+    sizes = backend.sizes[chosen]
+    width = backend.width
+    offsets = np.concatenate(([0], sizes.cumsum()))
+    numbers = np.arange(offsets[-1]) + np.repeat(backend.starts[chosen] - offsets[:-1], sizes)
+    check_copy(2 * len(numbers) * width)  # the rows as they are kept, and as they are read, joined or divided
+    X = np.ones((len(numbers), width))
+    X[:, : backend.tasks.n_features] = backend.tasks.rows(numbers)
+    y = backend.tasks.targets[numbers]
+    if centre.any():
+        X -= centre if backend.intercept else np.outer(X[:, -1], centre)
+    if sample is None and sizes.max() > width + 1:
+        shorten_tasks(X, y, offsets)
+        X, y = X[: offsets[-1]].copy(), y[: offsets[-1]].copy()
+    return X, y, np.diff(offsets), backend.counts[chosen]
 
 
 def _scores(
