@@ -143,6 +143,12 @@ class Tasks:
         return f"task {label!r} (its row {row - self.offsets[task]})"
 
 
+def rows_of(starts: Array, sizes: Array) -> tuple[Array, Array]:
+    """The numbers of some tasks' rows, and the offsets that these tasks have once they are put together."""
+    offsets = np.concatenate(([0], sizes.cumsum()))
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], sizes), offsets
+
+
 def check_columns(expected: list[Any], given: list[Any], problem: str) -> None:
     """Raise a ValueError, which starts with ``problem``, unless two lists of column names are equal."""
     if given != expected:

@@ -230,3 +230,17 @@ def test_bad_arguments_are_named(arguments, message):
         estimator.fit(X, y)
     with pytest.raises(NotFittedError):
         estimator.predict_interval(X)
+
+
+@pytest.mark.parametrize("error", [6, 1e9])
+@pytest.mark.parametrize("arguments", [(), (2, 2)])
+def test_a_mistyped_target_has_no_say(error, arguments):
+    data = lm.ComposedProblem(10, 4, 200, 14, sigma=0.05, parts=lm.parts.Mixture((2, 2))).sample(seed=4)
+    clean = lm.SubspaceMixture(*arguments).fit(data.X, data.y)
+    y = data.y.copy()
+    y[17, 5] += error
+    fit = lm.SubspaceMixture(*arguments).fit(data.X, y)
+    assert (clean.n_outliers_, fit.ranks_) == (0, (2, 2))
+    assert 1 <= fit.n_outliers_ <= 14
+    assert fit.noise_std_ == pytest.approx(clean.noise_std_, rel=0.01)
+    np.testing.assert_allclose(np.delete(fit.coef_ - clean.coef_, 17, axis=0), 0, atol=0.02)

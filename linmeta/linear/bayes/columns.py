@@ -42,6 +42,12 @@ def near_the_origin(backend: Backend, coordinates: Coordinates) -> tuple[Backend
     return moved, coordinates.centred(origin, np.sqrt(moved.column_squares() / rows)), origin
 
 
+def from_origin(coefficients: Array, origin: Array) -> Array:
+    """Coefficients of ``X - origin`` and of the intercept, if there is one, as those of X."""
+    d = len(origin)
+    return np.vstack((coefficients[:d], coefficients[d:] - origin @ coefficients[:d]))
+
+
 def describe_columns(backend: Backend) -> Columns:
     rows, d = backend.tasks.X.shape
     tasks = int(np.count_nonzero(backend.sizes))

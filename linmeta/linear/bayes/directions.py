@@ -24,7 +24,7 @@ class Pooled:
 
     def __init__(self, sample: Sample) -> None:
         coordinates = sample.coordinates
-        direction = coordinates.pull(sum(run.backend.cross() for run in sample.runs)[:, None])
+        direction = coordinates.pull(np.sum([run.backend.cross() for run in sample.runs], axis=0)[:, None])
         coefficients = coordinates.to_user(direction)
         along = square = 0.0
         for run in sample.runs:

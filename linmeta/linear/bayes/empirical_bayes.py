@@ -13,22 +13,21 @@ from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
-from linmeta.linear.algebra import orthonormalize, spectrum
-from linmeta.linear.bayes.columns import describe_columns, near_the_origin
+from linmeta.linear.bayes.columns import from_origin, near_the_origin
 from linmeta.linear.bayes.likelihood import Point, centred_columns
 from linmeta.linear.bayes.model_search import ModelSearch
 from linmeta.linear.bayes.optimiser import lbfgs
 from linmeta.linear.bayes.restarts import undetermined
-from linmeta.linear.bayes.runs import Runs, on_tasks, task_ranges
+from linmeta.linear.bayes.runs import on_tasks, shared_prediction, task_ranges
 from linmeta.linear.bayes.sample import Sample
+from linmeta.linear.bayes.spread import dense_spread, posterior_spread
+from linmeta.linear.bayes.subspace import shared_subspace
 from linmeta.linear.bayes.unseen import Unseen, describe_unseen
 from linmeta.linear.iterative import Callback, Iterate, IterativeEstimator
 from linmeta.linear.whitening import Coordinates
 
 _SQUARED_DIGITS = 1e4  # compression squares X, so it serves while the noise is this many roundings of y^2
 _STALLED = 1e-3  # a remaining gain in log likelihood that could change a comparison of fits
-_CLEAR_MARGIN = 1.2  # over the largest singular value that noise gives, for the error of the standard errors
-_EDGE_DEVIATIONS = 4  # that singular value is sqrt(d), give or take less than 1
 
 
 class EmpiricalBayes(IterativeEstimator):
@@ -185,28 +184,23 @@ class EmpiricalBayes(IterativeEstimator):
 
     def _fit_shared_model(self, backend: Backend, coordinates: Coordinates) -> None:
         """Set all that the tasks share. The search's arrays are freed before the tasks' own are made."""
-        d, y = backend.tasks.n_features, backend.tasks.targets
+        d = backend.tasks.n_features
         automatic = self.rank == "auto"
-        level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
         moved, coordinates, origin = near_the_origin(backend, coordinates)
-        sample = Sample(Runs(moved, level, coordinates.squares_safely), coordinates, describe_columns(moved))
+        sample = Sample.of(moved, coordinates)
         diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
         if diagonal and isinstance(backend.tasks.X, ImplicitFeatures):  # its tasks are drawn without D
             if diagonal is True:
                 raise ValueError("diagonal=True needs the entries of X. Draw the problem with implicit=False.")
             diagonal = False
         search = ModelSearch(sample, None if automatic else self.rank, diagonal)
-        point = self._follow(self._iterate(search), lambda point: _subspace(point, False)[0], self.max_iter)
-        basis, rank = _subspace(search.subspace_fit or point, automatic)
+        point = self._follow(self._iterate(search), lambda point: shared_subspace(point, False)[0], self.max_iter)
+        basis, rank = shared_subspace(search.subspace_fit or point, automatic)
         unseen = describe_unseen(point)
         r = point.rank
         idle = 0 if automatic else self.rank - r  # columns that a more likely model of lower rank does without
-
-        def to_user(coefficients: Array) -> Array:
-            return np.vstack((coefficients[:d], coefficients[d:] - origin @ coefficients[:d]))
-
-        model = to_user(np.column_stack((coordinates.to_user(point.model), unseen.shift)))
-        model[d:, r] += level
+        model = from_origin(np.column_stack((coordinates.to_user(point.model), unseen.shift)), origin)
+        model[d:, r] += sample.runs.level
         intercepts = model[d:].sum(axis=0)
         centre = point.sample.columns.centre.copy()
         centre[:d] += origin
@@ -216,7 +210,8 @@ class EmpiricalBayes(IterativeEstimator):
         self._centre = centre
         self._inflation = point.inflation()
         self._model_error = (coordinates.size - r) * point.inflation() * point.outer
-        self._unseen = unseen._replace(mean_error=None if unseen.mean_error is None else to_user(unseen.mean_error))
+        mean_error = None if unseen.mean_error is None else from_origin(unseen.mean_error, origin)
+        self._unseen = unseen._replace(mean_error=mean_error)
         self.basis_ = basis
         self.n_passes_ = sample.passes[0]
         self.rank_ = rank
@@ -292,28 +287,15 @@ class EmpiricalBayes(IterativeEstimator):
 
     def _low_rank_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
         """The posterior variance of each row's mean, and the share of each task's prior that its rows removed."""
-        values, vectors = np.linalg.eigh(self._covariances[positions])
-        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
-        W = self._map[:, : values.shape[1]]
-        spread = sum(backend.predict(W, root, np.arange(len(roots))) ** 2 for root in roots.transpose(2, 0, 1))
-        return np.asarray(spread), 1 - values.mean(axis=1)
+        covariances = self._covariances[positions]
+        r = covariances.shape[1]
+        return posterior_spread(backend, self._map[:, :r], covariances), 1 - np.einsum("tcc->t", covariances) / r
 
     def _dense_posterior(self, backend: Backend, positions: Array) -> tuple[Array, Array]:
-        """The same with D. The covariances would take t d^2 numbers, so they come from the tasks' rows."""
-        known, offsets = self._task_rows
+        """The same with D."""
         W = centred_columns(-self._centre) @ self._map[:, : len(self._model_error) - 1]
-        spread = np.empty(backend.sizes.sum())
-        for position, start, size in zip(positions, backend.starts, backend.sizes, strict=True):
-            seen = known[offsets[position] : offsets[position + 1]]
-            rows = np.ones((size, backend.width))
-            rows[:, : backend.tasks.n_features] = backend.tasks.rows(np.arange(start, start + size))
-            rows -= self._centre
-            links = seen * self._diagonal + seen @ W @ W.T
-            covariance = links @ seen.T + self.noise_std_**2 * np.eye(len(seen))
-            explained = np.linalg.solve(np.linalg.cholesky(covariance), links)
-            prior = rows**2 @ self._diagonal + np.sum((rows @ W) ** 2, axis=1)
-            spread[start : start + size] = prior - np.sum((rows @ explained.T) ** 2, axis=1)
-        return np.maximum(spread, 0), np.zeros(len(positions))
+        prior = W, np.asarray(self._diagonal), self.noise_std_**2
+        return dense_spread(backend, positions, self._task_rows, self._centre, *prior), np.zeros(len(positions))
 
     def _unseen_half_widths(self, backend: Backend, spread: Array, level: float) -> Array:
         unseen = self._unseen
@@ -321,35 +303,9 @@ class EmpiricalBayes(IterativeEstimator):
         if unseen.mean_error is None:
             error = self._model_error[-1, -1] + spread * (unseen.spread_inflation - 1)
         else:
-            first = np.zeros(len(backend.sizes), int)
-            error = sum(backend.predict(root[:, None], np.ones((1, 1)), first) ** 2 for root in unseen.mean_error.T)
+            error = sum(shared_prediction(backend, root[:, None]) ** 2 for root in unseen.mean_error.T)
         between = unseen.spread_inflation * (spread + error)
         # Satterthwaite's rule: only the part between tasks rests on few observations.
         with np.errstate(divide="ignore", over="ignore"):  # with no such part, the law is Gaussian
             freedom = unseen.freedom * (1 + noise / between) ** 2
         return np.asarray(special.stdtrit(freedom, level) * np.sqrt(unseen.explained * (noise + between)))
-
-
-def _subspace(point: Point, automatic: bool) -> tuple[Array, int]:
-    """``basis_`` and ``rank_``."""
-    sample, model = point.sample, point.model
-    coordinates, d, intercept = sample.coordinates, sample.width - sample.intercept, sample.intercept
-    rank = count = point.rank
-    intercepts_vary = False
-    if intercept:  # slopes are what is left of a function without its mean
-        constant = orthonormalize(sample.constant)
-        model = model - constant @ (constant.T @ model)
-        intercepts_vary = bool(np.linalg.norm(point.axes.T @ constant) ** 2 > 0.5)
-    if automatic:  # the mean may add a direction to W's, and one of W's may be the intercept alone
-        values, vectors = spectrum(point.outer)
-        standardised = model @ vectors / np.sqrt(values)
-        if point.metric is not None:
-            standardised = np.linalg.solve(np.linalg.cholesky(point.metric), standardised)
-        in_standard_errors = np.linalg.svd(standardised, compute_uv=False)
-        clear = np.count_nonzero(
-            in_standard_errors > _CLEAR_MARGIN * (math.sqrt(d) + _EDGE_DEVIATIONS) * point.inflation()
-        )
-        count = int(np.clip(clear, rank - intercepts_vary, rank + 1))
-    count = max(1, min(count, coordinates.size - intercept))
-    top = np.linalg.svd(model, full_matrices=False)[0][:, :count]
-    return orthonormalize(coordinates.to_user(top)[:d]), max(rank, count)

@@ -10,14 +10,13 @@ from linmeta.backends.cpu.linear.dense import Information, Scores
 from linmeta.backends.linear import SINGULAR
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import spectrum
+from linmeta.linear.bayes import rounding
 from linmeta.linear.bayes.runs import Residuals, Run
 from linmeta.linear.bayes.sample import Sample
+from linmeta.linear.bayes.scoring import SMALL, TINY, PrincipalAxes, Scoring, variance_inflation
 
 _NO_SCALES = np.empty(0)
 _LARGEST_METRIC = 1000  # features; beyond, its d^3 work outweighs the passes that it saves
-_MOST_INFLATION = 10  # its first-order formula fails before the variance has fallen so far short
-_SMALL = 1e-9  # of a quantity's natural size: keeps it positive, and changes no result
-_TINY = 1e-200  # keeps a divisor positive where it has no natural size
 
 
 class Likelihood(NamedTuple):
@@ -59,15 +58,15 @@ class Point:
         self.least_variance = sample.least_variance(r, likelihood.flat_mean)
         self.variance = max(math.exp(x[-1]), self.least_variance)
         self.x = np.append(x[:-1], math.log(self.variance))
-        # Only W W' matters. With orthogonal columns, weak ones keep their relative accuracy.
-        self.axes, strengths, turn = np.linalg.svd(given[:, :r], full_matrices=False)
-        self.strengths = np.maximum(strengths, _SMALL * math.sqrt(self.variance))
-        self.turn = np.eye(r + 1)
-        self.turn[:r, :r] = turn
-        self.model = np.column_stack((self.axes * self.strengths, given[:, r]))
+        frame = PrincipalAxes(given, self.variance)
+        self.axes = frame.axes
+        self.strengths = frame.strengths
+        self.model = frame.model
         self._take_pass()
+        self._scoring = Scoring(frame, self.sums, sample.coordinates, self.variance, sample.tasks, TINY)
+        self.outer = self._scoring.covariance
         self._find_descent()
-        self._find_curvature()
+        self._constrain_steps()
 
     def _take_pass(self) -> None:
         sample, groups, r = self.sample, self.likelihood.groups, self.rank
@@ -85,12 +84,7 @@ class Point:
         self.value = (sample.rows * math.log(2 * math.pi * self.variance) + sums.log_gain + misfit) / 2
 
     def _find_descent(self) -> None:
-        sample, sums, r = self.sample, self.sums, self.rank
-        # The part within the span comes from the posteriors: through X it would cancel when the noise is low.
-        inside = sums.second[:r].copy()
-        inside[:, :r] -= sums.reliability
-        outside = sample.coordinates.pull(sums.descent) / self.variance
-        descent = outside + self.axes @ (inside / self.strengths[:, None] - self.axes.T @ outside)
+        sample, sums = self.sample, self.sums
         squares = sums.squares
         freedom = sums.freedom
         scale_descent = self._scale_steps = _NO_SCALES
@@ -99,14 +93,14 @@ class Point:
             slope = observed / self.variance - expected
             scale_descent = slope * self.scales
             # The root keeps a step finite where a scale is near 0, and so has no curvature of its own.
-            self._scale_steps = 1 / (2 * self.scales**2 * curvature + np.abs(slope) + np.sqrt(curvature) / 4 + _TINY)
+            self._scale_steps = 1 / (2 * self.scales**2 * curvature + np.abs(slope) + np.sqrt(curvature) / 4 + TINY)
             squares -= observed @ self.scales**2
             freedom -= expected @ self.scales**2
-        self.freedom = max(freedom, _SMALL * sample.rows)
+        self.freedom = max(freedom, SMALL * sample.rows)
         wanted = max(squares / self.freedom, self.least_variance)
         # To first order this is the gradient in the log variance, and it makes far steps the right length.
         variance_descent = self.freedom / 2 * math.log(wanted / self.variance)
-        self.descent = np.concatenate(((descent @ self.turn).ravel(), scale_descent, [variance_descent]))
+        self.descent = np.concatenate((self._scoring.descent.ravel(), scale_descent, [variance_descent]))
 
     def _sums_by_scale(self, scores: Scores) -> tuple[Array, Array, Array]:
         """Over each scale's columns: the squared scores, their information, and the sum of its squares."""
@@ -118,27 +112,15 @@ class Point:
         pairs = (np.bincount(groups) > 1) * expected**2 / self.sample.rows  # for the pairs of a scale's columns
         return observed, expected, curvature + pairs
 
-    def _find_curvature(self) -> None:
-        sums, r, t = self.sums, self.rank, self.sample.tasks
-        information = sums.weighted + np.diag(_SMALL * sums.second.diagonal() + _TINY)
-        # This is a weak column's true curvature.
-        information[:r, :r] += math.sqrt((self.sample.coordinates.size - r) / t) * sums.weighted_covariance
-        self.outer = self._outer_steps = self.variance * np.linalg.inv(information)
+    def _constrain_steps(self) -> None:
+        r, information = self.rank, self._scoring.information
+        self._outer_steps = self.outer
         if self.likelihood.fixed_span:
             self._outer_steps = np.diag(np.append(np.zeros(r), self.variance / information[r, r]))
             self._scale_steps = np.zeros(len(self.scales))
         if self.likelihood.flat_mean:
             self._outer_steps = np.zeros_like(information)
             self._outer_steps[:r, :r] = self.variance * np.linalg.inv(information[:r, :r])
-        learned = np.maximum(sums.reliability.diagonal(), _TINY)
-        reliability = sums.reliability + np.diag(_SMALL * learned + _TINY)
-        # Within the span, a step is _left @ gradient @ _right. Damping shortens it for a column of uncertain strength.
-        self._left = self.strengths[:, None] * np.linalg.inv(reliability) * self.strengths
-        damping = np.abs(1 - learned / t) * (np.abs(sums.second.diagonal()[:r] / learned - 1) + t**-0.5)
-        self._right = np.eye(r + 1)
-        # A variance has twice the information of a mean. A quarter of it is taken as observed, for steps from afar.
-        within = 2 * (0.75 * reliability + 0.25 * sums.second[:r, :r]) / t
-        self._right[:r, :r] = np.linalg.inv(within + np.diag(damping))
 
     @cached_property
     def information(self) -> Information:
@@ -152,23 +134,18 @@ class Point:
         if self.likelihood.uneven:
             span = self.axes @ self.axes.T
             across = np.eye(len(span)) - span
-            freedom = max(self.sums.freedom, _SMALL * self.sample.rows)
+            freedom = max(self.sums.freedom, SMALL * self.sample.rows)
             values, vectors = spectrum(across @ self.information.expected @ across / freedom + span)
             self.metric = vectors / np.maximum(values, SINGULAR * values[-1]) @ vectors.T
 
     def precondition(self, descent: Array) -> Array:
         """A gradient, divided by the approximate information."""
-        turned = descent[: self._model_size].reshape(self.model.shape) @ self.turn.T
-        inside = self.axes.T @ turned
-        outside = turned - self.axes @ inside
-        if self.metric is not None:
-            outside = self.metric @ outside
-            outside -= self.axes @ (self.axes.T @ outside)
-        step = outside @ self._outer_steps + self.axes @ (self._left @ inside @ self._right)
+        model_descent = descent[: self._model_size].reshape(self.model.shape)
+        step = self._scoring.step(model_descent, self._outer_steps, self.metric)
         if self.likelihood.flat_mean:
-            step[:, -1] = self._intercept_step(turned[:, -1])
+            step[:, -1] = self._intercept_step(model_descent[:, -1])
         scale_step = descent[self._model_size : -1] * self._scale_steps
-        return np.concatenate(((step @ self.turn).ravel(), scale_step, [2 * descent[-1] / self.freedom]))
+        return np.concatenate((step.ravel(), scale_step, [2 * descent[-1] / self.freedom]))
 
     def _intercept_step(self, descent: Array) -> Array:
         """The step of the mean along the constant alone."""
@@ -177,7 +154,7 @@ class Point:
         constant = self.sample.constant[:, 0]
         inside = self.axes.T @ constant
         information = (constant @ constant - inside @ inside) * self.sums.freedom / self.variance
-        information += inside @ np.linalg.solve(self._left, inside)
+        information += inside @ np.linalg.solve(self._scoring.left, inside)
         return np.asarray(constant * (constant @ descent) / information)
 
     def outside(self, vector: Array) -> Array:
@@ -187,6 +164,9 @@ class Point:
         if self.likelihood.flat_mean:  # the constant, less its part in the span, has slopes
             outside[:, -1] = 0
         return np.append(outside, np.zeros(len(vector) - self._model_size))
+
+    def moved(self, step: Array) -> "Point":
+        return Point(self.likelihood, self.x + step)
 
     def moved_to(self, likelihood: Likelihood) -> "Point":
         """The same parameters, under other constraints or on other rows."""
@@ -227,7 +207,7 @@ class Point:
         free = self.sample.coordinates.size - self.rank
         freedom = max(self.sums.freedom, self.freedom)
         spent = free * np.trace(self._outer_steps @ self.sums.weighted) / self.variance + self.rank + more_parameters
-        return float(freedom / max(freedom - spent, freedom / _MOST_INFLATION))
+        return variance_inflation(freedom, spent)
 
     @property
     def unexplained_share(self) -> float:
@@ -240,28 +220,18 @@ class Point:
         return self.variance < 2 * self.sample.lost_in_rounding
 
     @property
-    def rounding(self) -> float:
-        """The relative error of a residual."""
-        return self.sample.coordinates.precision * math.sqrt(self.sample.mean_square / self.variance)
-
-    @property
-    def _hidden_by_rounding(self) -> float:
-        """What rounding adds to the squared residuals, with a margin of ten."""
-        return 10 * self.sample.rows * self.rounding**2
+    def _rounding(self) -> tuple[float, int, float]:
+        return self.sample.coordinates.precision, self.sample.rows, self.sample.mean_square / self.variance
 
     @property
     def slack(self) -> float:
         """The rise in the value that rounding could explain."""
-        rows = self.sample.rows
-        cancellation = 1e-16 * self.sample.mean_square / self.variance  # float64's, in the tasks' normal equations
-        random = 30 * math.sqrt(rows) * (self.rounding + cancellation)  # the factor is a margin over the typical
-        summation = 1e-14 * abs(self.value)  # 50 roundings of the total
-        return random + self._hidden_by_rounding + summation
+        return rounding.slack(*self._rounding, self.value)
 
     @cached_property
     def gain(self) -> float:
         """The rise in the log likelihood that is still to be had, roughly, less what rounding hides."""
-        return max(float(self.descent @ self.precondition(self.descent)) / 2 - self._hidden_by_rounding, 0.0)
+        return max(float(self.descent @ self.precondition(self.descent)) / 2 - rounding.hidden_gain(*self._rounding), 0)
 
 
 def centred_columns(centre: Array) -> Array:

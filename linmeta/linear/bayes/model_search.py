@@ -16,7 +16,6 @@ from linmeta.linear.bayes.sample import Sample
 _FINE_GAIN = 1e-4  # a rival that may become the result is maximised this far
 _TIE = 1e-3  # in log likelihood: two fits so near are the same maximum
 _UNEVEN_NOISE = 0.01  # what a row gains if the noise variance varies by a fifth and the fit follows it
-_SCREENINGS = 3  # outliers hide each other, so the search for them is repeated
 _NEARLY_ALL = 0.05  # a fit that leaves less of the pooled residuals' variance has missed no strong direction
 _INTERPOLATES = 1e-4  # on scarce rows, a D that leaves less of the noise has only found a way to fit them exactly
 _UNNOTICED = 2.0  # in log likelihood: what a D can gain that the score test did not call for
@@ -129,24 +128,22 @@ class ModelSearch:
         """The fit to all rows, in a span that no single row or task has turned."""
         if point.diagonal is None and self.rank == self.sample.coordinates.size:  # there is no other span
             return point
-        spikes = outliers.spikes(self._pooled)
-        left_out = outliers.suspect_rows(point)
-        left_out[spikes] = True
+        left_out = np.union1d(outliers.suspect_rows(point), outliers.spikes(self._pooled))
         if self._without_diagonal and point is not self._without_diagonal:  # D can hide a task that W would show
-            left_out |= outliers.suspect_rows(self._without_diagonal)
-        if not left_out.any():
+            left_out = np.union1d(left_out, outliers.suspect_rows(self._without_diagonal))
+        if not len(left_out):
             return point
-        others = self.sample.runs.without(np.flatnonzero(left_out))
+        others = self.sample.runs.without(left_out)
         if outliers.had_no_say(point, self.sample.on(others)):
             return point
-        for screening in range(1, _SCREENINGS + 1):
+        for screening in range(1, outliers.SCREENINGS + 1):
             clean = finish(ModelSearch(self.sample.on(others.held()), self.rank, self.diagonal)._on_all_rows(tol))
             all_rows = clean.likelihood._replace(sample=self.sample.about(clean.sample.columns))
-            harmful = outliers.contradicted(clean, all_rows)
-            if not harmful or screening == _SCREENINGS or not (suspects := outliers.suspect_rows(clean)).any():
+            harmful = outliers.contradicted(clean, all_rows, others.sizes < self.sample.sizes).any()
+            if not harmful or screening == outliers.SCREENINGS or not len(suspects := outliers.suspect_rows(clean)):
                 break
-            left_out[~left_out] = suspects
-            others = self.sample.runs.without(np.flatnonzero(left_out))
+            left_out = outliers.with_more(left_out, suspects)
+            others = self.sample.runs.without(left_out)
         # All rows choose the parameters, but the others have chosen the rank and the form of D.
         free = maximum(clean.moved_to(all_rows))
         if _form(free) == _form(point) and point.value < free.value + _FINE_GAIN:

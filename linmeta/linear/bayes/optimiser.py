@@ -3,7 +3,9 @@
 import math
 from collections.abc import Generator, Iterator
 from itertools import islice
+from typing import Protocol, Self, TypeVar
 
+from linmeta.core.arrays import Array
 from linmeta.linear.bayes.likelihood import Point
 from linmeta.linear.lbfgs import Memory
 
@@ -17,7 +19,31 @@ _METRIC_STEPS = 25  # steps after which the metric is measured again
 _METRIC_VARIANCE = 4  # or the factor by which the variance has moved
 _LONGEST_RISE, _LONGEST_FALL = 3, 10  # of the log variance in a step: from above, its curvature is the safer guide
 _BACKTRACKS, _BACKTRACK = 12, 0.3  # together they shorten a step to a millionth
-_SAME_VARIANCE = 0.1  # a change in the log variance that leaves the remembered curvature valid
+SAME_VARIANCE = 0.1  # a change in the log variance that leaves the remembered curvature valid
+
+
+class Movable(Protocol):
+    """A place on a function that is to be minimised."""
+
+    value: float
+
+    @property
+    def slack(self) -> float: ...
+
+    def moved(self, step: Array) -> Self: ...
+
+
+MovableT = TypeVar("MovableT", bound=Movable)
+
+
+def line_search(start: MovableT, step: Array) -> MovableT | None:
+    """Shorten the step, in place, until the value does not rise beyond rounding. None if no length will do."""
+    for _ in range(_BACKTRACKS):
+        after = start.moved(step)
+        if after.value <= start.value + start.slack:
+            return after
+        step *= _BACKTRACK
+    return None
 
 
 def lbfgs(point: Point) -> Iterator[Point]:
@@ -32,12 +58,8 @@ def lbfgs(point: Point) -> Iterator[Point]:
             metric_variance = point.variance
         step = memory.step(point.descent, point.precondition)
         step /= max(1.0, step[-1] / _LONGEST_RISE, -step[-1] / _LONGEST_FALL)
-        for _ in range(_BACKTRACKS):
-            after = Point(point.likelihood, point.x + step)
-            if after.value <= point.value + point.slack:
-                break
-            step *= _BACKTRACK
-        else:
+        after = line_search(point, step)
+        if after is None:
             if not memory.pairs and not metric_age:
                 return
             memory = Memory()
@@ -53,7 +75,7 @@ def lbfgs(point: Point) -> Iterator[Point]:
 def _remember(memory: Memory, before: Point, after: Point) -> None:
     step = after.x - before.x
     ratio = before.variance / after.variance
-    if abs(math.log(ratio)) < _SAME_VARIANCE:
+    if abs(math.log(ratio)) < SAME_VARIANCE:
         memory.remember(step, before.descent - after.descent)
     else:  # out of the span, curvature is inverse to the variance; what was learned of the rest is lost
         memory.rewrite(after.outside, lambda change: after.outside(change) * ratio)

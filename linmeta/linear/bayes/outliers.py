@@ -13,6 +13,8 @@ from linmeta.linear.bayes.rank_search import gain_from_noise, plainly_real
 from linmeta.linear.bayes.runs import Residuals, task_sums
 from linmeta.linear.bayes.sample import Sample
 
+SCREENINGS = 3  # outliers hide each other, so the search for them is repeated
+
 _GROSS = 6.0  # standard deviations: Gaussian noise gets there once in 5e8 rows
 _SPIKE = 8.0  # the same for pooled residuals, which are products of x and w and so have longer tails
 _ABOVE_ITS_TASK = 4.0  # a task whose rows are all large is no spike
@@ -30,11 +32,11 @@ _SAME_NOISE = 0.05  # a relative change in the variance that hides nothing
 
 
 def suspect_rows(point: Point) -> Array:
-    """A mask, in task order, of rows far from their fit, and of the tasks that are so or that own a direction."""
+    """The rows, numbered in task order, that are far from their fit, or whose task is so or owns a direction."""
     suspects = _suspects_at(point)
     gaps = np.flatnonzero(point.strengths[1:] < _MUCH_WEAKER * point.strengths[:-1])
     if len(gaps) and point.inflation() > _FEW_ROWS:  # weak columns can share out one task's misfit among them
-        suspects |= _suspects_at(maximum(narrowed(point, int(gaps[0]) + 1)))
+        suspects = np.union1d(suspects, _suspects_at(maximum(narrowed(point, int(gaps[0]) + 1))))
     return suspects
 
 
@@ -45,9 +47,13 @@ def _suspects_at(point: Point) -> Array:
     strange[strange] = special.chdtrc(sizes[strange], gross.task_squares[strange] / variance) < _GROSS_CHANCE
     strange &= strange.sum() <= _MOST_STRANGE * sample.tasks
     strange |= _owns_a_direction(point) | _owns_the_weakest_column(point) | _owns_the_diagonal(point)
-    suspects = strange.repeat(sizes)
-    suspects[gross.rows] = True
-    return suspects
+    return np.union1d(gross.rows, np.flatnonzero(strange.repeat(sizes))) if strange.any() else gross.rows
+
+
+def with_more(left_out: Array, suspects: Array) -> Array:
+    """The rows that were left out, and further ones that are numbered among the rest."""
+    kept_before = left_out - np.arange(len(left_out))
+    return np.union1d(left_out, suspects + kept_before.searchsorted(suspects, side="right"))
 
 
 def had_no_say(point: Point, others: Sample) -> bool:
@@ -58,10 +64,15 @@ def had_no_say(point: Point, others: Sample) -> bool:
     step = probe.precondition(probe.descent)
     gain_by_turning = probe.outside(step) @ probe.descent / 2
     noise = gain_from_noise(others.coordinates.size - point.rank)
-    scatter, errors = _scatter_and_errors(probe)
-    total = probe.sums.second[:-1, -1]  # an outlier pulls the mean, and so gives all other tasks the same z
-    all_shared = np.linalg.eigvalsh(scatter - np.outer(total, total) / others.tasks - _ONLY_NOISE * errors)[0] > 0
-    return bool(abs(step[-1]) < _SAME_NOISE and gain_by_turning < noise and all_shared and plainly_real(probe))
+    return bool(abs(step[-1]) < _SAME_NOISE and gain_by_turning < noise and (not point.rank or _all_shared(probe)))
+
+
+def _all_shared(point: Point) -> bool:
+    """Whether the tasks clearly differ along every column of W."""
+    scatter, errors = _scatter_and_errors(point)
+    total = point.sums.second[:-1, -1]  # an outlier pulls the mean, and so gives all other tasks the same z
+    spread = scatter - np.outer(total, total) / point.sample.tasks
+    return bool(np.linalg.eigvalsh(spread - _ONLY_NOISE * errors)[0] > 0) and plainly_real(point)
 
 
 def _scatter_and_errors(point: Point) -> tuple[Array, Array]:
@@ -70,21 +81,20 @@ def _scatter_and_errors(point: Point) -> tuple[Array, Array]:
     return point.sums.second[:-1, :-1], errors
 
 
-def contradicted(clean: Point, all_rows: Likelihood) -> bool:
-    """Whether some task with rows that were left out lies far from the span of the fit to the others.
+def contradicted(clean: Point, all_rows: Likelihood, tested: Array) -> Array:
+    """Whether each task of the mask ``tested`` lies, with all its rows, far from the span of the clean fit.
 
     A task that is merely large along the span is no outlier, and says more of it than any other.
     """
     loose = clean.model * np.append(np.full(clean.rank, _LOOSE_PRIOR), 1.0)
     probe = all_rows.at(loose, clean.variance, clean.scales)
     sample = all_rows.sample
-    tested = clean.sample.sizes < sample.sizes
     u = np.column_stack((probe.task_means[tested] * _LOOSE_PRIOR, np.ones(tested.sum())))
     model_error = (sample.coordinates.size - clean.rank) * np.vecdot(u @ clean.outer, u)
     expected = clean.inflation() * (clean.variance + model_error)
     squares = probe.residuals.by_task(2)[tested] / expected
     freedom = np.maximum(sample.sizes[tested] - clean.rank, 1)
-    return bool(np.any(special.chdtrc(freedom, squares) < _FALSE_OWNERS / sample.tasks))
+    return np.asarray(special.chdtrc(freedom, squares) < _FALSE_OWNERS / sample.tasks)
 
 
 def spikes(pooled: Pooled) -> Array:

@@ -7,16 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from linmeta.backends.cpu.linear.dense import DenseTasks
+from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
-from linmeta.linear.bayes.columns import Columns
+from linmeta.linear.bayes.columns import Columns, describe_columns
+from linmeta.linear.bayes.rounding import lost_in_rounding
 from linmeta.linear.bayes.runs import Runs
 from linmeta.linear.whitening import Coordinates
 
 _MOST_OVERFITTING = 30  # it would be infinite where the spare rows equal the parameters
 _LUCKY_ROWS = 4  # with so few rows over the parameters, one of the many local maxima fits them by luck
-_FLOOR = 1e-12  # of y's mean square: the least variance, however precise X is
-_ROUNDINGS = 100  # of X: a residual below so many is no evidence of noise
 _LEAST_MEAN_SQUARE = 1e-120  # for y = 0: a scale whose square and inverse square are still finite
+
+
+def constant_function(coordinates: Coordinates) -> Array:
+    """The working coefficients of the function 1, as a column. Only for a model with an intercept."""
+    width = coordinates.size if coordinates.forward is None else len(coordinates.forward)
+    return coordinates.from_user(np.eye(width, 1, 1 - width))
 
 
 class Sample:
@@ -33,9 +39,16 @@ class Sample:
         self.tasks = int(np.count_nonzero(runs.sizes))
         self.mean_square = runs.mean_square or _LEAST_MEAN_SQUARE
         self.unexplained = self.mean_square  # by a pooled regression, once that is known
-        self.lost_in_rounding = max(_FLOOR, (_ROUNDINGS * coordinates.precision) ** 2) * self.mean_square
+        self.lost_in_rounding = lost_in_rounding(coordinates.precision, self.mean_square)
         self.passes = [0]  # shared with the samples that come from this one
         self._spare_rows: dict[int, int] = {}
+
+    @classmethod
+    def of(cls, backend: Backend, coordinates: Coordinates) -> "Sample":
+        """All rows of a back end, with y centred if there is an intercept."""
+        y = backend.tasks.targets
+        level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
+        return cls(Runs(backend, level, coordinates.squares_safely), coordinates, describe_columns(backend))
 
     def on(self, runs: Runs) -> "Sample":
         """Other rows of the same table."""
@@ -59,8 +72,7 @@ class Sample:
 
     @cached_property
     def constant(self) -> Array:
-        """The working coefficients of the function 1, as a column. Only for a model with an intercept."""
-        return self.coordinates.from_user(np.eye(self.width, 1, 1 - self.width))
+        return constant_function(self.coordinates)
 
     @property
     def largest_rank(self) -> int:

@@ -76,7 +76,7 @@ def _towards_pooled(point: Point) -> tuple[Array, float]:
     if pull @ pull <= max(2 * variance, _NEGLIGIBLE * missed * sample.rows):
         return none, 1.0
     at_mean = Residuals(sample.runs, lambda run: shared_prediction(run.backend, mean))
-    cross = sum((run.backend.with_targets(departures).cross() for run, departures in at_mean), none)
+    cross = np.sum([run.backend.with_targets(departures).cross() for run, departures in at_mean], axis=0)
     if coordinates.whitened:
         shift = coordinates.to_user(coordinates.pull(cross)) / sample.rows
     else:

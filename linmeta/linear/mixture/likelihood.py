@@ -1,23 +1,22 @@
-"""The likelihood of a mixture of random-effects models, and its maximisation from a given start."""
+"""The likelihood of a mixture of random-effects models, with its gradient and a preconditioner."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
 from linmeta.backends.linear import Backend, Marginal
 from linmeta.core.arrays import Array, read_only
-from linmeta.linear.algebra import long_dot, spectrum
-from linmeta.linear.lbfgs import Memory
+from linmeta.data.rows import rows_of
+from linmeta.linear.bayes import rounding
+from linmeta.linear.bayes.sample import Sample
+from linmeta.linear.bayes.scoring import PrincipalAxes, Scoring
 from linmeta.linear.whitening import Coordinates
 
 _NEGLIGIBLE = 1e-9  # a task with a smaller probability is left out of a component's sums, which saves its pass
-_STEADY = 0.1  # a step that changes a log variance by more changes the curvature too much for L-BFGS to remember it
 _LONGEST_LOG_STEP = 5.0  # of a variance or a share
-_BACKTRACKS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,18 +57,16 @@ class Pool:
     passes: list[int]  # one count, shared with the parts of this pool
 
     @classmethod
-    def of(cls, backend: Backend, coordinates: Coordinates) -> "Pool":
-        targets = backend.tasks.targets
-        mean_square = long_dot(targets, targets) / len(targets) or 1e-120
-        lost_in_rounding = max(1e-12, (100 * coordinates.precision) ** 2) * mean_square
-        return cls(backend, coordinates, mean_square, lost_in_rounding, [0])
+    def of(cls, sample: Sample) -> "Pool":
+        """The tasks of a sample that has all rows of its back end."""
+        backend = sample.runs.backend
+        centred = backend.with_targets(backend.tasks.targets - sample.runs.level)
+        return cls(centred, sample.coordinates, sample.mean_square, sample.lost_in_rounding, sample.passes)
 
     def part(self, members: Array) -> "Pool":
         """A copy of some tasks."""
         tasks = self.backend.tasks
-        sizes = tasks.sizes[members]
-        offsets = np.concatenate(([0], sizes.cumsum()))
-        rows = np.arange(offsets[-1]) + np.repeat(tasks.offsets[members] - offsets[:-1], sizes)
+        rows, offsets = rows_of(tasks.offsets[members], tasks.sizes[members])
         X = self.backend.features_of(rows, offsets)
         y = read_only(tasks.targets[rows])
         chosen = replace(tasks, X=X, y=y, offsets=offsets, order=None, labels=None, input_order=None, form="list")
@@ -89,46 +86,6 @@ def normalised(log_joint: Array) -> tuple[Array, Array]:
     return probabilities / totals, largest + np.log(totals)
 
 
-class Scoring:
-    """One component's gradient in ``[W mean]``, and the inverse of its approximate Fisher information.
-
-    The noise limits moves out of the span of W, and the number of tasks limits moves within it.
-    """
-
-    def __init__(self, component: Component, sums: Marginal, coordinates: Coordinates) -> None:
-        W, r = component.loadings, component.rank
-        tasks = sums.second[r, r] + _NEGLIGIBLE
-        information = sums.weighted + np.diag(1e-9 * sums.second.diagonal() + _NEGLIGIBLE)
-        information[:r, :r] += (
-            math.sqrt((coordinates.size - r) / tasks) * sums.weighted_covariance
-        )  # a weak column's curvature
-        crowding = 1 + coordinates.size * (r + 1) / (sums.freedom + tasks)  # few rows are far from isotropic
-        self._loadings = W
-        self.outside_steps = component.variance / crowding * np.linalg.inv(information)
-        self._dual = W
-        self._left = np.eye(r)
-        self._right = np.eye(r + 1)
-        self.descent = coordinates.pull(sums.descent) / component.variance
-        if r:
-            squares, axes = spectrum(W.T @ W)
-            self._dual = W @ (axes / squares) @ axes.T
-            # The part within the span comes from the posteriors: through X it would cancel when the noise is low.
-            inside = sums.second[:r].copy()
-            inside[:, :r] -= sums.reliability
-            self.descent += self._dual @ (inside - W.T @ self.descent)
-            learned, axes = spectrum(sums.reliability + 1e-12 * tasks * np.eye(r))
-            second = axes.T @ sums.second[:r, :r] @ axes
-            damping = np.abs(1 - learned / tasks) * (np.abs(second.diagonal() / learned - 1) + tasks**-0.5)
-            self._left = axes / learned @ axes.T
-            curvature = second / (2 * tasks) + np.diag(1.5 * learned / tasks + damping)
-            self._right[:r, :r] = axes @ np.linalg.inv(curvature) @ axes.T
-
-    def precondition(self, descent: Array) -> Array:
-        inside = self._loadings.T @ descent
-        outside = descent - self._dual @ inside
-        return np.asarray(outside @ self.outside_steps + self._loadings @ (self._left @ inside @ self._right))
-
-
 class Mixture:
     """Components on a pool of tasks. ``value`` is minus the log likelihood.
 
@@ -141,7 +98,8 @@ class Mixture:
         self.pool = pool
         self.tied = tied
         self.components = [replace(component, share=component.share / total) for component in components]
-        self.models = [pool.coordinates.to_user(component.model) for component in components]
+        self.frames = [PrincipalAxes(component.model, component.variance) for component in components]
+        self.models = [pool.coordinates.to_user(frame.model) for frame in self.frames]  # all sums belong to these
         self.log_joint = np.array(
             [
                 math.log(component.share) + log_densities(pool.backend, model, component.variance)
@@ -166,14 +124,25 @@ class Mixture:
         self.pool.passes[0] += len(self.components)
         weights = self.probabilities * (self.probabilities > _NEGLIGIBLE)
         return [
-            self.pool.backend.weighted_marginal(model, component.variance, own)
-            for component, model, own in zip(self.components, self.models, weights, strict=True)
+            self.pool.backend.weighted_marginal(model, component.variance, row)
+            for component, model, row in zip(self.components, self.models, weights, strict=True)
         ]
 
     @cached_property
     def scorings(self) -> list[Scoring]:
-        pairs = zip(self.components, self.sums, strict=True)
-        return [Scoring(component, sums, self.pool.coordinates) for component, sums in pairs]
+        return [
+            Scoring(frame, sums, self.pool.coordinates, component.variance, tasks, _NEGLIGIBLE)
+            for component, frame, sums, tasks in zip(self.components, self.frames, self.sums, self.members, strict=True)
+        ]
+
+    @cached_property
+    def outside_steps(self) -> list[Array]:
+        """Each scoring's covariance, made smaller where the rows are too few to be isotropic."""
+        size = self.pool.coordinates.size
+        return [
+            scoring.covariance / (1 + size * len(sums.second) / (sums.freedom + tasks))
+            for scoring, sums, tasks in zip(self.scorings, self.sums, self.members, strict=True)
+        ]
 
     @cached_property
     def least_variance(self) -> float:
@@ -199,9 +168,11 @@ class Mixture:
         count = len(squares)
         variances = np.maximum(squares / (2 * self._log_information[:count]), self.least_variance)
         wanted = np.concatenate((variances, self.members / self.members.sum()))
-        present = [own.variance for own in self.components[:count]] + [own.share for own in self.components]
+        present = [component.variance for component in self.components[:count]]
+        present += [component.share for component in self.components]
         log_steps = np.clip(np.log(wanted / present), -_LONGEST_LOG_STEP, _LONGEST_LOG_STEP)
-        return np.concatenate([*(own.descent.ravel() for own in self.scorings), self._log_information * log_steps])
+        models = [scoring.descent.ravel() for scoring in self.scorings]
+        return np.concatenate([*models, self._log_information * log_steps])
 
     def _parts(self, vector: Array) -> tuple[list[Array], Array]:
         """A flat array's matrix for each component, and the rest."""
@@ -213,7 +184,8 @@ class Mixture:
 
     def precondition(self, descent: Array) -> Array:
         matrices, rest = self._parts(descent)
-        steps = [scoring.precondition(own).ravel() for scoring, own in zip(self.scorings, matrices, strict=True)]
+        parts = zip(self.scorings, matrices, self.outside_steps, strict=True)
+        steps = [scoring.step(matrix, outside).ravel() for scoring, matrix, outside in parts]
         return np.concatenate([*steps, rest / self._log_information])
 
     def moved(self, step: Array) -> "Mixture":
@@ -228,56 +200,19 @@ class Mixture:
         return self.with_components(moved)
 
     @cached_property
-    def _signal(self) -> float:
-        return self.pool.mean_square / min(component.variance for component in self.components)
+    def _rounding(self) -> tuple[float, int, float]:
+        signal_to_noise = self.pool.mean_square / min(component.variance for component in self.components)
+        return self.pool.coordinates.precision, len(self.pool.backend.tasks.targets), signal_to_noise
 
     @property
     def hidden_gain(self) -> float:
-        """The gain that rounding in the residuals would show at the maximum itself."""
-        return 10 * len(self.pool.backend.tasks.targets) * self.pool.coordinates.precision**2 * self._signal
+        return rounding.hidden_gain(*self._rounding)
 
     @property
     def slack(self) -> float:
-        """The change in the value that rounding could explain: the rows' errors add up as a random walk."""
-        rows = len(self.pool.backend.tasks.targets)
-        each_row = self.pool.coordinates.precision * math.sqrt(self._signal) + 1e-16 * self._signal
-        return 30 * math.sqrt(rows) * each_row + self.hidden_gain + 1e-14 * abs(self.value)
+        return rounding.slack(*self._rounding, self.value)
 
     @cached_property
     def gain(self) -> float:
         """The rise in the log likelihood that is still to be had, roughly."""
         return float(self.descent @ self.precondition(self.descent)) / 2
-
-
-def climb(mixture: Mixture) -> Iterator[Mixture]:
-    """L-BFGS, preconditioned so that its first step is close to one of EM. It ends if no step helps."""
-    memory = Memory()
-    while True:
-        step = memory.step(mixture.descent, mixture.precondition)
-        for _ in range(_BACKTRACKS):
-            after = mixture.moved(step)
-            if after.value <= mixture.value + mixture.slack:
-                break
-            step *= 0.3
-        else:
-            if not memory.pairs:
-                return
-            memory = Memory()
-            continue
-        pairs = zip(mixture.components, after.components, strict=True)
-        if all(abs(math.log(new.variance / old.variance)) < _STEADY for old, new in pairs):
-            memory.remember(step, mixture.descent - after.descent)
-        else:
-            memory = Memory()
-        mixture = after
-        yield mixture
-
-
-def climbed(mixture: Mixture, steps: int, tol: float) -> Mixture:
-    """The mixture after so many steps, or as soon as less than ``tol`` is left to gain."""
-    if mixture.gain <= tol:
-        return mixture
-    for mixture in islice(climb(mixture), steps):  # noqa: B020
-        if mixture.gain <= max(tol, mixture.slack):
-            break
-    return mixture

@@ -8,6 +8,7 @@ import numpy as np
 
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import orthonormalize
+from linmeta.linear.bayes.residual_moment import as_variances, has_pairs
 from linmeta.linear.mixture.likelihood import Component, Pool
 from linmeta.linear.moments import Moment
 
@@ -29,10 +30,10 @@ def residual_directions(pool: Pool, component: Component, count: int) -> Array:
     model = pool.coordinates.to_user(component.model)
     means = backend.to_host(backend.marginal(model, component.variance).means)
     fitted = backend.predict(model, np.column_stack((means, np.ones(len(means)))), np.arange(len(means)))
-    pairs = bool(2 * np.count_nonzero(backend.sizes == 1) < len(fitted))
+    pairs = has_pairs(backend.sizes)
     moment = Moment(backend.with_targets(backend.tasks.targets - fitted), pool.coordinates, pairs)
     values, vectors = moment.top(count, rough=True)
-    values = np.maximum(values if pairs else (values - 1) / 2, _WEAKEST_START)
+    values = np.maximum(as_variances(values, pairs), _WEAKEST_START)
     values *= min(1.0, _EXPLAINED_AT_START / values.sum())
     return np.asarray(vectors * np.sqrt(values * component.variance))
 
@@ -90,7 +91,7 @@ def _turned_apart(component: Component, columns: Array, rank: int, rng: np.rando
     columns = _mixed(columns, rng)
     odd = np.arange(columns.shape[1]) % 2 == 1
     scales = [np.where(kept, math.sqrt(2 - _FADED**2), _FADED) for kept in (odd, ~odd)]
-    return [_half(component, columns * own, rank, component.mean) for own in scales]
+    return [_half(component, columns * scale, rank, component.mean) for scale in scales]
 
 
 def _moved_apart(component: Component, columns: Array, rank: int, rng: np.random.Generator) -> list[Component]:

@@ -1,6 +1,5 @@
 """What a fitted mixture says of each task: its subspace, its coefficients, and the law of a new y."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import special
 
 from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array
+from linmeta.linear.bayes.spread import posterior_spread
 from linmeta.linear.mixture.likelihood import log_densities, normalised
 
 _BISECTIONS = 40  # leave a trillionth of the distance between the components' quantiles
@@ -18,9 +18,7 @@ class Subspace(NamedTuple):
 
     model: Array  # [W mean]
     share: float
-    model_error: (
-        Array  # u' model_error u is the variance that the error in the model adds to a prediction at u = (z, 1)
-    )
+    model_error: Array  # u' model_error u is the variance that the model's error adds at u = (z, 1)
 
 
 class Fitted(NamedTuple):
@@ -38,8 +36,9 @@ class Posterior:
         subspaces, variance, inflation = fitted
         self.subspaces = subspaces
         self.noise = inflation * variance
-        log_joint = [math.log(own.share) + log_densities(backend, own.model, variance) for own in subspaces]
-        self.probabilities = np.vstack((normalised(np.array(log_joint))[0].T, [own.share for own in subspaces]))
+        shares = np.array([subspace.share for subspace in subspaces])
+        densities = np.array([log_densities(backend, subspace.model, variance) for subspace in subspaces])
+        self.probabilities = np.vstack((normalised(np.log(shares)[:, None] + densities)[0].T, shares))
         self.means: list[Array] = []  # of u = (z, 1)
         self.covariances: list[Array] = []
         for subspace in subspaces:
@@ -65,9 +64,7 @@ class Posterior:
         model, _, model_error = self.subspaces[k]
         u, in_order = self.means[k][positions], np.arange(len(positions))
         noise = (self.noise + np.sum(u @ model_error * u, axis=1)).repeat(backend.sizes)
-        values, vectors = np.linalg.eigh(self.covariances[k][positions])
-        roots = vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
-        spread = sum(backend.predict(model[:, :-1], root, in_order) ** 2 for root in roots.transpose(2, 0, 1))
+        spread = posterior_spread(backend, model[:, :-1], self.covariances[k][positions])
         return backend.predict(model, u, in_order), np.sqrt(noise + spread)
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from linmeta.core.arrays import Array
 from linmeta.linear.bayes.rank_search import gain_from_noise
-from linmeta.linear.mixture.likelihood import Component, Mixture, climbed, normalised
+from linmeta.linear.mixture.likelihood import Component, Mixture, normalised
 from linmeta.linear.mixture.moves import merged, narrowed
+from linmeta.linear.mixture.optimiser import maximised
 
-_STEPS = 12  # of a climb, between two looks at the components
+_STEPS = 12  # of L-BFGS, between two looks at the components
 _LOOKS = 4
-_ROUGH_GAIN = 0.5  # left to gain when a climb is good enough to compare
-_HOPE = 3  # a climb may still gain this many times what its last steps did
+_ROUGH_GAIN = 0.5  # left to gain when a fit is good enough to compare
+_HOPE = 3  # a fit may still gain this many times what its last steps did
 _DOUBTFUL = 8  # times its price: a part that seems to gain less is put to the test of a refit
 _MOST_OVERFITTING = 3  # it would be infinite where the spare rows equal the parameters
 _STARVED = 1.5  # spare rows for each parameter, below which a component fits its tasks whatever they are
@@ -53,11 +54,11 @@ def loss_without(mixture: Mixture, k: int) -> float:
 
 
 def roughly(mixture: Mixture) -> Mixture:
-    return climbed(mixture, _STEPS, _ROUGH_GAIN)
+    return maximised(mixture, _STEPS, _ROUGH_GAIN)
 
 
 def tidied(mixture: Mixture, free_ranks: bool, goal: float = math.inf) -> Mixture:
-    """Climb and prune in turn. Gives up if the cost is not on its way below ``goal``."""
+    """Maximise and prune in turn. Gives up if the cost is not on its way below ``goal``."""
     for _ in range(_LOOKS):
         before = mixture.value
         mixture = roughly(mixture)
@@ -73,7 +74,7 @@ def tidied(mixture: Mixture, free_ranks: bool, goal: float = math.inf) -> Mixtur
 def without_doubtful_parts(mixture: Mixture, free_ranks: bool, fewest: int) -> Mixture:
     """Refit without each part that gains only a few times its price: the others may make up for it."""
     while True:
-        rivals = (mixture.with_components(own) for own in _simpler(mixture, free_ranks, fewest))
+        rivals = (mixture.with_components(simpler) for simpler in _simpler(mixture, free_ranks, fewest))
         refitted = (tidied(rival, free_ranks, goal=cost(mixture)) for rival in rivals)
         better = next((rival for rival in refitted if cost(rival) < cost(mixture)), None)
         if better is None:
@@ -113,7 +114,7 @@ def _column_gains(mixture: Mixture, k: int) -> tuple[Array, Array]:
     tasks = mixture.members[k]
     learned, axes = np.linalg.eigh(mixture.sums[k].reliability)
     ratios = 1 / np.maximum(1 - learned / tasks, 1e-12)
-    return mixture.components[k].loadings @ axes, tasks * (ratios - 1 - np.log(ratios)) / 2
+    return mixture.frames[k].model[:, :-1] @ axes, tasks * (ratios - 1 - np.log(ratios)) / 2
 
 
 def _without_idle_columns(mixture: Mixture, k: int) -> Component:

@@ -53,7 +53,7 @@ class Search:
         where two narrow ones would each take a part of both, and be stuck.
         """
         mixture = self._grown(roughly(Mixture(self.pool, [moves.pooled(self.pool)])))
-        if self.ranks is not None and max(own.rank for own in mixture.components) > max(self.ranks):
+        if self.ranks is not None and max(component.rank for component in mixture.components) > max(self.ranks):
             self.free_ranks = False
             narrow = [self._with_rank(mixture, k, max(self.ranks)) for k in range(len(mixture.components))]
             mixture = self._grown(roughly(Mixture(self.pool, narrow)))
@@ -108,9 +108,9 @@ class Search:
 
     def _sharp(self, mixture: Mixture) -> bool:
         """Whether the residuals are too small to hide another subspace."""
-        return any(own.settled for own in mixture.components) or all(
-            own.variance < _SHARP * self.pool.mean_square for own in mixture.components
-        )
+        if any(component.settled for component in mixture.components):
+            return True
+        return all(component.variance < _SHARP * self.pool.mean_square for component in mixture.components)
 
     def _tasks_of(self, mixture: Mixture, k: int) -> Pool:
         """A sample of component k's tasks."""
@@ -136,7 +136,7 @@ class Search:
             if better is None:
                 proposed.append(start[-1])
             else:
-                proposed += [replace(own, share=own.share * component.share, settled=False) for own in better]
+                proposed += [replace(part, share=part.share * component.share, settled=False) for part in better]
                 room -= len(better) - 1
         return start, proposed
 

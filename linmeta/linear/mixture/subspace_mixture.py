@@ -13,21 +13,24 @@ from linmeta.backends.linear import Backend
 from linmeta.core.arrays import Array, Data, Labels
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.data import TaskColumn
-from linmeta.linear.bayes.columns import near_the_origin
+from linmeta.linear.bayes.columns import from_origin, near_the_origin
 from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
+from linmeta.linear.bayes.sample import Sample
+from linmeta.linear.bayes.scoring import variance_inflation
 from linmeta.linear.iterative import Callback, Iterate
-from linmeta.linear.mixture.likelihood import Mixture, Pool, climb
+from linmeta.linear.mixture.likelihood import Mixture
+from linmeta.linear.mixture.optimiser import lbfgs
 from linmeta.linear.mixture.posterior import Fitted, Posterior, Subspace
 from linmeta.linear.mixture.pruning import column_price, cost, spare_rows
+from linmeta.linear.mixture.screening import screened_search
 from linmeta.linear.mixture.search import Search
-from linmeta.linear.mixture.spans import joint_span, own_span
+from linmeta.linear.mixture.spans import joint_span, loading_span
 from linmeta.linear.sizes import check_floats
 from linmeta.linear.whitening import Coordinates
 
 MOST_SUBSPACES = 100  # the search compares all pairs
 _MOST_AUTOMATIC = 16
 _STALLED = 0.1  # a gain in log likelihood that is worth a warning, if no step can take it
-_MOST_INFLATION = 10
 
 
 class SubspaceMixture(EmpiricalBayes):
@@ -52,7 +55,7 @@ class SubspaceMixture(EmpiricalBayes):
     fit_intercept : bool
         Add a feature that is 1.
     max_iter : int
-        The most iterations of the last climb. The search before it is not counted.
+        The most iterations of the last maximisation. The search before it is not counted.
     tol : float
         Stop when the log likelihood can rise by less than this.
     whiten : "auto" or bool
@@ -93,6 +96,9 @@ class SubspaceMixture(EmpiricalBayes):
     tasks_ : ndarray of shape (t,)
         The labels: sorted for labelled rows, and 0 to t - 1 if none were given.
     noise_std_, log_likelihood_ : float
+    n_outliers_ : int
+        The rows that no subspace explains, and that would have bent the fit. With several subspaces they count only in
+        their own tasks' results, and not in ``noise_std_`` or ``log_likelihood_``.
     whitened_, converged_ : bool
     n_iter_, n_passes_ : int
         The iterations, and the passes of one subspace over the tasks or over a sample of them.
@@ -166,29 +172,31 @@ class SubspaceMixture(EmpiricalBayes):
             raise ValueError(f"{count} subspaces need as many tasks at least, but there are {t}.")
         # The search holds two mixtures of twice as many components, each with three numbers for every task.
         check_floats(12 * most * t, f"A mixture of {most} subspaces of {t:,} tasks", "Lower n_subspaces.")
-        y = backend.tasks.targets
-        level = float(np.clip(y.mean(), y.min(), y.max())) if backend.intercept else 0.0  # exact for a constant
-        moved, working, origin = near_the_origin(backend.with_targets(y - level), coordinates)
+        moved, working, origin = near_the_origin(backend, coordinates)
         rng = np.random.default_rng(self.random_state)
-        mixture = Search(Pool.of(moved, working), count, most, self._given_ranks(), rng).run()
-        if may_be_single and not self._beats_one_subspace(mixture, backend, coordinates):
+        ranks = self._given_ranks()
+        sample = Sample.of(moved, working)
+        mixture, level = screened_search(sample, lambda pool: Search(pool, count, most, ranks, rng).run())
+        if may_be_single and not self._beats_one_subspace(mixture):
             return self._adopt_single(backend, coordinates)
-        mixture = self._follow(self._last_climb(mixture), joint_span, self.max_iter)
+        mixture = self._follow(self._last_iterations(mixture), joint_span, self.max_iter)
         self._adopt(mixture, origin, level)
+        self.n_outliers_ = sample.rows - int(mixture.pool.backend.sizes.sum())
         return self._solve_tasks(backend)
 
-    def _beats_one_subspace(self, mixture: Mixture, backend: Backend, coordinates: Coordinates) -> bool:
+    def _beats_one_subspace(self, mixture: Mixture) -> bool:
         """Whether the mixture gains its whole price over EmpiricalBayes, which gets its own parameters free.
 
         A few clusters can mimic its diagonal part or its random intercept, and at an equal cost they predict worse.
         """
         if len(mixture.components) == 1:
             return False
+        backend, coordinates = mixture.pool.backend, mixture.pool.coordinates
 
         def lead(diagonal: bool | str) -> float:
             rival = EmpiricalBayes(self.rank, diagonal=diagonal, tol=_STALLED)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                rival._estimate(backend, coordinates)
+                rival._fit_shared_model(backend, coordinates)
             return -cost(mixture) - rival.log_likelihood_
 
         # A diagonal part is slow to fit, and adds no more to a free rank than the columns that missed their price.
@@ -196,8 +204,8 @@ class SubspaceMixture(EmpiricalBayes):
             return True
         return lead(diagonal="auto") > 0
 
-    def _last_climb(self, mixture: Mixture) -> Iterator[Iterate]:
-        for mixture in climb(mixture):  # noqa: B020
+    def _last_iterations(self, mixture: Mixture) -> Iterator[Iterate]:
+        for mixture in lbfgs(mixture):  # noqa: B020
             if mixture.gain <= max(self.tol, mixture.hidden_gain):
                 break
             yield Iterate(mixture, mixture.value, False)
@@ -215,27 +223,27 @@ class SubspaceMixture(EmpiricalBayes):
         super()._estimate(backend, coordinates)
         model = self._map[:, : self.components_.shape[1] + 1]
         self._describe_subspaces([model], [1.0], backend.tasks.n_features)
-        self.bases_ = [own_span(coordinates.from_user(model[:, :-1]), coordinates, backend)]
+        self.bases_ = [loading_span(coordinates.from_user(model[:, :-1]), coordinates, backend)]
 
     def _adopt(self, mixture: Mixture, origin: Array, level: float) -> None:
         """Take over a mixture that was fitted to ``X - origin`` and ``y - level``."""
         backend, coordinates = mixture.pool.backend, mixture.pool.coordinates
         components, d = mixture.components, backend.tasks.n_features
-        order = range(len(components)) if np.ndim(self.rank) else np.argsort([-own.share for own in components])
+        shares = np.array([component.share for component in components])
+        order = np.arange(len(shares)) if np.ndim(self.rank) else np.argsort(-shares)
         freedom = max(sum(sums.freedom for sums in mixture.sums), 1.0)
-        inflation = freedom / max(freedom - sum(own.parameters for own in components), freedom / _MOST_INFLATION)
+        inflation = variance_inflation(freedom, sum(component.parameters for component in components))
         subspaces = []
         for k in order:
-            model = mixture.models[k].copy()
-            model[d:] -= origin @ model[:d]
+            model = from_origin(mixture.models[k], origin)
             model[d:, -1] += level
-            error = (coordinates.size - components[k].rank) * inflation * mixture.scorings[k].outside_steps
+            error = (coordinates.size - components[k].rank) * inflation * mixture.outside_steps[k]
             subspaces.append(Subspace(model, components[k].share, error))
-        models = [own.model for own in subspaces]
+        models = [subspace.model for subspace in subspaces]
         self._fitted = Fitted(subspaces, components[0].variance, inflation)
         self._map = np.hstack(models)
-        self._describe_subspaces(models, [own.share for own in subspaces], d)
-        self.bases_ = [own_span(components[k].loadings, coordinates, backend) for k in order]
+        self._describe_subspaces(models, shares[order].tolist(), d)
+        self.bases_ = [loading_span(components[k].loadings, coordinates, backend) for k in order]
         self.basis_ = joint_span(mixture)
         self.noise_std_ = math.sqrt(components[0].variance)
         self.log_likelihood_ = -mixture.value

@@ -17,6 +17,7 @@ from linmeta.backends.linear import Backend, Marginal, check_copy
 from linmeta.core.arrays import Array, read_only
 from linmeta.core.threads import share_out
 from linmeta.data import Tasks
+from linmeta.data.rows import rows_of
 
 _THREAD_WORK = 2**18  # products that are worth a thread
 _HELD_OVERLAPS = 2**18  # entries of the tasks' W' X' X that are held at a time
@@ -146,8 +147,7 @@ def _centred_copy(backend: Backend, centre: Array, sample: Array | None) -> tupl
     chosen = slice(None) if sample is None else sample
     sizes = backend.sizes[chosen]
     width = backend.width
-    offsets = np.concatenate(([0], sizes.cumsum()))
-    numbers = np.arange(offsets[-1]) + np.repeat(backend.starts[chosen] - offsets[:-1], sizes)
+    numbers, offsets = rows_of(backend.starts[chosen], sizes)
     check_copy(2 * len(numbers) * width)  # the rows as they are kept, and as they are read, joined or divided
     X = np.ones((len(numbers), width))
     X[:, : backend.tasks.n_features] = backend.tasks.rows(numbers)

@@ -161,8 +161,8 @@ def marginal_pass(
                 u[r * LANES + lane], free[lane] = lane < count, counts[first + lane] if lane < count else 0
                 shares[lane] = task_weights[first + lane] if weighted and lane < count else lane < count
             for lane in range(count):
-                own = shift(Z, starts[first + lane] - start)
-                dot_rows(gram, ldg, own, ld, r, own, ld, k, sizes[first + lane], own, np.int64(0))
+                Z_i = shift(Z, starts[first + lane] - start)
+                dot_rows(gram, ldg, Z_i, ld, r, Z_i, ld, k, sizes[first + lane], Z_i, np.int64(0))
                 lanes.scatter(A, lane, gram, ldg, r)
             log_gain = _posteriors(u, P, A, F, r, variance, work)
             for lane in range(count):
@@ -199,8 +199,8 @@ def marginal_pass(
             add_rows(shift(descent, wide * d), unit, zero, weights, total, wide, wide)
             for j in range(0, total, RUN):
                 for c in range(0, k, TILE_ROWS):
-                    own = shift(weights, j * wide + c)
-                    add_rows_to_four(shift(descent, c * d), own, wide, shift(rows, j * d), min(RUN, total - j), d, d)
+                    tile = shift(weights, j * wide + c)
+                    add_rows_to_four(shift(descent, c * d), tile, wide, shift(rows, j * d), min(RUN, total - j), d, d)
         for which in range(4):
             lanes.gather_sums(shift(pointer(moments), (4 * block + which) * k * k), shift(sums, which * square), k)
         lanes.gather_sums(shift(pointer(scalars), 2 * block), squares, one)
