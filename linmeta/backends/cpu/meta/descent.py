@@ -11,7 +11,7 @@ import numpy as np
 from linmeta.backends.codegen.jit import inlined
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
 from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
-from linmeta.backends.cpu.meta.preconditioners import Map, adjoint, apply
+from linmeta.backends.cpu.meta.preconditioners import Map, adjoint, apply, is_identity
 from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
 
 
@@ -79,12 +79,14 @@ def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: P
         if t == plan.steps:
             break
         after = slot(shift(here.w, stride), d, m)
-        if not plan.from_start:
-            for j in range(m):
-                here.along[j] = dot(shift(S, j * d), here.g, d)
-        along = here.g if plan.from_start else here.along
-        direction = apply(P, along, n)
-        slope = max(dot(along, direction, n), 0.0) if plan.backtrack else 0.0  # the loss may not rise, even uphill
+        slope = 0.0
+        for j in range(m):  # a start has one row, and its gradient is the direction
+            here.along[j] = along = dot(here.g if plan.from_start else shift(S, j * d), here.g, d)
+            slope += along if plan.from_start else along * along
+        direction = unmapped = here.g if plan.from_start else here.along
+        if not is_identity(P):
+            direction = apply(P, unmapped, n)
+            slope = max(dot(unmapped, direction, n), 0.0)  # a direction that leads uphill may not raise the loss
         if plan.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
             size = 1.0 if plan.from_start else dot(S, S, m * d)
             longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > FLAT else 0.0
@@ -127,25 +129,27 @@ def pull_back(
     gain = 0.0  # the function's derivative in -log(step)
     for t in range(plan.steps - 1, -1, -1):
         here = slot(shift(trace, t * stride), d, m)
+        step = here.step[0]
         if plan.from_start:
-            b = adjoint(P, here.g, u, d, -here.step[0])  # the function's gradient in this step's gradient
-        else:
-            b = adjoint(P, here.along, a, m, -here.step[0])
+            b = adjoint(P, here.g, u, d, -step)  # the function's gradient in this step's gradient
+            factor = 1.0
+        else:  # likewise, times the factor. On so few numbers, scaling them would cost more than using them
+            b, factor = (a, -step) if is_identity(P) else (adjoint(P, here.along, a, m, -step), 1.0)
             _lift(S, m, d, b, u)
             _lift(S, m, d, here.v, end.w)  # sooner done again than fetched from beyond the cache
         hessian_product(task, here.w if plan.from_start else end.w, b if plan.from_start else u, here.tape, h)
         if plan.from_start:
-            add(u, 1.0, h, d)
+            add(u, factor, h, d)
             continue
         for j in range(m):
             row, target = shift(S, j * d), shift(dS, j * d)
-            of_g, of_h = b[j], here.v[j]
+            of_g, of_h = factor * b[j], factor * here.v[j]
             along = 0.0
             for i in range(d):
                 target[i] += of_g * here.g[i] + of_h * h[i]
                 along += row[i] * h[i]
             gain -= of_g * here.along[j]
-            a[j] += along
+            a[j] += factor * along
     if plan.from_start:
         add(dS, 1.0, u, d)
     elif plan.backtrack:

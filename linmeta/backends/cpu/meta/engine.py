@@ -15,6 +15,7 @@ from linmeta.backends.array.meta.adaptations import (
 )
 from linmeta.backends.cpu.meta import exp_sine, loops, quasi_newton
 from linmeta.backends.cpu.meta.descent import Plan, slot_size
+from linmeta.backends.cpu.meta.job import Job, Maps
 from linmeta.backends.cpu.meta.operations import address_of
 from linmeta.backends.cpu.meta.preconditioners import compile_preconditioner
 from linmeta.backends.meta.adaptation import Arrays, Rule
@@ -62,18 +63,18 @@ class CompiledEngine:
     def _ranks(self, arrays: Arrays) -> Array:
         return np.ones(arrays["starts"].shape[:-1], dtype=np.int64) if self._from_start else ranks_of(arrays)
 
-    def _job(self, slots: int, rank: int) -> loops.Job:
+    def _job(self, slots: int, rank: int) -> Job:
         rows = self.rows
         stride = slot_size(self.architecture.size, rank, self._tape)
         spec, body = (np.array(own, dtype=np.int64) for own in (self._spec, self._body))  # a job writes in its spec
         body_space = aligned(0 if self._body is _NO_BODY else stride)
         space = (aligned(self._scratch), body_space, aligned(slots * stride), stride)
-        return loops.Job(self._addresses, spec, body, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
+        return Job(self._addresses, spec, body, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
 
-    def _maps(self, arrays: Arrays) -> loops.Maps:
+    def _maps(self, arrays: Arrays) -> Maps:
         layout = self.architecture if self._from_start else layout_of_coordinates(arrays)
         addresses, spec, scale, scratch = compile_preconditioner(self.adaptation.preconditioner, layout)
-        return loops.Maps(addresses, np.array(spec, dtype=np.int64), scale, aligned(layout.size), aligned(scratch))
+        return Maps(addresses, np.array(spec, dtype=np.int64), scale, aligned(layout.size), aligned(scratch))
 
     def _numbers(self, arrays: Arrays) -> Array:
         """The preconditioners' numbers, of shape (..., components, size). With no preconditioner the size is 0."""
@@ -96,16 +97,16 @@ class CompiledEngine:
         losses = np.empty(order.shape[:2])
         descents = 1 if self._from_start else components
         jobs = [self._job(descents * (rule.steps + 2), rank) for _ in range(min(runs, default_threads()))]
+        maps = [self._maps(state.arrays) for _ in jobs]
         direct = (self.kernels is exp_sine.KERNELS and rank == 1) or None
 
         def work(steps: slice, share: int) -> None:
             table = np.zeros(3 * components)
-            maps = self._maps(state.arrays)
             for run in range(share, runs, len(jobs)):
                 loops.train(
                     jobs[share], theta[run], ranks[run], plan, order[run, steps], temperatures[run, steps],
                     rates[steps], moments[run], state.updates[run], table, losses[run, steps], direct,
-                    maps, numbers[run], numbers_moments[run],
+                    maps[share], numbers[run], numbers_moments[run],
                 )  # fmt: skip
 
         passes = components + descents * 2 * _PASSES * rule.steps
@@ -129,14 +130,16 @@ class CompiledEngine:
         Q = np.zeros_like(theta) if spans is None else spans
         threads = min(default_threads(), t, 1 + t * size // _WORTH_A_THREAD)
         jobs = [self._job(rule.steps + 1, rank) for _ in range(threads)]
+        maps = [self._maps(arrays) for _ in jobs]
 
         def work(piece: slice, share: int) -> None:
             first, last = (piece.start + (piece.stop - piece.start) * end // len(jobs) for end in (share, share + 1))
             result.coef[first:last] = np.nan  # which a task keeps if it diverges
             space = np.zeros(quasi_newton.work_size(rank, size))
             results = (part[first:last] for part in result)
-            maps = self._maps(arrays)
-            loops.adapt(jobs[share], theta, Q, ranks, plan, weight, tasks[first:last], space, maps, numbers, *results)
+            loops.adapt(
+                jobs[share], theta, Q, ranks, plan, weight, tasks[first:last], space, maps[share], numbers, *results
+            )
 
         evaluations = rule.steps + (0 if ridge is None else EVALUATIONS)
         passes = components + (1 if self._from_start else components) * _PASSES * evaluations

@@ -1,14 +1,12 @@
 """Loops over tasks: meta-training, adaptation and scoring."""
 
 import math
-from typing import NamedTuple
 
-from linmeta.backends.codegen.jit import ZERO, inlined, kernel
+from linmeta.backends.codegen.jit import inlined, kernel
 from linmeta.backends.codegen.pointers import Pointer, add, assign, dot, fill, pointer, shift
-from linmeta.backends.cpu.meta.descent import Plan, aligned, descend, pull_back, slot
-from linmeta.backends.cpu.meta.network import features
-from linmeta.backends.cpu.meta.operations import FEATURE_GRADIENT, SIZE, Task, gradient, loss
-from linmeta.backends.cpu.meta.preconditioners import Map
+from linmeta.backends.cpu.meta.descent import Plan, descend, pull_back, slot
+from linmeta.backends.cpu.meta.job import Job, Maps, body_tape, component_map, task_sets
+from linmeta.backends.cpu.meta.operations import SIZE, Task, gradient, loss
 from linmeta.backends.cpu.meta.quasi_newton import refine
 from linmeta.backends.meta.constants import ADAM_DECAY, ADAM_EPSILON, ADAM_SQUARE_DECAY, NEGLIGIBLE
 from linmeta.core.arrays import Array
@@ -16,68 +14,6 @@ from linmeta.core.arrays import Array
 # Decaying numbers stop at these floors, since subnormal ones are slow.
 _LEAST_DECAY = 1e-30
 _LEAST_MEAN = 1e-200
-
-
-class Job(NamedTuple):
-    """A model, its rows, and one thread's working space."""
-
-    addresses: tuple[int, int, int]
-    spec: Array
-    body: Array  # for ANIL, the spec of the layers that are not adapted. Then ``spec`` is the last layer's
-    sharpness: float
-    X: Array
-    y: Array
-    cuts: Array
-    scratch: Array
-    body_space: Array  # the body's gradient and tape
-    trace: Array
-    stride: int
-
-
-class Maps(NamedTuple):
-    """The components' preconditioners, and one thread's working space for them. See `Map`."""
-
-    addresses: tuple[int, int]
-    spec: Array
-    scale: float
-    out: Array
-    scratch: Array
-
-
-@inlined
-def _map(maps: Maps, numbers: Array, gradients: Pointer, k: int) -> Map:
-    """Component k's preconditioner, from numbers of shape (components, size)."""
-    at = k * numbers.shape[1]
-    P, dP = shift(pointer(numbers), at), shift(gradients, at)
-    return Map(maps.addresses, pointer(maps.spec), maps.scale, P, dP, pointer(maps.out), pointer(maps.scratch))
-
-
-@inlined
-def _rows(job: Job, spec: Array, X: Pointer, i: int, start: int, stop: int, direct: bool | None) -> Task:
-    """A model on rows ``start:stop`` of task i, whose features begin at X."""
-    cut = shift(pointer(job.cuts), 3 * i)
-    y = shift(pointer(job.y), cut[0])
-    split = cut[1] - cut[0]
-    return Task(job.addresses, direct, pointer(spec), job.sharpness, X, y, split, start, stop, pointer(job.scratch))
-
-
-@inlined
-def _sets(job: Job, i: int, w: Pointer, direct: bool | None) -> tuple[Task, Task, Task]:
-    """Task i's support set and query set, and the body on both. A body runs at w, and gives the sets their features."""
-    cut = shift(pointer(job.cuts), 3 * i)
-    X = shift(pointer(job.X), cut[0] * job.X.shape[1])
-    split, stop = cut[1] - cut[0], cut[2] - cut[0]
-    body = _rows(job, job.body, X, i, ZERO, stop, direct)
-    if direct is None and body.spec[SIZE]:
-        loss(body, w, _body_tape(job))
-        X, count = features(body.spec, stop, _body_tape(job))
-        pointer(job.spec)[FEATURE_GRADIENT] = count
-    return _rows(job, job.spec, X, i, ZERO, split, direct), _rows(job, job.spec, X, i, split, stop, direct), body
-
-
-@inlined
-def _body_tape(job: Job) -> Pointer:
-    return shift(pointer(job.body_space), aligned(pointer(job.body)[SIZE]))
 
 
 @inlined
@@ -107,7 +43,7 @@ def _add_meta_gradient(
     for k in range(low, high):
         m = ranks[k] if support.direct is None else 1
         S, trace = shift(theta, k * size), shift(traces, (k - low) * length)
-        o[k] = descend(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
+        o[k] = descend(support, S, component_map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
         p[k] = math.exp((lowest - o[k]) / temperature)
@@ -128,7 +64,8 @@ def _add_meta_gradient(
                 for i in range(d):
                     spare.g[i] = weight * spare.g[i] + pull * end.g[i]
             S, dS = shift(theta, k * size), shift(out, k * size)
-            pull_back(support, S, _map(maps, numbers, of_numbers, k), m, d, plan, trace, stride, spare.g, spare, dS)
+            P = component_map(maps, numbers, of_numbers, k)
+            pull_back(support, S, P, m, d, plan, trace, stride, spare.g, spare, dS)
     return total
 
 
@@ -163,13 +100,13 @@ def train(
         fill(of_numbers, 0.0, numbers.size)
         value = 0.0
         for member in range(batch):
-            support, query, body = _sets(job, order[step, member], x, direct)
+            support, query, body = task_sets(job, order[step, member], x, direct)
             value += _add_meta_gradient(
                 support, query, shift(x, frozen), pointer(ranks), count, size, d - frozen, plan, temperatures[step],
                 pointer(job.trace), job.stride, pointer(table), shift(g, frozen), maps, numbers, of_numbers,
             )  # fmt: skip
             if frozen:
-                gradient(body, x, _body_tape(job), pointer(job.body_space))
+                gradient(body, x, body_tape(job), pointer(job.body_space))
                 add(g, 1.0, pointer(job.body_space), frozen)
         squares = dot(g, g, n) + dot(of_numbers, of_numbers, numbers.size)
         if not value + squares < math.inf:  # under reassociation, isfinite of a sum is always true
@@ -195,10 +132,10 @@ def adapt(
     d = size - frozen
     components, trace = shift(pointer(theta), frozen), pointer(job.trace)
     for i in range(len(tasks)):
-        support, _, _ = _sets(job, tasks[i], pointer(theta), None)
+        support, _, _ = task_sets(job, tasks[i], pointer(theta), None)
         low, high = _candidates(support, components, count, d, plan, trace)
         for k in range(low, high):
-            P = _map(maps, numbers, pointer(numbers), k)  # its gradient is never written
+            P = component_map(maps, numbers, pointer(numbers), k)  # its gradient is never written
             value = descend(support, shift(components, k * widest * d), P, ranks[k], d, plan, trace, job.stride)
             end = slot(shift(trace, plan.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
@@ -215,7 +152,7 @@ def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> 
     target, tape = pointer(scores), pointer(job.trace)
     for i in range(len(tasks)):
         w = shift(pointer(coef), i * coef.shape[1])
-        _, query, body = _sets(job, tasks[i], w, None)
+        _, query, body = task_sets(job, tasks[i], w, None)
         size = (query.stop - query.start) * scores.shape[1]
         losses[i] = loss(query, shift(w, body.spec[SIZE]), tape) if size else 0.0
         assign(target, 1.0, tape, size)

@@ -42,10 +42,13 @@ class Map(NamedTuple):
 
 
 @inlined
+def is_identity(own: Map) -> bool:
+    return not own.addresses[0]
+
+
+@inlined
 def apply(own: Map, g: Pointer, n: int) -> Pointer:
     """The direction for the gradient g. It lasts until the next call."""
-    if not own.addresses[0]:
-        return g
     call_address(own.addresses[0], (own.spec, own.scale, own.P, g, g, n, own.out, own.dP, own.scratch))
     return own.out
 
@@ -53,7 +56,7 @@ def apply(own: Map, g: Pointer, n: int) -> Pointer:
 @inlined
 def adjoint(own: Map, g: Pointer, a: Pointer, n: int, factor: float) -> Pointer:
     """The gradient of ``factor a'P(g)`` in g, which lasts until the next call. That in P is added to dP."""
-    if not own.addresses[1]:
+    if is_identity(own):
         assign(own.out, factor, a, n)
     else:
         call_address(own.addresses[1], (own.spec, factor * own.scale, own.P, g, a, n, own.out, own.dP, own.scratch))
