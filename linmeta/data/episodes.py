@@ -51,8 +51,8 @@ class Episodes:
 
     @property
     def _in_rows(self) -> bool:
-        axes = len(getattr(self.X_support, "shape", ()))
-        return axes == 2 or (axes > 2 and label_axes(self.X_support, self.y_support) == 1)
+        X, y = self.X_support, self.y_support
+        return label_axes(X, y) == 1 if holds_images(X, y) else len(getattr(X, "shape", ())) == 2
 
     def __len__(self) -> int:
         if not self._in_rows:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from linmeta.core.arrays import Array, as_floats, is_table, to_host
@@ -16,10 +17,11 @@ _BLOCK = 2**20  # pixels that are checked at a time
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PooledImages:
+class PooledImages(NDArrayOperatorsMixin):
     """Stands for the array ``pool[index]`` without making it, so that many episodes can share a few images.
 
-    It has that array's ``shape``, ``ndim`` and ``dtype``, and can be indexed. ``numpy.asarray`` makes the array.
+    It has that array's ``shape``, ``ndim`` and ``dtype``, and can be indexed. Arithmetic, or ``numpy.asarray``,
+    makes the array.
 
     Parameters
     ----------
@@ -91,6 +93,7 @@ def index_images(X: Any, y: Any, image: tuple[int, ...] | None = None) -> Indexe
     if image is not None and (axes not in (1, 2) or shape[axes:] != image):
         raise ValueError(
             f"X has shape {shape}, but must be rows, or tasks of rows, of images of shape {image} as in fit."
+            + " For one image, pass [image]." * (shape == image)
         )
     if len(shape) - axes not in (2, 3):
         raise ValueError(

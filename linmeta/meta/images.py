@@ -1,7 +1,6 @@
 """Images on their way to a model. The engines see only positions in a pool, and a batch's pixels come when needed."""
 
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from linmeta.core.arrays import Array
 from linmeta.models.base import Model, Units, location_and_scale
 
 _SAMPLED = 2**20  # pixels, which settle a channel's mean and spread
-QUERY_PIECE = 256  # images that are scored at a time
+_PIECE = 2**24  # activations of the query images that are scored at a time
 
 
 def with_channels(image: tuple[int, ...]) -> tuple[int, ...]:
@@ -39,7 +38,7 @@ class Pool:
 
     def fetch(self, batch: Batch) -> Batch:
         """The batch with standardised images in place of their positions."""
-        xp: ModuleType = batch.xp
+        xp = batch.xp
         taken = xp.take(self.pixels, xp.reshape(xp.asarray(batch.X, dtype=xp.int64), (-1,)), axis=0)
         images = (xp.asarray(taken, dtype=xp.float64) - self.centre) / self.scale
         return batch._replace(X=xp.reshape(images, (*batch.X.shape[:-1], -1)))
@@ -78,12 +77,13 @@ def one_pool(pools: list[Array], positions: list[Array]) -> tuple[Array, list[Ar
     return np.concatenate([pool for pool, _ in parts]), shifted
 
 
-def in_pieces(rows: Rows, tasks: Array) -> tuple[Rows, Array]:
+def in_pieces(rows: Rows, tasks: Array, model: Architecture) -> tuple[Rows, Array]:
     """The tasks with their query sets cut up, each piece behind its own support set, and whose each piece is."""
     pieces, owners, sizes = [], [], []
     for owner, (first, split, last) in enumerate(rows.cuts[tasks].tolist()):
-        for start in range(split, max(last, split + 1), QUERY_PIECE):
-            stop = min(start + QUERY_PIECE, last)
+        length = max(_PIECE // (1 + model.activations), split - first)  # or the support set would be most of the work
+        for start in range(split, max(last, split + 1), length):
+            stop = min(start + length, last)
             pieces.append(np.r_[first:split, start:stop])
             owners.append(owner)
             sizes.append((split - first, stop - start))

@@ -76,7 +76,7 @@ class Predictor:
         model = self._encoder.model
         if not isinstance(model, ImageModel) or model.transductive:
             return self._engine(data).score(coef, tasks)
-        rows, owners = in_pieces(data.rows, tasks)
+        rows, owners = in_pieces(data.rows, tasks, data.architecture)
         losses, scores = self._engine(replace(data, rows=rows)).score(coef[owners], np.arange(len(rows)))
         sizes = rows.cuts[:, 2] - rows.cuts[:, 1]
         return np.bincount(owners, sizes * losses) / np.maximum(np.bincount(owners, sizes), 1), scores

@@ -49,7 +49,7 @@ def test_training_helps_on_new_classes(fit):
     "change",
     [
         np.asarray,
-        lambda X: np.asarray(X) / 255,
+        lambda X: X / 255,
         lambda X: np.asarray(X).astype(np.float16)[..., None],
         lambda X: np.asfortranarray(np.asarray(X).astype(">i4")),
         lambda X: np.asarray(X).tolist(),
@@ -82,7 +82,7 @@ def test_labelled_rows_in_any_order_with_text_labels(fit):
     np.testing.assert_allclose(adapted.predict_proba(X_query, tasks), expected, atol=1e-10)
     assert adapted.score(X_query, y_query, tasks) == np.mean(names[expected.argmax(axis=1)] == y_query)
     in_rows = lm.Episodes(*support[:2], X_query, y_query, tasks_support=support[2], tasks_query=tasks)
-    assert len(in_rows) == 12
+    assert len(in_rows) == len(replace(in_rows, X_support=list(support[0]))) == 12
     np.testing.assert_allclose(fit.evaluate(in_rows), fit.evaluate(TEST), atol=1e-10)
 
 
@@ -111,7 +111,7 @@ def test_a_prediction_ignores_the_other_queries_unless_asked(fit):
 def test_long_query_sets_give_the_same_in_pieces(statistics, monkeypatch):
     fit = brief(replace(MODEL, statistics=statistics)).fit(TRAIN)
     whole = probabilities(fit, TEST), fit.evaluate(TEST)
-    monkeypatch.setattr(images, "QUERY_PIECE", 4)
+    monkeypatch.setattr(images, "_PIECE", 1)  # the nine queries then go as six and three
     np.testing.assert_allclose(probabilities(fit, TEST), whole[0], atol=1e-12)
     np.testing.assert_allclose(fit.evaluate(TEST), whole[1], atol=1e-12)
 
@@ -176,7 +176,7 @@ def with_nan(X):
         (lambda fit: fit.adapt(X[:4].mT, Y[:4]), r"images of shape \(7, 8\)"),
         (lambda fit: fit.adapt([X[0], X[1, 1:]], Y[:2]), r"an image of shape \(7, 7\), but the first has \(8, 7\)"),
         (lambda fit: fit.adapt(X[:4] * 1j, Y[:4]), "Complex"),
-        (lambda fit: fit.adapt(X[:4], Y[:4]).predict(X[0]), r"images of shape \(8, 7\) as in fit"),
+        (lambda fit: fit.adapt(X[:4], Y[:4]).predict(X[0]), r"For one image, pass \[image\]"),
         (lambda fit: fit.adapt(X[:4], Y[:4]).predict(X[:4].mT), r"images of shape \(8, 7\) as in fit"),
         (lambda fit: lm.Episodes.draw(X[:25], Y[:25], 1, shots=2, queries=1), r"smallest of which has 2 \(class 5\)"),
         (lambda fit: lm.PooledImages(X[:3], [0, 3]), "integers from 0 to 2"),

@@ -44,9 +44,8 @@ class CompiledPasses(ImagePasses):
 
         def work(piece: int, group: int, patches: Array, first: int, last: int) -> None:
             totals[group, piece] = 0
-            kernels.correlate(
-                totals[group, piece], images, pixels, patches, self.room.empty(shape, A.dtype), first, last
-            )
+            product = self.room.empty(shape, A.dtype)
+            kernels.correlate(totals[group, piece], images, pixels, patches, product, first, last)
 
         self._on_pieces(work, A, D)
         return totals.sum(axis=1).astype(np.float64)
