@@ -70,3 +70,37 @@ def log_likelihood(X, y, mean, W, sigma):
 
 def posterior_mean(x, z, mean, W, sigma):
     return mean + W @ W.T @ x.T @ linalg.solve(x @ W @ W.T @ x.T + sigma**2 * np.eye(len(x)), z - x @ mean)
+
+
+def pass_sums(X, y, U, V):
+    """The loss, the descent and the curvature at given task vectors."""
+    errors = [z - x @ U @ v for x, z, v in zip(X, y, V, strict=True)]
+    descent = sum(np.outer(x.T @ e, v) for x, e, v in zip(X, errors, V, strict=True))
+    return sum(e @ e for e in errors) / 2, descent, sum(len(z) * np.outer(v, v) for z, v in zip(y, V, strict=True))
+
+
+def least_squares_pass(X, y, U, split=False, select=False):
+    """The task vectors, `pass_sums`, and which tasks Algorithm 2 keeps."""
+    V, kept, used_X, used_y = [], [], [], []
+    for x, z in zip(X, y, strict=True):
+        first, second = (slice(len(z) // 2), slice(len(z) // 2, None)) if split else (slice(None),) * 2
+        values = np.linalg.eigvalsh(U.T @ x[first].T @ x[first] @ U)
+        kept.append(not select or (values[0] > len(z[first]) / 2 and values[-1] < 2 * len(z[first])))
+        # The package calls a Gram matrix singular below 1e-12 of its largest eigenvalue.
+        V.append(kept[-1] * np.linalg.lstsq(x[first] @ U, z[first], rcond=1e-6)[0])
+        used_X.append(x[second if kept[-1] else slice(0)])
+        used_y.append(z[second if kept[-1] else slice(0)])
+    return np.array(V), *pass_sums(used_X, used_y, U, V), np.array(kept)
+
+
+def marginal_terms(x, z, model, variance):
+    """One task's part of `Marginal`, in its order, and then its deviance."""
+    Z, centred, identity = x @ model[:, :-1], z - x @ model[:, -1], np.eye(model.shape[1] - 1)
+    P = variance * np.linalg.inv(Z.T @ Z + variance * identity)
+    mean = P @ Z.T @ centred / variance
+    u, e, freedom = np.append(mean, 1), centred - Z @ mean, len(z) - len(P) + np.trace(P)
+    descent = x.T @ (np.outer(e, u) - np.column_stack([Z @ P, np.zeros(len(z))]))
+    sums = descent, np.outer(u, u), freedom * np.outer(u, u), identity - P, freedom * P, e @ e, freedom
+    covariance = np.eye(len(z)) + Z @ Z.T / variance
+    log_gain = np.linalg.slogdet(covariance)[1]
+    return mean, P, *sums, log_gain, centred @ np.linalg.solve(covariance, centred) / variance + log_gain

@@ -38,6 +38,7 @@ class StandIn(ModuleType):
         self.largest_pinned = 0
         self.threads = set()
         runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (self.free_bytes, 2**34))
+        runtime.deviceGetAttribute = lambda attribute, card: 0  # no shared memory, and so no fused kernels
         memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
         self.cuda = SimpleNamespace(runtime=runtime, memory=memory, Device=_Card)
 
@@ -60,6 +61,9 @@ class StandIn(ModuleType):
         self.upload(host)
         self.largest_pinned = max(self.largest_pinned, host.nbytes)
         return strict.asarray(host, dtype=dtype, device=DEVICE)
+
+    def ascontiguousarray(self, array):
+        return array
 
     def upload(self, host):
         if host.nbytes > self.free_bytes or 0 < self.pool_limit < self.pool_used + host.nbytes:

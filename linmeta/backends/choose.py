@@ -8,6 +8,7 @@ from linmeta.backends.array.linear.backend import NamespaceBackend
 from linmeta.backends.array.linear.lockstep import Lockstep, LockstepBackend
 from linmeta.backends.cpu.linear.backend import CompiledBackend
 from linmeta.backends.cpu.linear.summaries import summarise
+from linmeta.backends.cuda.backend import FusedBackend, FusedLockstepBackend
 from linmeta.backends.devices import Device, find_device
 from linmeta.backends.implicit.backend import ImplicitBackend
 from linmeta.backends.implicit.features import ImplicitFeatures
@@ -47,6 +48,8 @@ def backend_on(data: Tasks, where: Device | None, n_threads: int | None = None, 
         return ImplicitBackend(data, intercept, n_threads)
     if where is None:
         return CompiledBackend(data, intercept, n_threads)
+    if where.name == "cuda":
+        return (FusedLockstepBackend if isinstance(where, Lockstep) else FusedBackend)(data, intercept, where)
     return (LockstepBackend if isinstance(where, Lockstep) else NamespaceBackend)(data, intercept, where)
 
 
