@@ -42,7 +42,7 @@ class Compiler:
         if source not in self.libraries:
             path = self.folder / f"{len(self.libraries)}.so"
             # Fortified builds forbid jumps between stacks, and fused products would spoil __dmul_rn.
-            flags = "-std=c++17 -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE -ffp-contract=off".split()
+            flags = ["-std=c++17", "-shared", "-fPIC", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-ffp-contract=off"]
             command = ["g++", *flags, f"-I{HERE}", "-o", path, "-xc++", "-", "-xnone", *options]
             done = subprocess.run(command, input=source, text=True, capture_output=True)
             assert done.returncode == 0, done.stderr
@@ -126,7 +126,9 @@ class Kernel:
         assert shared_mem <= emulator.card[1]
         emulator.launches.append((self.name, grid))
         entry = getattr(emulator.compiler.kernels(emulator.mutate(self.code)), self.name)
-        outcome = emulator.compiler.scheduler.launch(entry, trials.data.ptr, *grid, *block, shared_mem, emulator.falling)
+        outcome = emulator.compiler.scheduler.launch(
+            entry, trials.data.ptr, *grid, *block, shared_mem, emulator.falling
+        )
         if FAULTS[outcome]:
             raise KernelFault(f"In {self.name}, {FAULTS[outcome]}.")
         for memory in list(emulator.buffers.values()):

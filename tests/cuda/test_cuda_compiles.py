@@ -20,12 +20,12 @@ KINDS = [
 
 @pytest.fixture(scope="module")
 def nvrtc():
-    module = pytest.importorskip("cupy.cuda.nvrtc", reason="compiling the kernels needs cupy-cuda12x")
+    cupy = pytest.importorskip("cupy", reason="compiling the kernels needs cupy-cuda12x")
     try:
-        module.getVersion()
+        cupy.cuda.nvrtc.getVersion()
     except (ImportError, OSError, RuntimeError) as error:
         pytest.skip(f"compiling the kernels needs nvidia-cuda-nvrtc-cu12: {error}")
-    return module
+    return cupy.cuda.nvrtc
 
 
 def spilled_bytes(nvrtc, kind, dtype, rank, architecture):

@@ -37,7 +37,7 @@ def with_barrier_replaced(code, number, keep=False):
 @pytest.mark.parametrize("number", range(N_BARRIERS))
 def test_removing_any_barrier_is_caught(number, emulator):
     emulator.mutate = lambda code: with_barrier_replaced(code, number)
-    with pytest.raises(AssertionError, match="Not equal to tolerance|diverged"):
+    with pytest.raises(AssertionError, match=r"Not equal to tolerance|diverged"):
         compare_in_both_orders(emulator)
 
 

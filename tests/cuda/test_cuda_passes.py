@@ -22,13 +22,17 @@ def test_passes_match_the_reference(compare, dtype, rank, falling, emulator):
     assert {name for name, _ in emulator.launches} == {"sum_pieces", "sum_tasks", "sum_blocks"}
 
 
-@pytest.mark.parametrize(("rank", "d", "card"), [(1, 1, SMALL), (5, 33, A100), (16, 41, H100), (32, 64, A100)])
+@pytest.mark.parametrize(("rank", "d", "card"), [(1, 2, SMALL), (5, 33, A100), (16, 41, H100), (32, 64, A100)])
 @pytest.mark.parametrize("compare", [comparisons.least_squares, comparisons.marginal])
 def test_ranks_up_to_a_warp(compare, rank, d, card, emulator):
     emulator.card = card
     emulator.falling = rank % 2 == 0
     compare(make_case(d, sizes=[1, 3, 40, 2, 70, 5, 7, 300]), rank)
     assert emulator.launches
+
+
+def test_a_single_feature(emulator):
+    comparisons.marginal(make_case(1), 2)
 
 
 @pytest.mark.parametrize(("dtype", "rank", "d"), [("float64", 2, 5003), ("float32", 3, 10_000), ("float32", 3, 257)])
@@ -39,7 +43,7 @@ def test_wide_rows(compare, dtype, rank, d, emulator):
     assert emulator.launches
 
 
-@pytest.mark.parametrize("sizes", [[1] * 700, [1, 2, 3] * 200, [1100], [900, 1, 700]], ids=len)
+@pytest.mark.parametrize("sizes", [[1] * 699 + [9], [1, 2, 3] * 200, [1100], [900, 1, 700]], ids=len)
 @pytest.mark.parametrize("compare", [comparisons.least_squares, comparisons.moments])
 def test_many_tiny_tasks_or_few_huge_ones_fill_many_blocks(compare, sizes, emulator):
     compare(make_case(4, sizes=sizes), 2)

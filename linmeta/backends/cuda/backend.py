@@ -40,7 +40,7 @@ class FusedBackend(NamespaceBackend):
         return variant if usable else None
 
     def _has_all_tasks(self) -> bool:
-        return np.array_equal(self.chosen, np.arange(len(self.tasks)))
+        return self.chosen is self._every_task
 
     def _row_numbers(self) -> Array:
         """The chosen tasks' rows, numbered in the order of all tasks."""

@@ -84,7 +84,7 @@ __device__ void multiply(
     int n_teams = (count + AT_ONCE - 1) / AT_ONCE;
     for_teams(n_teams, terms, [&](Team team) {
         Row<N> sums[AT_ONCE] = {};
-#pragma unroll(sizeof(Row<N>) <= 32 ? 2 : 1)
+#pragma unroll(sizeof(Row<N>) <= 16 ? 2 : 1)
         for (int j = team.active ? team.member : terms; j < terms; j += team.size) {
             Row<N> row = rows[j];
 #pragma unroll

@@ -85,7 +85,7 @@ __device__ void add_long_task(const Tile& tile, const real* crosses, double* sum
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_pieces(const Trial* __restrict__ trials) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_pieces(const Trial* trials) {
     const Trial& trial = trials[blockIdx.y];
     if (blockIdx.x >= trial.n_pieces) return;
     long long task = last_up_to(trial.task_pieces, trial.n_tasks, blockIdx.x);
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_pieces(const
     for (int n = threadIdx.x; n < HALVES * PAIRS; n += THREADS) trial.piece_grams[blockIdx.x].at[n] = tile.grams()->at[n];
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_tasks(const Trial* __restrict__ trials) {
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_tasks(const Trial* trials) {
     const Trial& trial = trials[blockIdx.y];
     if (blockIdx.x >= trial.n_blocks) return;
     int n_sums = K * trial.width + TERMS;
@@ -141,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_tasks(const 
 }
 
 // Adds up the sums of the blocks. Each block of this kernel takes WARP of them.
-extern "C" __global__ void __launch_bounds__(THREADS) sum_blocks(const Trial* __restrict__ trials) {
+extern "C" __global__ void __launch_bounds__(THREADS) sum_blocks(const Trial* trials) {
     const Trial& trial = trials[blockIdx.y];
     int n_sums = K * trial.width + TERMS;
     int first = blockIdx.x * WARP;
