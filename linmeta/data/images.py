@@ -63,6 +63,12 @@ class PooledImages(NDArrayOperatorsMixin):
             raise ValueError("PooledImages cannot become an array without a copy.")
         return np.asarray(self.pool[self.index], dtype=dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(target, PooledImages) for target in options.get("out", ())):
+            raise TypeError("PooledImages cannot be changed in place: change their pool instead.")
+        arrays = (np.asarray(one) if isinstance(one, PooledImages) else one for one in inputs)
+        return getattr(ufunc, method)(*arrays, **options)
+
     def __getitem__(self, which: Any) -> "PooledImages | Array":
         """Tasks or rows stay pooled. One image, or a choice of pixels, is an array."""
         parts = which if isinstance(which, tuple) else (which,)
