@@ -70,6 +70,27 @@ class Marginal(NamedTuple):
     log_gain: float  # minus the sum of log det P_i
 
 
+class NormalEquations(NamedTuple):
+    """``T' normal_product(T P, V) = descent``, to be solved for P in working coordinates."""
+
+    V: DeviceArray
+    forward: Array | None  # T: (d, size) if it is a matrix, else its diagonal as (d, 1), or None for the identity
+    is_matrix: bool
+    curvature: Array  # as in `Pass`
+    inverse: Array  # the preconditioner, which multiplies P from the right
+    tol: float  # the solve ends when the preconditioned residual is no longer,
+    flat: float  # or at a direction whose curvature is at most this share of the expected,
+    most_steps: int  # or after so many steps
+
+
+class Solution(NamedTuple):
+    """Where a solve of `NormalEquations` stands. Both arrays are transposed, of shape (rank, size)."""
+
+    step: Array
+    residual: Array
+    passes: int = 0
+
+
 class Backend(ABC):
     """Operations on a chosen list of tasks.
 
@@ -202,6 +223,10 @@ class Backend(ABC):
     @abstractmethod
     def normal_product(self, P: Array, V: DeviceArray) -> Array:
         """The sum of ``X_i' X_i P v_i v_i'``: the Hessian in U, at fixed V, applied to P."""
+
+    def conjugate_gradients(self, equations: NormalEquations, start: Solution) -> Solution | None:
+        """The whole solve, on a device that can run it with no wait for each pass. None leaves it to the caller."""
+        return None
 
     @abstractmethod
     def marginal(self, model: Array, variance: float, covariances: bool = False) -> Marginal:

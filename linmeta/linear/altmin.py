@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from linmeta.backends.cpu.linear.bases import conjugate_step
-from linmeta.backends.linear import Pass
+from linmeta.backends.linear import NormalEquations, Pass, Solution
 from linmeta.core.arrays import Array
 from linmeta.linear.algebra import least_squares, spectrum
 from linmeta.linear.iterative import LeastSquaresEstimator
@@ -98,13 +98,20 @@ def _exact_step(objective: Objective, fit: Pass, tol: float, solved: deque[tuple
         scaled_left = left.dot(inverse)
         if np.vdot(left, scaled_left) < np.vdot(residual, scaled) / 4:  # else the systems have changed too much
             step[...], residual[...], scaled[...] = guess, left, scaled_left
-    direction[...] = scaled
     square = np.vdot(scaled, scaled)
-    for _ in range(min(4 * step.size + 20, 2000)):
-        if square <= tol**2:
-            break
-        image = np.ascontiguousarray(objective.normal_product(direction, fit.V))
-        square = conjugate_step(workspace, image, inverse, curvature, rounding)
+    most_steps = min(4 * step.size + 20, 2000)
+    forward, is_matrix = objective.coordinates.forward, objective.coordinates.whitened
+    equations = NormalEquations(fit.V, forward, is_matrix, curvature, inverse, tol, rounding, most_steps)
+    if square > tol**2 and (found := objective.backend.conjugate_gradients(equations, Solution(step.T, residual.T))):
+        step[...], residual[...] = found.step.T, found.residual.T
+        objective.passes[0] += found.passes
+    else:
+        direction[...] = scaled
+        for _ in range(most_steps):
+            if square <= tol**2:
+                break
+            image = np.ascontiguousarray(objective.normal_product(direction, fit.V))
+            square = conjugate_step(workspace, image, inverse, curvature, rounding)
     side = (fit.descent - residual).ravel()
     if length := math.sqrt(side.dot(side)):
         solved.append((side / length, step.ravel() / length))

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 import pytest
 
+from linmeta.backends.cuda import conjugate
 from linmeta.backends.cuda.launch import COMPILER_OPTIONS
 from linmeta.backends.cuda.variants import MOST_RANK, Variant
 
@@ -28,10 +29,10 @@ def nvrtc():
     return cupy.cuda.nvrtc
 
 
-def spilled_bytes(nvrtc, kind, dtype, rank, architecture):
+def spilled_bytes(nvrtc, kind, dtype, rank, architecture, source=Variant.source):
     """For each kernel, its bytes of stack and of spills."""
     operation, split = kind
-    program = nvrtc.createProgram(Variant(operation, np.dtype(dtype), rank, split).source(), "pass.cu", [], [])
+    program = nvrtc.createProgram(source(Variant(operation, np.dtype(dtype), rank, split)), "pass.cu", [], [])
     try:
         nvrtc.compileProgram(program, [*COMPILER_OPTIONS, f"-arch={architecture}", "--ptxas-options=-v"])
     except nvrtc.NVRTCError:
@@ -65,3 +66,9 @@ def test_no_register_spills_up_to_rank_8(kind, rank, dtype, architecture, nvrtc)
 @pytest.mark.parametrize(("kind", "rank"), [(KINDS[1], 16), (KINDS[-1], MOST_RANK)])
 def test_high_ranks_compile(kind, rank, nvrtc):
     assert len(spilled_bytes(nvrtc, kind, "float32", rank, "sm_90")) == 3
+
+
+@pytest.mark.parametrize(("dtype", "architecture"), [("float32", "sm_80"), ("float64", "sm_90")])
+def test_the_steps_of_conjugate_gradients_do_not_spill(dtype, architecture, nvrtc):
+    spilled = spilled_bytes(nvrtc, ("given_vectors", False), dtype, 8, architecture, conjugate.source)
+    assert spilled == {"write_direction": 0, "read_image": 0, "take_step": 0}

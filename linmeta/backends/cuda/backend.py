@@ -6,11 +6,12 @@ import numpy as np
 
 from linmeta.backends.array.linear.backend import NamespaceBackend
 from linmeta.backends.array.linear.lockstep import LockstepBackend
-from linmeta.backends.cuda.launch import MOST_TRIALS, Call, Rows, Sums, run_pass, shared_bytes
+from linmeta.backends.cuda import conjugate
+from linmeta.backends.cuda.launch import MOST_TRIALS, Call, Rows, Sums, prepare_pass, run_pass, shared_bytes
 from linmeta.backends.cuda.plan import Plan, is_in_range, make_plan
 from linmeta.backends.cuda.variants import Operation, Variant
 from linmeta.backends.devices import Device
-from linmeta.backends.linear import DeviceArray, Marginal, Pass
+from linmeta.backends.linear import DeviceArray, Marginal, NormalEquations, Pass, Solution
 from linmeta.core.arrays import Array
 from linmeta.data import Tasks
 
@@ -25,6 +26,7 @@ class FusedBackend(NamespaceBackend):
     def __init__(self, tasks: Tasks, intercept: bool, device: Device) -> None:
         super().__init__(tasks, intercept, device)
         self.shared_bytes = shared_bytes(device.xp)
+        self._map: tuple[Array | None, DeviceArray] | None = None  # the last equations' map, and its copy here
         if self.resident:
             self.X = device.xp.ascontiguousarray(self.X)
 
@@ -103,9 +105,22 @@ class FusedBackend(NamespaceBackend):
     def normal_product(self, P: Array, V: DeviceArray) -> Array:
         if (variant := self._variant("given_vectors", P.shape[1])) is None:
             return super().normal_product(P, V)
+        return -self._run_fused(variant, self._product_call(variant, P, V)).descent
+
+    def _product_call(self, variant: Variant, P: Array, V: DeviceArray) -> Call:
         call = self._call(variant, P)
-        call = call._replace(rows=call.rows._replace(y=None), by_task=self._floats(V, (len(self.chosen), variant.rank)))
-        return -self._run_fused(variant, call).descent
+        return call._replace(rows=call.rows._replace(y=None), by_task=self._floats(V, (len(self.chosen), variant.rank)))
+
+    def conjugate_gradients(self, equations: NormalEquations, start: Solution) -> Solution | None:
+        rank, size = start.step.shape
+        if (variant := self._variant("given_vectors", rank)) is None:
+            return None
+        if self._map is None or self._map[0] is not equations.forward:
+            forward = np.ones((self.width, 1)) if equations.forward is None else equations.forward
+            self._map = equations.forward, self._floats(forward, (self.width, size if equations.is_matrix else 1))
+        call = self._product_call(variant, np.zeros((self.width, rank)), equations.V)
+        product = prepare_pass(self.device, variant, self.shared_bytes, [call])
+        return conjugate.solve(self.device, variant, product, self._map[1], equations, start)
 
     def moment_product(self, P: Array, row_weights: Array, task_weights: Array) -> Array:
         if (variant := self._variant("moments", P.shape[1])) is None:
@@ -145,6 +160,10 @@ class FusedLockstepBackend(FusedBackend, LockstepBackend):
         if not self.device.is_in_trial():
             return super()._run_fused(variant, call)
         return self.device.ask(call, partial(run_pass, self.device, variant, self.shared_bytes), variant, MOST_TRIALS)
+
+    def conjugate_gradients(self, equations: NormalEquations, start: Solution) -> Solution | None:
+        # Trials gain more by sharing each pass, with its launches and its wait.
+        return None if self.device.is_in_trial() else super().conjugate_gradients(equations, start)
 
 
 def _as_pass(V: DeviceArray, sums: Sums) -> Pass:

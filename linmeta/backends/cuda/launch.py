@@ -1,6 +1,6 @@
 """Runs a pass for a batch of trials, with at most three launches and one wait."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linmeta.backends.cuda.plan import Plan
-from linmeta.backends.cuda.variants import RESIDENT, THREADS, WARP, Variant, whole_vectors
+from linmeta.backends.cuda.variants import RESIDENT, THREADS, WARP, Variant
 from linmeta.backends.devices import Device
 from linmeta.backends.linear import DeviceArray
 from linmeta.core.arrays import Array
@@ -92,30 +92,53 @@ def _compiled(xp: ModuleType, card: int, variant: Variant, shared: int) -> _Kern
     return kernels
 
 
-def _address(array: DeviceArray | None) -> int:
+def address(array: DeviceArray | None) -> int:
     return 0 if array is None else int(array.data.ptr)
 
 
 def _padded_bases(variant: Variant, calls: Sequence[Call]) -> Array:
     """The bases of all trials in X's precision, one below the other, with rows of whole vectors."""
     joined = np.concatenate([call.basis for call in calls])
-    pitch = whole_vectors(variant.columns * variant.dtype.itemsize) // variant.dtype.itemsize
-    padded = np.zeros((len(joined), pitch), variant.dtype)
+    padded = np.zeros((len(joined), variant.pitch), variant.dtype)
     with np.errstate(over="ignore"):  # a run that diverges finds that out from its loss
         padded[:, : variant.columns] = joined
     return padded
 
 
+class Launch(NamedTuple):
+    """A pass that is ready on the device. The kernels know its arrays by address alone, so hold it until the wait."""
+
+    queue: Callable[[], None]  # launches it on the current stream, as often as it is called
+    trials: DeviceArray
+    bases: DeviceArray
+    results: DeviceArray
+    lengths: Array  # of each trial's results
+    workspace: list[DeviceArray]
+
+    def address_of(self, name: str) -> int:
+        """Where a field of the first trial is."""
+        assert _TRIAL.fields is not None
+        return address(self.trials) + _TRIAL.fields[name][1]
+
+
 def run_pass(device: Device, variant: Variant, shared: int, calls: Sequence[Call]) -> list[Sums]:
     """The pass of each call, all in the same launches on the current stream. ``shared`` is what they planned for."""
+    launch = prepare_pass(device, variant, shared, calls)
+    launch.queue()
+    fetched = np.split(device.get(launch.results), launch.lengths.cumsum()[:-1])
+    return [_unpacked(variant, flat, len(call.basis)) for flat, call in zip(fetched, calls, strict=True)]
+
+
+def prepare_pass(device: Device, variant: Variant, shared: int, calls: Sequence[Call]) -> Launch:
+    """All of `run_pass` that comes before its launches."""
     xp = device.xp
     trials = np.zeros(len(calls), _TRIAL)
     for name in ("X", "order", "y", "offsets"):
-        trials[name] = [_address(getattr(call.rows, name)) for call in calls]
+        trials[name] = [address(getattr(call.rows, name)) for call in calls]
     for name in ("block_tasks", "task_pieces"):
-        trials[name] = [_address(getattr(call.plan, name)) for call in calls]
+        trials[name] = [address(getattr(call.plan, name)) for call in calls]
     for name in ("by_task", "by_row", "vectors", "matrices"):
-        trials[name] = [_address(getattr(call, name)) for call in calls]
+        trials[name] = [address(getattr(call, name)) for call in calls]
     for name in ("n_blocks", "n_pieces", "tile_tasks", "tile_rows"):
         trials[name] = [getattr(call.plan, name) for call in calls]
     trials["n_tasks"] = [call.rows.offsets.size - 1 for call in calls]
@@ -126,7 +149,7 @@ def run_pass(device: Device, variant: Variant, shared: int, calls: Sequence[Call
     def share_out(name: str, entries: Array, dtype: np.dtype) -> DeviceArray:
         """A new buffer, with so many entries for each trial, whose field points at them."""
         buffer = xp.empty(int(entries.sum()), dtype=getattr(xp, dtype.name))
-        trials[name] = _address(buffer) + (entries.cumsum() - entries) * dtype.itemsize
+        trials[name] = address(buffer) + (entries.cumsum() - entries) * dtype.itemsize
         return buffer
 
     widths = trials["width"].astype(np.int64)
@@ -136,24 +159,24 @@ def run_pass(device: Device, variant: Variant, shared: int, calls: Sequence[Call
     trials["numbers"] = np.where(n_numbers > 0, trials["sums"].astype(np.int64) + _DOUBLE.itemsize * n_sums, 0)
     n_crosses = (trials["n_pieces"] + trials["n_blocks"]) * (variant.rank + 1) * widths
     bases = _padded_bases(variant, calls)
-    # The kernels know these by address alone, so they are held until the wait.
-    held = [
+    workspace = [
         share_out("block_sums", trials["n_blocks"] * n_sums, _DOUBLE),
         share_out("piece_grams", trials["n_pieces"] * variant.gram_bytes, np.dtype(np.uint8)),
         share_out("crosses", n_crosses, variant.dtype),
-        device.put(bases),
     ]
-    trials["basis"] = _address(held[-1]) + (widths.cumsum() - widths) * bases.strides[0]
+    placed_bases = device.put(bases)
+    trials["basis"] = address(placed_bases) + (widths.cumsum() - widths) * bases.strides[0]
 
     kernels = _compiled(xp, xp.cuda.Device().id, variant, shared)
     arguments = (device.put(trials.view(np.uint8)),)
-    if most_pieces := int(trials["n_pieces"].max()):
-        kernels.sum_pieces((most_pieces, len(calls)), (THREADS,), arguments, shared_mem=shared)
-    kernels.sum_tasks((int(trials["n_blocks"].max()), len(calls)), (THREADS,), arguments, shared_mem=shared)
-    kernels.sum_blocks((-(-int(n_sums.max()) // WARP), len(calls)), (THREADS,), arguments)
-    fetched = np.split(device.get(results), (n_sums + n_numbers).cumsum()[:-1])
-    held.clear()
-    return [_unpacked(variant, flat, width) for flat, width in zip(fetched, widths.tolist(), strict=True)]
+
+    def queue() -> None:
+        if most_pieces := int(trials["n_pieces"].max()):
+            kernels.sum_pieces((most_pieces, len(calls)), (THREADS,), arguments, shared_mem=shared)
+        kernels.sum_tasks((int(trials["n_blocks"].max()), len(calls)), (THREADS,), arguments, shared_mem=shared)
+        kernels.sum_blocks((-(-int(n_sums.max()) // WARP), len(calls)), (THREADS,), arguments)
+
+    return Launch(queue, *arguments, placed_bases, results, n_sums + n_numbers, workspace)
 
 
 def _unpacked(variant: Variant, flat: Array, width: int) -> Sums:

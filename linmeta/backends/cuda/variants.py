@@ -36,6 +36,11 @@ class Variant(NamedTuple):
         return self.rank + (self.operation == "marginal")
 
     @property
+    def pitch(self) -> int:
+        """The entries of a row of the basis on the device, which is padded to whole vectors."""
+        return whole_vectors(self.columns * self.dtype.itemsize) // self.dtype.itemsize
+
+    @property
     def n_terms(self) -> int:
         """How many sums over the tasks follow the sum over the rows."""
         if self.operation == "marginal":
@@ -74,9 +79,9 @@ constexpr bool CENTRED = {self.columns - self.rank}, SPLIT = {int(self.split)};
 [[maybe_unused]] constexpr double SINGULAR = {SINGULAR}, LOWEST_KEPT = {lowest}, HIGHEST_KEPT = {highest};
 """
         descent = ["descent"] if self.operation in ("least_squares", "given_vectors") else []
-        return "\n".join([header, *map(_read, ["teams", "task", *descent, self.operation, "tiles", "walk"])])
+        return "\n".join([header, *map(read_source, ["teams", "task", *descent, self.operation, "tiles", "walk"])])
 
 
 @cache
-def _read(name: str) -> str:
+def read_source(name: str) -> str:
     return (files(__package__) / "kernels" / f"{name}.cu").read_text()
