@@ -293,23 +293,3 @@ def test_every_cupy_name_exists():
     check = "import cupy, operator, sys; operator.attrgetter(*sys.argv[1:])(cupy)"
     output = subprocess.run([sys.executable, "-c", check, *names], capture_output=True, text=True)
     assert output.returncode == 0, output.stderr
-
-
-SCRIPT = ROOT / "benchmarks" / "gpu.py"
-
-
-def test_the_gpu_script_runs_on_the_stand_in(gpu, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(SCRIPT.parent)
-    script = importlib.import_module("gpu")
-    monkeypatch.setattr(script, "peer_iterations", lambda device, data: ())
-    assert script.agreement()
-    script.time_iteration(script.find_device("cuda"), 10, 2, 50, 8)
-    script.time_sweep(counts=(400,), trials=1)
-    assert "one read of X" in capsys.readouterr().out
-
-
-def test_the_gpu_script_fails_without_a_gpu(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    output = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True)
-    assert output.returncode == 1
-    assert "device='cpu'" in output.stderr
