@@ -43,14 +43,23 @@ class _Job:
 
 
 @cache
-def _pool(process_id: int) -> tuple[SimpleQueue[_Job], list[threading.Thread]]:
+def _pool(process_id: int) -> tuple[SimpleQueue[Callable[[], None]], list[threading.Thread]]:
     # One pool a process: a forked child inherits the parent's pool without its threads.
     return SimpleQueue(), []
 
 
-def _serve(jobs: SimpleQueue[_Job]) -> None:
+def _serve(jobs: SimpleQueue[Callable[[], None]]) -> None:
     while True:
-        jobs.get().take_shares()
+        jobs.get()()
+
+
+def start_aside(work: Callable[[], None], helpers: int) -> None:
+    """Give work that raises nothing to a pool of at least so many threads, and return at once."""
+    jobs, workers = _pool(os.getpid())
+    while len(workers) < helpers:
+        workers.append(worker := threading.Thread(target=_serve, args=(jobs,), name="linmeta", daemon=True))
+        worker.start()
+    jobs.put(work)
 
 
 def run_shares(work: Callable[[int], object], shares: int, threads: int | None = None) -> None:
@@ -59,13 +68,9 @@ def run_shares(work: Callable[[int], object], shares: int, threads: int | None =
         work(0)
         return
     job = _Job(work, shares)
-    jobs, workers = _pool(os.getpid())
     helpers = (threads or shares) - 1
-    while len(workers) < helpers:
-        workers.append(worker := threading.Thread(target=_serve, args=(jobs,), name="linmeta", daemon=True))
-        worker.start()
     for _ in range(helpers):
-        jobs.put(job)
+        start_aside(job.take_shares, helpers)
     job.take_shares()
     for error in [job.results.get() for _ in range(shares)]:
         if error is not None:

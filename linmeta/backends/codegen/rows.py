@@ -4,7 +4,7 @@ from functools import partial
 
 from llvmlite.ir import Value
 
-from linmeta.backends.codegen.simd import I32, Vectors, vector_code
+from linmeta.backends.codegen.simd import I32, LANES, Vectors, vector_code
 from linmeta.backends.codegen.tiles import emit_dots
 
 
@@ -24,9 +24,24 @@ def copy_and_scale(v: Vectors, copy: Value, scaled: Value, row: Value, n: Value,
 
 @partial(vector_code, returns="float")
 def dot_of_rows(v: Vectors, first: Value, second: Value, n: Value) -> Value:
-    """Their inner product."""
+    """Their inner product, in their own precision."""
     (sums,) = emit_dots(v, [first], [second], n)
     return v.builder.extract_element(v.widen(v.totals(sums)), I32(0))
+
+
+@partial(vector_code, returns="float")
+def dot_in_float64(v: Vectors, row: Value, coef: Value, n: Value) -> Value:
+    """The inner product of a row of either precision with one of float64."""
+    builder = v.builder
+    given, wide = Vectors(builder, v.bits, LANES), Vectors(builder, 64)
+    total = wide.variable()
+
+    def step(offset: Value, mask: Value | None) -> None:
+        values = given.widen(given.load(builder.gep(row, [offset]), mask))
+        wide.add_product(total, values, wide.load(builder.gep(coef, [offset]), mask))
+
+    wide.along(n, step)
+    return builder.extract_element(wide.totals([total]), I32(0))
 
 
 @vector_code

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from linmeta.backends.array.linear.backend import NamespaceBackend
+from linmeta.backends.codegen.simd import LANES
+from linmeta.backends.codegen.team import on_threads
 from linmeta.backends.codegen.tiles import TILE_ROWS
 from linmeta.backends.cpu.linear import moments
 from linmeta.backends.cpu.linear.compression import compress_tasks
@@ -15,16 +17,17 @@ from linmeta.backends.cpu.linear.least_squares import fit_tasks
 from linmeta.backends.cpu.linear.likelihood import marginal_pass
 from linmeta.backends.cpu.linear.narrow import narrow_pass
 from linmeta.backends.cpu.linear.passes import Spans
-from linmeta.backends.cpu.linear.residuals import predict_tasks, residual_pass
+from linmeta.backends.cpu.linear.prediction import predict_tasks
+from linmeta.backends.cpu.linear.residuals import residual_pass
 from linmeta.backends.cpu.linear.summaries import add_column_squares
 from linmeta.backends.linear import Backend, Marginal, Pass
 from linmeta.core.arrays import Array, read_only
 from linmeta.core.threads import default_threads, share_out
 from linmeta.data import Tasks
 
-_BLOCK_WORK = 2**17  # about 30 microseconds, in entries of X
+_BLOCK_WORK = 2**16  # about 15 microseconds, in entries of X
 _MOST_BLOCKS = 64
-_BLOCKS_A_THREAD = 2
+_WAKING_WORK = 2**18  # what is worth waking a Python thread for
 _ROW_COST, _TASK_COST = 16, 512  # beside the entries of X, and in their units
 _LEAST_COMPRESSED = 2**15  # entries of X; fewer take less time a pass than the call does
 _WIDEST_COMPRESSED = 600  # features; beyond, the Gram matrices cost more than the passes of a fit
@@ -65,12 +68,15 @@ class CompiledBackend(Backend):
         inner = []
         if count > 1:
             work = self.sizes * (d + _ROW_COST) + _TASK_COST
-            inner = work.cumsum(out=work).searchsorted(np.arange(1, count) * total // count, side="right").tolist()
+            cuts = work.cumsum(out=work).searchsorted(np.arange(1, count) * total // count, side="right")
+            inner = (cuts & -LANES if t >= 4 * LANES * count else cuts).tolist()  # whole groups, if they are small
         self.blocks = np.array([0, *inner, t])
         self.n_blocks = count
-        self.shares = max(1, min(self.n_threads, count, total // (_BLOCKS_A_THREAD * _BLOCK_WORK)))
+        self.spans: Spans = self.order, self.starts, self.sizes, self.counts, self.blocks
+        self.team = min(self.n_threads, count)  # threads for `on_threads`, and the shares are for `share_out`
+        self.shares = max(1, min(self.team, total // _WAKING_WORK))
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
-        self.pieces = max(1, min(8, total // (16 * _BLOCK_WORK * self.shares)))
+        self.pieces = max(1, min(8, total // (8 * _WAKING_WORK * self.shares)))
         self._is_narrow = self._suits_narrow_pass(rows)
 
     def _pass(self, y: Array, U: Array, mode: int, V: Array, V_descent: Array, kept: Array) -> Array:
@@ -80,15 +86,11 @@ class CompiledBackend(Backend):
         Ut = U.T.astype(np.float64, "C")
         sums = np.zeros((self.n_blocks, d + r + 1, r))
         if self._is_narrow:
-            kernel, given = narrow_pass, (Ut, mode, V, V_descent, kept)
+            on_threads(narrow_pass, self.team, X, y, self.spans, Ut, mode, V, V_descent, kept, sums)
         elif mode & GIVEN:
-            kernel, given = residual_pass, (Ut, V, V_descent)
+            on_threads(residual_pass, self.team, X, y, self.spans, Ut, V, V_descent, sums)
         else:
-            kernel, given = fit_tasks, (Ut, mode, V, kept)
-        if self.shares == 1:  # the smallest passes take a few microseconds, so even a call counts
-            kernel(X, y, (self.order, self.starts, self.sizes, self.counts, self.blocks), *given, sums)
-        else:
-            self._over_blocks(lambda first, last: kernel(X, y, self._spans(first, last), *given, sums[first:last]))
+            on_threads(fit_tasks, self.team, X, y, self.spans, Ut, mode, V, kept, sums)
         return _total(sums)
 
     def _suits_narrow_pass(self, rows: int) -> bool:
@@ -100,9 +102,6 @@ class CompiledBackend(Backend):
 
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
         share_out(work, self.n_blocks, self.shares, self.pieces)
-
-    def _over_tasks(self, work: Callable[[slice], object]) -> None:
-        self._over_blocks(lambda first, last: work(slice(self.blocks[first], self.blocks[last])))
 
     def _spans(self, first: int, last: int) -> Spans:
         return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
@@ -125,12 +124,7 @@ class CompiledBackend(Backend):
         y = np.empty(rows)
         ld = padded_side(side, X.itemsize)
         noise = 16 * float(np.finfo(X.dtype).eps)
-
-        def work(run: slice) -> None:
-            spans = self.order, self.starts[run], self.sizes[run], offsets[run]
-            compress_tasks(tasks.X, tasks.targets, *spans, ld, noise, X, y)
-
-        self._over_tasks(work)
+        on_threads(compress_tasks, self.team, tasks.X, tasks.targets, self.spans, offsets, ld, noise, X, y)
         short = replace(tasks, X=read_only(X), y=read_only(y), offsets=offsets, order=None)
         other = CompiledBackend(short, n_threads=self.n_threads)
         other.all_counts = other.counts = self.counts
@@ -139,14 +133,8 @@ class CompiledBackend(Backend):
 
     def column_squares(self) -> Array:
         X = self.tasks.X
-        count = self.n_blocks
-        sums = np.zeros((count, X.shape[1]))
-
-        def work(first: int, last: int) -> None:
-            for block in range(first, last):
-                add_column_squares(X[len(X) * block // count : len(X) * (block + 1) // count], sums[block])
-
-        self._over_blocks(work)
+        sums = np.zeros((self.n_blocks, X.shape[1]))
+        on_threads(add_column_squares, self.team, X, sums)
         return _total(sums)
 
     def _crosses(self, starts: Array, sizes: Array) -> Array:
@@ -205,13 +193,8 @@ class CompiledBackend(Backend):
         Pt = self._transposed(P)
         intercepts = P[-1].copy() if self.intercept else np.zeros(k)
         sums = self._padded_sums(k)
-        weights = read_only(row_weights), read_only(task_weights)
-
-        def work(first: int, last: int) -> None:
-            spans = self.order, self.starts, self.sizes, self.blocks[first : last + 1]
-            moments.moment_product(tasks.X, tasks.targets, *spans, Pt, intercepts, *weights, sums[first:last])
-
-        self._over_blocks(work)
+        given = Pt, intercepts, read_only(row_weights), read_only(task_weights)
+        on_threads(moments.moment_product, self.team, tasks.X, tasks.targets, self.spans, *given, sums)
         return self._unpadded(sums)[:width, :k]
 
     def _padded_sums(self, k: int) -> Array:
@@ -283,14 +266,12 @@ class CompiledBackend(Backend):
         tasks = self.tasks
         out = np.empty(len(self.tasks.X))
         Ut, V, positions = read_only(U.T), read_only(V), read_only(positions.astype(np.int64, copy=False))
-        self._over_tasks(
-            lambda run: predict_tasks(tasks.X, self.order, tasks.offsets[run.start :], Ut, V, positions[run], out)
-        )
+        on_threads(predict_tasks, self.team, tasks.X, self.spans, Ut, V, positions, out)
         return out
 
 
 def _total(sums: Array) -> Array:
-    return sums[0] if len(sums) == 1 else sums.sum(axis=0)
+    return sums[0] if len(sums) == 1 else np.add.reduce(sums)
 
 
 def _unpacked(V: Array, total: Array, kept: Array | None = None) -> Pass:

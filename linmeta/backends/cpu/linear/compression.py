@@ -5,14 +5,21 @@ import numpy as np
 from linmeta.backends.codegen.jit import ONE, ZERO, helper, kernel
 from linmeta.backends.codegen.pointers import Pointer, aligned_zeros, clear, keep_alive, pointer, shift, short_loops
 from linmeta.backends.codegen.products import add_lower_product, add_rows
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.backends.cpu.linear.gram import STAGED, Stage, new_stage, stage_row
-from linmeta.backends.cpu.linear.passes import row_at, rows_of
+from linmeta.backends.cpu.linear.passes import Spans, row_at, rows_of
 from linmeta.core.arrays import Array
 
 
 @kernel
-def compress_tasks(
-    X: Array, y: Array, order: Array, starts: Array, sizes: Array, places: Array, ld: int, noise: float,
+def compress_tasks(board: Array, helpers: int, *arguments: object) -> None:
+    """`_compress_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_compress_blocks, arguments))
+
+
+@helper
+def _compress_blocks(
+    turn: Turn, X: Array, y: Array, spans: Spans, places: Array, ld: int, noise: float,
     X_out: Array, y_out: Array,
 ) -> None:  # fmt: skip
     """Replace each task's ``[X y]`` by a triangular R with the same Gram matrix, in rows ``places[i]`` on.
@@ -21,6 +28,7 @@ def compress_tasks(
     ``noise`` times their diagonal entry count as zero. A task with no more rows than R has is copied.
     """
     short_loops()
+    order, starts, sizes, _, blocks = spans
     rows = rows_of(X, order)
     width = X_out.shape[1]
     n = width + 1
@@ -29,30 +37,32 @@ def compress_tasks(
     matrices = aligned_zeros((2 * ld + 1) * ld, np.float64)
     lower = pointer(matrices)
     R = shift(lower, ld * ld)
-    for i in range(len(starts)):
-        start = starts[i]
-        stop = start + sizes[i]
-        place = places[i]
-        if sizes[i] <= n:
-            for j in range(sizes[i]):
-                row = row_at(rows, start + j)
+    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+        for i in range(blocks[block], blocks[block + 1]):
+            start = starts[i]
+            stop = start + sizes[i]
+            place = places[i]
+            if sizes[i] <= n:
+                for j in range(sizes[i]):
+                    row = row_at(rows, start + j)
+                    for k in range(width):
+                        X_out[place + j, k] = row[k] if k < rows.d else 1.0
+                    y_out[place + j] = y[start + j]
+                continue
+            clear(lower, n * ld)
+            while start < stop:
+                count = min(STAGED, stop - start)
+                for j in range(count):
+                    stage_row(stage, j, rows, start + j, 1.0, width > rows.d)
+                    stage.plain[j * ld + width] = y[start + j]
+                start += count
+                front = shift(rows.X, start * rows.d)
+                add_lower_product(lower, stage.plain, stage.plain, ld, count, n, ZERO, ONE, front)
+            _cholesky(R, lower, n, ld, noise, shift(R, ld * ld))
+            for j in range(n):
                 for k in range(width):
-                    X_out[place + j, k] = row[k] if k < rows.d else 1.0
-                y_out[place + j] = y[start + j]
-            continue
-        clear(lower, n * ld)
-        while start < stop:
-            count = min(STAGED, stop - start)
-            for j in range(count):
-                stage_row(stage, j, rows, start + j, 1.0, width > rows.d)
-                stage.plain[j * ld + width] = y[start + j]
-            start += count
-            add_lower_product(lower, stage.plain, stage.plain, ld, count, n, ZERO, ONE, shift(rows.X, start * rows.d))
-        _cholesky(R, lower, n, ld, noise, shift(R, ld * ld))
-        for j in range(n):
-            for k in range(width):
-                X_out[place + j, k] = R[j * ld + k]
-            y_out[place + j] = R[j * ld + width]
+                    X_out[place + j, k] = R[j * ld + k]
+                y_out[place + j] = R[j * ld + width]
     keep_alive((memory, matrices))
 
 

@@ -9,15 +9,17 @@ from linmeta.backends.codegen.pointers import Pointer, aligned_zeros, keep_alive
 from linmeta.backends.codegen.products import RUN, add_lower_product, add_rows
 from linmeta.backends.codegen.rows import copy_and_scale
 from linmeta.backends.codegen.simd import VECTOR_BYTES
+from linmeta.backends.codegen.team import Turn, bind, next_block, on_threads, run_together
 from linmeta.backends.cpu.linear.passes import Rows, row_at, rows_of
 from linmeta.core.arrays import Array, read_only
-from linmeta.core.threads import run_shares, share_out
 
 STAGED = 2 * RUN  # rows at a time
 # What weighs a row beside its task's weight: its value, or the square. PAIRS is MoM2's sum over pairs of rows.
 BY_VALUE, BY_SQUARE, PAIRS = 0, 1, 2
 
-_THREAD_WORK = 2**23  # products that are worth a thread
+_STAGING_COST = 64  # of an entry, in products
+_PART_WORK = 2**21  # products that are worth a thread
+_PART_ROWS = 16  # for each feature; with fewer, clearing and adding up the parts' sums would count
 _MOST_PARTS = 16
 _WIDEST_IN_PARTS = 256  # beyond, a sum for each part of the rows would take too much memory
 _IN_ORDER = read_only(np.empty(0, np.int64))
@@ -67,46 +69,51 @@ def _stage_cross(stage: Stage, place: int, cross: Pointer, width: int, weight: f
 
 
 @kernel
-def _add_moment(
-    X: Array, order: Array, values: Array, offsets: Array, weights: Array, mode: int, width: int,
-    first: int, last: int, share: int, shares: int, lower: Array,
-) -> None:  # fmt: skip
-    """Add the lower triangle of `moment` for the tasks ``first:last``.
+def _add_moment(board: Array, helpers: int, *arguments: object) -> None:
+    """`_moment_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_moment_blocks, arguments))
 
-    The work can be shared out by rows of ``lower``: each entry is then summed in one order, whatever ``shares`` is.
+
+@helper
+def _moment_blocks(
+    turn: Turn, X: Array, order: Array, values: Array, offsets: Array, weights: Array, mode: int, width: int,
+    cuts: Array, shares: int, lower: Array,
+) -> None:  # fmt: skip
+    """Add the lower triangle of `moment` for the tasks ``cuts[part]:cuts[part + 1]`` to ``lower[part]``.
+
+    Each part is shared out by rows of ``lower``. Each entry is then summed in one order, whatever ``shares`` is.
     """
     short_loops()
     rows = rows_of(X, order)
     ld = lower.shape[1]
     stage, memory = new_stage(X, ld)
     cross = aligned_zeros(ld, np.float64)
-    filled = 0
-    for task in range(first, last):
+    while (block := next_block(turn, len(lower) * shares)) >= 0:
+        part, share = block // shares, block % shares
+        out = shift(pointer(lower), part * ld * ld)
+        filled = 0
+        task = cuts[part]
         j = offsets[task]
-        stop = offsets[task + 1]
-        scale = -weights[task] if mode == PAIRS else weights[task]
-        while True:
-            count = max(min(STAGED - filled, stop - j), 0)
+        while task < cuts[part + 1]:
+            count = min(STAGED - filled, offsets[task + 1] - j)
+            scale = -weights[task] if mode == PAIRS else weights[task]
             for k in range(count):
                 value = values[j + k] if len(values) else 1.0
                 weight = scale * (value if mode == BY_VALUE else value * value)
                 stage_row(stage, filled + k, rows, j + k, weight, width > rows.d)
             if mode == PAIRS:
-                staged = shift(stage.plain, filled * ld)
-                add_rows(pointer(cross), shift(pointer(values), j), ONE, staged, count, ld, ld)
+                add_rows(pointer(cross), shift(pointer(values), j), ONE, shift(stage.plain, filled * ld), count, ld, ld)
             filled += count
             j += count
-            if mode == PAIRS and j == stop:  # X_i' y_i counts as one more row, of the other sign
-                _stage_cross(stage, filled, pointer(cross), width, weights[task])
-                filled += 1
-            if filled >= STAGED or (j == stop and task == last - 1):
-                next_rows = shift(rows.X, j * rows.d)
-                add_lower_product(
-                    pointer(lower), stage.weighted, stage.plain, ld, filled, width, share, shares, next_rows
-                )
+            if j == offsets[task + 1]:
+                if mode == PAIRS:  # X_i' y_i counts as one more row, of the other sign
+                    _stage_cross(stage, filled, pointer(cross), width, weights[task])
+                    filled += 1
+                task += 1
+            if filled >= STAGED or task == cuts[part + 1]:
+                front = shift(rows.X, j * rows.d)
+                add_lower_product(out, stage.weighted, stage.plain, ld, filled, width, share, shares, front)
                 filled = 0
-            if j == stop:
-                break
     keep_alive((memory, cross))
 
 
@@ -130,30 +137,26 @@ def moment(
     ``values`` are in task order, and an empty array stands for ones. A ``width`` beyond X's adds a column of ones.
     All but ``offsets`` must be `read_only`.
     """
-    parts, threads = _parts_and_threads(len(X), width, n_threads)
+    parts = _count_parts(len(X), width)
+    threads = max(1, min(n_threads, _work(len(X), width) // _PART_WORK))
     side = padded_side(width, X.itemsize)
     lower = np.zeros((parts, side, side))
-    given = X, order, values, offsets, weights, mode, width
-    if parts == 1:
-        run_shares(lambda share: _add_moment(*given, 0, len(offsets) - 1, share, threads, lower[0]), threads)
-    else:
-        cuts = offsets.searchsorted(np.arange(parts + 1) * len(X) // parts).tolist()
-
-        def work(first: int, last: int) -> None:
-            for part in range(first, last):
-                _add_moment(*given, cuts[part], cuts[part + 1], 0, 1, lower[part])
-
-        share_out(work, parts, min(threads, parts))
+    cuts = offsets.searchsorted([len(X) * part // parts for part in range(parts + 1)])
+    shares = -(-threads // parts)
+    on_threads(_add_moment, threads, X, order, values, offsets, weights, mode, width, cuts, shares, lower)
     total = np.empty((width, width))
     _symmetric_sum(lower, total)
     return total
 
 
-def _parts_and_threads(rows: int, width: int, n_threads: int) -> tuple[int, int]:
-    """Small matrices get a sum for each part of the rows, and large ones are shared out by their own rows."""
-    worth = rows * width * (width + 64) // _THREAD_WORK
-    parts = min(_MOST_PARTS, 1 + worth) if width <= _WIDEST_IN_PARTS else 1
-    return parts + parts % 2 if parts > 1 else 1, max(1, min(n_threads, worth))
+def _work(rows: int, width: int) -> int:
+    return rows * width * (width + _STAGING_COST)
+
+
+def _count_parts(rows: int, width: int) -> int:
+    """How many parts of the rows get a sum of their own. An even number suits two threads."""
+    worth = min(_work(rows, width) // _PART_WORK, rows // (_PART_ROWS * width), _MOST_PARTS)
+    return max(1, worth // 2 * 2) if width <= _WIDEST_IN_PARTS else 1
 
 
 def gram(
@@ -161,7 +164,7 @@ def gram(
 ) -> Array:
     """The sum of ``weight * x x'`` over the rows of an array."""
     n, d = rows.shape
-    parts = _parts_and_threads(n, d + intercept, n_threads)[0]
+    parts = _count_parts(n, d + intercept)
     offsets = np.array([n * part // parts for part in range(parts + 1)])
     values = _NO_VALUES if weights is None else read_only(weights)
     return moment(read_only(rows), order, values, offsets, _UNWEIGHTED, BY_VALUE, d + intercept, n_threads)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linmeta.backends.codegen import lanes
-from linmeta.backends.codegen.jit import NO, ONE, YES, ZERO, inlined, kernel
+from linmeta.backends.codegen.jit import NO, ONE, YES, ZERO, helper, inlined, kernel
 from linmeta.backends.codegen.pointers import (
     Pointer,
     aligned_zeros,
@@ -27,6 +27,7 @@ from linmeta.backends.codegen.products import (
     padded_width,
 )
 from linmeta.backends.codegen.simd import LANES
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.backends.cpu.linear.equations import (
     SOLVE,
     SPLIT,
@@ -96,7 +97,16 @@ class _Group(NamedTuple):
 
 
 @kernel
-def fit_tasks(X: Array, y: Array, spans: Spans, Ut: Array, mode: int, V: Array, kept: Array, sums: Array) -> None:
+def fit_tasks(board: Array, helpers: int, *arguments: object) -> None:
+    """`_fit_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_fit_blocks, arguments))
+
+
+@helper
+def _fit_blocks(
+    turn: Turn, X: Array, y: Array, spans: Spans, Ut: Array,
+    mode: int, V: Array, kept: Array, sums: Array
+) -> None:  # fmt: skip
     """Per-task least squares, fused with the gradient in U.
 
     A block's ``sums`` get the descent (d, r), above the curvature (r, r), above a row that starts with twice the loss.
@@ -107,7 +117,7 @@ def fit_tasks(X: Array, y: Array, spans: Spans, Ut: Array, mode: int, V: Array, 
     work, arrays = _allocate(X, order, longest(sizes, blocks[0], blocks[-1]), Ut, mode)
     buffers = work.buffers
     tasks = TaskArrays(pointer(sizes), pointer(counts), pointer(V), pointer(kept))
-    for block in range(len(blocks) - 1):
+    while (block := next_block(turn, len(blocks) - 1)) >= 0:
         first, stop = blocks[block], blocks[block + 1]
         n_pending = 0
         while first < stop:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from linmeta.backends.codegen.jit import ONE, kernel
+from linmeta.backends.codegen.jit import ONE, helper, kernel
 from linmeta.backends.codegen.pointers import pointer, shift
 from linmeta.backends.codegen.products import RUN, add_rows, add_rows_to_four, dot_rows, padded_rows, padded_width
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.backends.codegen.tiles import TILE_ROWS
-from linmeta.backends.cpu.linear.passes import FAR, ahead, longest, task_rows
+from linmeta.backends.cpu.linear.passes import FAR, Spans, ahead, longest, task_rows
 from linmeta.core.arrays import Array
 
 
@@ -25,11 +26,18 @@ def cross_products(X: Array, y: Array, order: Array, starts: Array, sizes: Array
 
 
 @kernel
-def moment_product(
-    X: Array, y: Array, order: Array, starts: Array, sizes: Array, blocks: Array,
+def moment_product(board: Array, helpers: int, *arguments: object) -> None:
+    """`_product_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_product_blocks, arguments))
+
+
+@helper
+def _product_blocks(
+    turn: Turn, X: Array, y: Array, spans: Spans,
     Pt: Array, intercepts: Array, row_weights: Array, task_weights: Array, sums: Array,
 ) -> None:  # fmt: skip
     """A row of ``sums`` gets the transposed product, its rows padded to whole tiles, then its intercept column."""
+    order, starts, sizes, _, blocks = spans
     k, d = Pt.shape
     width = padded_width(X)
     basis = padded_rows(Pt, X)
@@ -39,7 +47,7 @@ def moment_product(
     along = np.empty(k)
     weights = np.zeros((RUN, padded))
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    for block in range(len(blocks) - 1):
+    while (block := next_block(turn, len(blocks) - 1)) >= 0:
         total = shift(pointer(sums), block * sums.shape[1])
         for i in range(blocks[block], blocks[block + 1]):
             start, m = starts[i], sizes[i]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linmeta.backends.codegen import lanes
-from linmeta.backends.codegen.jit import ONE, ZERO, inlined, kernel
+from linmeta.backends.codegen.jit import ONE, ZERO, helper, inlined, kernel
 from linmeta.backends.codegen.lanes import load, splat, store
 from linmeta.backends.codegen.pointers import (
     Pointer,
@@ -21,6 +21,7 @@ from linmeta.backends.codegen.pointers import (
     short_loops,
 )
 from linmeta.backends.codegen.simd import LANES
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.backends.codegen.tiles import TILE_COLUMNS, TILE_ROWS
 from linmeta.backends.cpu.linear.equations import (
     GIVEN,
@@ -49,8 +50,23 @@ class _Buffers(NamedTuple):
 
 
 @kernel
-def narrow_pass(
-    X: Array, y: Array, spans: Spans, Ut: Array, mode: int, V: Array, V_descent: Array, kept: Array, sums: Array
+def narrow_pass(board: Array, helpers: int, *arguments: object) -> None:
+    """`_narrow_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_narrow_blocks, arguments))
+
+
+@helper
+def _narrow_blocks(
+    turn: Turn,
+    X: Array,
+    y: Array,
+    spans: Spans,
+    Ut: Array,
+    mode: int,
+    V: Array,
+    V_descent: Array,
+    kept: Array,
+    sums: Array,
 ) -> None:
     """`fit_tasks`, or if V is `GIVEN`, `residual_pass`."""
     short_loops()
@@ -66,7 +82,7 @@ def narrow_pass(
     places = np.empty(2 * LANES, np.int64)
     begins, lengths = pointer(places), shift(pointer(places), LANES)
     targets = shift(buffers.Z, r * ld * LANES)
-    for block in range(len(blocks) - 1):
+    while (block := next_block(turn, len(blocks) - 1)) >= 0:
         for first in range(blocks[block], blocks[block + 1], LANES):
             n_tasks = min(LANES, blocks[block + 1] - first)
             for half in range(2 if mode & SPLIT else 1):  # v comes from the first, and the residuals from the last

@@ -18,6 +18,7 @@ from linmeta.backends.codegen.pointers import (
 )
 from linmeta.backends.codegen.products import RUN, add_rows, dot_rows, padded_rows, padded_width
 from linmeta.backends.codegen.simd import LANES
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.backends.codegen.tiles import TILE_ROWS, add_residual_rows
 from linmeta.backends.cpu.linear.passes import (
     NEAR,
@@ -77,7 +78,16 @@ def _add_curvature(sums: Pointer, V: Pointer, counts: Pointer, count: int, r: in
 
 
 @kernel
-def residual_pass(X: Array, y: Array, spans: Spans, Ut: Array, V: Array, V_descent: Array, sums: Array) -> None:
+def residual_pass(board: Array, helpers: int, *arguments: object) -> None:
+    """`_residual_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_residual_blocks, arguments))
+
+
+@helper
+def _residual_blocks(
+    turn: Turn, X: Array, y: Array, spans: Spans, Ut: Array,
+    V: Array, V_descent: Array, sums: Array
+) -> None:  # fmt: skip
     """The sums of `fit_tasks` at given ``v_i``. With ``e_i = y_i - X_i U v_i``, ``V_descent[i]`` gets ``U' X_i' e_i``.
 
     An empty y stands for zeros, and then only the descent is taken.
@@ -94,7 +104,7 @@ def residual_pass(X: Array, y: Array, spans: Spans, Ut: Array, V: Array, V_desce
     narrow = aligned_zeros(2 * PENDING * width, X.dtype)  # the two contents of `pending`, in X's precision
     coefs = pointer(narrow)
     backs = shift(coefs, PENDING * width)
-    for block in range(len(blocks) - 1):
+    while (block := next_block(turn, len(blocks) - 1)) >= 0:
         squares = 0.0
         # Each stage takes several tasks, so that none waits for what the last has just stored.
         for first in range(blocks[block], blocks[block + 1], PENDING):
@@ -130,23 +140,3 @@ def residual_pass(X: Array, y: Array, spans: Spans, Ut: Array, V: Array, V_desce
         lanes.gather_sums(shift(out, r * d), curvature, r)
         sums[block, -1, 0] = squares
     keep_alive((memory, narrow, spare, basis))
-
-
-@kernel
-def predict_tasks(X: Array, order: Array, offsets: Array, Ut: Array, V: Array, positions: Array, out: Array) -> None:
-    """``out[rows of task i] = X_i U v``, where ``v = V[positions[i]]``. Sums are in float64.
-
-    If U has one more row than X has columns, that is the intercept's.
-    """
-    r, width = Ut.shape
-    d = X.shape[1]
-    coef = np.empty(d + 1)
-    for i in range(len(positions)):
-        clear(pointer(coef), d + 1)
-        add_rows(pointer(coef), shift(pointer(V), positions[i] * r), ONE, pointer(Ut), r, width, width)
-        for j in range(offsets[i], offsets[i + 1]):
-            row = shift(pointer(X), (order[j] if len(order) else j) * d)
-            total = coef[d]
-            for k in range(d):
-                total += row[k] * coef[k]
-            out[j] = total

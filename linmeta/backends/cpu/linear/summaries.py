@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from linmeta.backends.codegen.jit import kernel
-from linmeta.backends.codegen.pointers import aligned_zeros, keep_alive, pointer, shift, short_loops
+from linmeta.backends.codegen.jit import helper, kernel
+from linmeta.backends.codegen.pointers import add, aligned_zeros, clear, keep_alive, pointer, shift, short_loops
 from linmeta.backends.codegen.rows import dot_of_rows, scale_row
 from linmeta.backends.codegen.simd import LANES
+from linmeta.backends.codegen.team import Turn, bind, next_block, run_together
 from linmeta.core.arrays import Array
 
 _JOINED = 32  # short rows are taken so many at a time, which fills a whole number of LLVM's unrolled vectors
@@ -46,18 +47,27 @@ def _summarise(values: Array) -> tuple[float, float, float]:
 
 
 @kernel
-def add_column_squares(X: Array, out: Array) -> None:
+def add_column_squares(board: Array, helpers: int, *arguments: object) -> None:
+    """`_square_blocks`, for `on_threads`."""
+    run_together(board, helpers, bind(_square_blocks, arguments))
+
+
+@helper
+def _square_blocks(turn: Turn, X: Array, out: Array) -> None:
+    """Add the squares in each column to a row of ``out`` for each equal block of X's rows."""
     n, d = X.shape
     joined = _JOINED if d < _LONG_ROW else 1
     memory = aligned_zeros(joined * d, np.float64)
     sums = pointer(memory)
-    for first in range(0, n, joined):
-        entries = shift(pointer(X), first * d)
-        for k in range(min(joined, n - first) * d):
-            sums[k] += np.float64(entries[k]) * np.float64(entries[k])
-    for j in range(joined):
-        for k in range(d):
-            out[k] += sums[j * d + k]
+    while (block := next_block(turn, len(out))) >= 0:
+        stop = n * (block + 1) // len(out)
+        for first in range(n * block // len(out), stop, joined):
+            entries = shift(pointer(X), first * d)
+            for k in range(min(joined, stop - first) * d):
+                sums[k] += np.float64(entries[k]) * np.float64(entries[k])
+        for j in range(joined):
+            add(shift(pointer(out), block * d), 1.0, shift(sums, j * d), d)
+        clear(sums, joined * d)
     keep_alive(memory)
 
 
