@@ -70,15 +70,18 @@ def top_eigenpairs(
     basis = orthonormalize(np.random.default_rng(0).standard_normal((size, block)))
     images = product(basis)
     for step in range(most_steps + 1):
-        values, rotation = (part[..., ::-1] for part in np.linalg.eigh(basis.T @ images))
-        vectors = basis @ rotation[:, :block]
-        residuals = images @ rotation[:, :block] - vectors * values[:block]
-        converged = bool(np.linalg.norm(residuals[:, :count], axis=0).max() <= tol * np.abs(values).max())
+        values, rotation = (part[..., ::-1] for part in lapack.dsyevd(basis.T @ images, lower=1)[:2])
+        leading = np.ascontiguousarray(rotation[:, :block])
+        vectors = basis @ leading
+        residuals = images @ leading - vectors * values[:block]
+        largest = max(values[0], -values[-1])
+        converged = bool(column_norms(residuals[:, :count]).max() <= tol * largest)
         if converged or step == most_steps:
             break
         if basis.shape[1] >= 12 * block:
             basis, images = basis @ rotation[:, : 4 * block], images @ rotation[:, : 4 * block]
         for _ in range(2):  # the second round removes what rounding left
             residuals = orthonormalize(residuals - basis @ (basis.T @ residuals))
-        basis, images = np.hstack((basis, residuals)), np.hstack((images, product(residuals)))
+        basis = np.concatenate((basis, residuals), axis=1)
+        images = np.concatenate((images, product(residuals)), axis=1)
     return values[:count], vectors[:, :count], converged

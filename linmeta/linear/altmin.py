@@ -74,6 +74,9 @@ class AltMin(LeastSquaresEstimator[_State]):
     def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
         return _State(basis, objective.least_squares(basis), deque(maxlen=_REMEMBERED))
 
+    def _is_solved(self, state: _State) -> bool:
+        return True
+
     def update(self, objective: Objective, state: _State) -> _State:
         step = _exact_step(objective, state.fit, self.tol / 10 + objective.precision, state.solved)
         after = objective.at(state.basis + step)

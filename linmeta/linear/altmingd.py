@@ -186,6 +186,9 @@ class AltMinGD(LeastSquaresEstimator[_Reusing | _Splitting]):
             state.warning = self._too_few_kept(objective, state.fit)
         return converged
 
+    def _is_solved(self, state: _Reusing | _Splitting) -> bool:
+        return not (self.split or self._selects)
+
     def _warning(self, state: _Reusing | _Splitting) -> str:
         return state.warning if isinstance(state, _Reusing) else ""
 

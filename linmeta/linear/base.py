@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 
 from linmeta.backends.choose import checked_for_range, open_backend
 from linmeta.backends.devices import Device, explain_memory_errors
-from linmeta.backends.linear import Backend, DeviceArray
+from linmeta.backends.linear import Backend, DeviceArray, Pass
 from linmeta.core.arrays import Array, Data, Labels, column_names, namespace, on_gpu, to_host
 from linmeta.core.parameters import check_choice, check_count
 from linmeta.core.threads import serial_blas
@@ -79,11 +79,13 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
         """Set what belongs to each task, given what they share."""
         self._V = backend.to_host(backend.solve(self._map))
 
-    def _adopt_subspace(self, backend: Backend, coordinates: Coordinates, U: Array, least_squares: bool) -> None:
-        """Give each task its least squares in U. If that fit is unsound, warn and clear ``converged_``."""
+    def _adopt_subspace(
+        self, backend: Backend, coordinates: Coordinates, U: Array, least_squares: bool, solution: Pass | None = None
+    ) -> None:
+        """Give each task its least squares in U, which may be known. If that is unsound, warn and clear ``converged_``."""
         self._map = coordinates.to_user(U)
         self.basis_ = orthonormalize(self._map)
-        V, loss = backend.solve_with_loss(self._map)
+        V, loss = backend.solve_with_loss(self._map) if solution is None else solution[:2]
         self._V = backend.to_host(V)
         warning = self._shared.once(undetermined, backend, coordinates, self.rank, least_squares)
         warning = warning or worse_than_the_mean(backend.tasks, coordinates, self.rank, loss)

@@ -122,8 +122,13 @@ class LeastSquaresEstimator(IterativeEstimator, Generic[StateT]):
         """Why a fit that ends in this state is not to be trusted, or ""."""
         return ""
 
+    def _is_solved(self, state: StateT) -> bool:
+        """Whether the state's fit is sure to be the plain least squares at its basis. That saves the last pass."""
+        return False
+
     def _iterate(self, objective: Objective, U: Array, rng: np.random.Generator) -> Iterator[Iterate]:
         name = type(self).__name__
+        is_ours = type(self).__module__.startswith("linmeta.")  # a subclass's steps may leave anything in the state
         state = self.init_state(objective, U, rng)
         while True:
             state = self.update(objective, state)
@@ -131,7 +136,9 @@ class LeastSquaresEstimator(IterativeEstimator, Generic[StateT]):
                 raise ValueError(f"{name}.update must return a State, whose basis has shape {U.shape}.")
             if not math.isfinite(state.fit.loss):
                 raise DivergenceError(f"{name} diverged: its loss is {state.fit.loss}.")
-            yield Iterate(state.basis, state.fit.loss, self.has_converged(objective, state), self._warning(state))
+            converged = self.has_converged(objective, state)
+            objective.solution = state.fit if is_ours and self._is_solved(state) else None
+            yield Iterate(state.basis, state.fit.loss, converged, self._warning(state))
 
     def _check_parameters(self, width: int) -> None:
         super()._check_parameters(width)
@@ -179,4 +186,5 @@ class LeastSquaresEstimator(IterativeEstimator, Generic[StateT]):
         iterates = self._iterate(objective, orthonormalize(start), rng)
         U = self._follow(iterates, lambda U: orthonormalize(coordinates.to_user(U)), self._most_iterations(backend))
         self.n_passes_ = objective.passes[0]
-        self._adopt_subspace(backend, coordinates, U, least_squares=True)
+        solution = objective.solution if objective.backend is backend else None
+        self._adopt_subspace(backend, coordinates, U, least_squares=True, solution=solution)

@@ -19,6 +19,8 @@ from linmeta.linear.whitening import Coordinates
 
 # A task that gets less than twice its best weight still lowers the error, so weights this close are good enough.
 _CLOSE_WEIGHTS = 1.5
+_LANCZOS_ON_THE_MATRIX = 300  # features; beyond, it is faster than LAPACK unless the gap is small
+_EXACT = 1e-12  # the residual of an estimate's eigenvectors
 _ROUGH = 1e-2  # the residual of a start's eigenvectors, below their statistical error
 
 
@@ -76,11 +78,15 @@ class Moment:
         cheaper_matrix_free = d * (rows + 10 * d) > 5 * steps * block * (rows + 2000)
         # The matrix takes all directions of an implicit X. A rough result differs by route, so it takes the usual one.
         spares_directions = isinstance(self.backend.tasks.X, ImplicitFeatures) and not rough
-        tol = max(1e-12, 10 * self.coordinates.precision)
+        tol = max(_EXACT, 10 * self.coordinates.precision)
         if _suits_lanczos(d, count) and (cheaper_matrix_free or spares_directions):
             settings = (_ROUGH, steps) if rough else (tol, 6 * steps)
             values, vectors, converged = top_eigenpairs(self.times, d, count, block, *settings)
             if converged or rough:
+                return values, vectors
+        elif d > _LANCZOS_ON_THE_MATRIX and _suits_lanczos(d, count):
+            values, vectors, converged = top_eigenpairs(self.matrix.dot, d, count, block, _EXACT, d // (5 * block))
+            if converged:
                 return values, vectors
         return top_of_spectrum(self.matrix, count)
 

@@ -49,6 +49,7 @@ class Objective:
         self.coordinates = coordinates
         self.precision = coordinates.precision
         self.passes = [0]  # a list, so that subsets add to it
+        self.solution: Pass | None = None  # the least squares at the last iterate, if that is known
         self._sum_of_squares = summarise(backend.tasks.targets).sum_of_squares
         self._mean_square = self._sum_of_squares / int(backend.all_counts.sum())
 

@@ -71,6 +71,9 @@ class VarPro(LeastSquaresEstimator[_State]):
     def init_state(self, objective: Objective, basis: Array, rng: np.random.Generator) -> _State:
         return _State(basis, objective.least_squares(basis), Memory())
 
+    def _is_solved(self, state: _State) -> bool:
+        return True
+
     def update(self, objective: Objective, state: _State) -> _State:
         # On small matrices, dot costs less than @.
         U, fit, memory = state.basis, state.fit, state.memory

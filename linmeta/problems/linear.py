@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from linmeta.backends.choose import backend_on
-from linmeta.backends.cpu.linear.residuals import predict_tasks
+from linmeta.backends.codegen.team import on_threads
+from linmeta.backends.cpu.linear.passes import Spans
+from linmeta.backends.cpu.linear.prediction import predict_tasks
 from linmeta.backends.devices import HOST, Device, explain_memory_errors, find_device
 from linmeta.backends.implicit.features import ImplicitFeatures
 from linmeta.core.arrays import Array, as_floats, namespace, read_only
@@ -273,8 +275,8 @@ class LinearProblem:
         t, m = self.t, self.m
         X = self._draw_features(seed, t * m, None)
         y = np.empty(t * m)
-        no_order, offsets, positions = _stack_layout(t, m)
-        predict_tasks(read_only(X), no_order, offsets, read_only(U.T), read_only(V), positions, y)
+        spans, positions = _stack_layout(t, m)
+        on_threads(predict_tasks, 1, read_only(X), spans, read_only(U.T), read_only(V), positions, y)
         y += self._draw_noise(seed, t * m)
         return LinearSample(self, X.reshape(t, m, self.d), y.reshape(t, m), U, V, sizes)
 
@@ -393,9 +395,11 @@ class LinearSample:
 
 
 @lru_cache
-def _stack_layout(t: int, m: int) -> tuple[Array, Array, Array]:
-    """The order of the rows, which is their own, and the tasks' offsets and positions."""
-    return read_only(np.empty(0, np.int64)), np.arange(0, (t + 1) * m, m), read_only(np.arange(t))
+def _stack_layout(t: int, m: int) -> tuple[Spans, Array]:
+    """Where the tasks of a stack lie, as one block, and their rows of V."""
+    sizes = np.full(t, m)
+    spans = read_only(np.empty(0, np.int64)), m * np.arange(t), sizes, sizes, np.array([0, t])
+    return spans, read_only(np.arange(t))
 
 
 @lru_cache

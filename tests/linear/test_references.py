@@ -110,3 +110,43 @@ def test_the_back_ends_agree_at_the_edges_of_the_tiles(d, r, m, spread):
             results[-1] += backend.marginal(np.column_stack((data.basis, np.ones(d))), 0.3, covariances=True)
         for compiled, batched in zip(*results, strict=True):
             np.testing.assert_allclose(compiled * 1.0, batched, rtol=0, atol=tolerance * (1 + np.abs(batched).max()))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("d", "r", "sizes"), [(5, 2, [4, 5, 7, 0, 6, 1, 7]), (17, 7, [20, 23, 29]), (1, 1, [2])])
+def test_the_back_ends_agree_on_small_ragged_tasks(d, r, sizes, dtype):
+    from linmeta.backends.choose import open_backend
+
+    rng = np.random.default_rng(0)
+    X = [rng.standard_normal((m, d)).astype(dtype) for m in sizes * 7]
+    y = [rng.standard_normal(len(rows)) for rows in X]
+    U, V = reference.qr(rng.standard_normal((d, r))), rng.standard_normal((len(X) - 2, r))
+    results = []
+    for device in ("cpu", "numpy"):
+        whole = open_backend(X, y, device=device, intercept=True)
+        weights = np.linspace(1, 2, len(X))
+        backend = open_backend(X, y, device=device).subset(np.arange(2, len(X)))
+        results.append([whole.target_moment(weights, pairs) for pairs in (False, True)])
+        results[-1] += [*backend.least_squares(U)[:4], *backend.least_squares(U, split=True, select=True)]
+        results[-1] += [*backend.joint_descent(U, V)[:4], backend.normal_product(U, V), *backend.solve_with_loss(U)]
+    for compiled, batched in zip(*results, strict=True):
+        scale = (1e-10 if dtype == "float64" else 1e-4) * (1 + np.abs(batched).max())
+        np.testing.assert_allclose(compiled * 1.0, batched, rtol=0, atol=scale)
+
+
+def test_a_split_pass_on_compressed_tasks_uses_their_own_rows():
+    from linmeta.backends.choose import open_backend
+
+    data = lm.LinearProblem(9, 3, 21, 800, sigma=0.2).sample(0)
+    whole = open_backend(data.X, data.y)
+    short = whole.compressed()
+    assert len(short.tasks.X) == 21 * 10
+    passes = [backend.subset(np.arange(3, 9)).least_squares(data.basis, split=True) for backend in (whole, short)]
+    np.testing.assert_array_equal(passes[0].descent, passes[1].descent)
+
+
+def test_lanczos_on_a_wide_moment_matrix_is_exact():
+    data = lm.LinearProblem(310, 1, 30, 200, sigma=0.1).sample(0)
+    rows, weights, crosses = data.X.reshape(-1, 310), data.y.ravel() ** 2, np.einsum("tmd,tm->td", data.X, data.y)
+    matrix = crosses.T @ crosses - rows.T * weights @ rows
+    assert lm.sin_theta(lm.MoM2(1).fit(data.X, data.y).basis_, reference.top(matrix, 1)) < 1e-10

@@ -74,7 +74,7 @@ def four_words(typing_context: Any) -> Any:
 
 @intrinsic
 def call_address(typing_context: Any, address: Any, arguments: Any) -> Any:
-    """Call a `c_function` that returns a float64, on a tuple of arguments."""
+    """Call a C function on a tuple of arguments. The result means something only if it returns a float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         values = cgutils.unpack_tuple(builder, args[1])

@@ -6,7 +6,6 @@ watches a board for the next. The caller never waits for one to arrive: it takes
 
 import ctypes
 import os
-import platform
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -29,24 +28,15 @@ from linmeta.core.threads import start_aside
 Turn = tuple[Pointer, int]
 
 # The board: whether a call is under way, the helpers that may still join it, those that are done, what they run,
-# and the address of the system's sleep.
-_BUSY, _SEATS, _DONE, _FUNCTION, _ARGUMENTS, _SLEEP = range(6)
-_PATIENCE = 20_000  # looks at the board, or about 0.3 ms: more than Python takes between two passes
+# and the address of the system's call that yields the core, so that a thread that waits holds up no other work.
+_BUSY, _SEATS, _DONE, _FUNCTION, _ARGUMENTS, _YIELD = range(6)
+_PATIENCE = 400  # looks at the board, or about 0.3 ms: more than Python takes between two passes
 _NO_BOARD = np.empty(0, np.int64)
-_HAS_PAUSE = platform.machine().lower() in ("x86_64", "amd64")
 
 
 @intrinsic
 def _read(typing: Any, word: Any) -> Any:
-    """An atomic load in a loop that waits. It leaves the core to its other thread meanwhile."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        if _HAS_PAUSE:
-            kind = ir.FunctionType(ir.VoidType(), [])
-            builder.call(cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.sse2.pause"), [])
-        return builder.load_atomic(args[0], "acquire", 8)
-
-    return types.int64(word), emit
+    return types.int64(word), lambda _, builder, __, args: builder.load_atomic(args[0], "acquire", 8)
 
 
 def _atomic(operation: str) -> Any:
@@ -124,11 +114,8 @@ def run_together(board: Array, helpers: int, call: tuple[int, int]) -> None:
     failed = call_address(function, (arguments, ONE))
     if is_shared:
         joined = helpers - _exchange(shift(words, _SEATS), ZERO)
-        looks = 0
         while _read(shift(words, _DONE)) < joined:
-            looks += 1
-            if looks > _PATIENCE:  # the helper has a long block, or is waiting for a core
-                call_address(words[_SLEEP], (ONE,))
+            call_address(words[_YIELD], ())
         _exchange(shift(words, _BUSY), ZERO)
     if failed:
         raise MemoryError("A pass over the data could not allocate its working memory.")
@@ -140,6 +127,7 @@ def _watch(board: Array, patience: int) -> None:
     looks = 0
     while looks < patience:
         looks += 1
+        call_address(words[_YIELD], ())
         seats = _read(shift(words, _SEATS))
         if seats > 0 and _replace(shift(words, _SEATS), seats, seats - 1):
             call_address(words[_FUNCTION], (words[_ARGUMENTS], 1 + seats % 2))
@@ -149,9 +137,9 @@ def _watch(board: Array, patience: int) -> None:
 
 class _Team:
     def __init__(self) -> None:
-        sleep = ctypes.windll.kernel32.Sleep if sys.platform == "win32" else ctypes.CDLL(None).usleep
-        self.board = np.zeros(_SLEEP + 1, np.int64)
-        self.board[_SLEEP] = ctypes.cast(sleep, ctypes.c_void_p).value
+        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        self.board = np.zeros(_YIELD + 1, np.int64)
+        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
         self.awake: list[None] = []  # a list, since any thread may add to it or take from it
         _watch(self.board, 0)  # so that it is compiled on the caller's thread
 

@@ -37,7 +37,10 @@ def _compress_blocks(
     matrices = aligned_zeros((2 * ld + 1) * ld, np.float64)
     lower = pointer(matrices)
     R = shift(lower, ld * ld)
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         for i in range(blocks[block], blocks[block + 1]):
             start = starts[i]
             stop = start + sizes[i]

@@ -88,7 +88,10 @@ def _moment_blocks(
     ld = lower.shape[1]
     stage, memory = new_stage(X, ld)
     cross = aligned_zeros(ld, np.float64)
-    while (block := next_block(turn, len(lower) * shares)) >= 0:
+    while True:
+        block = next_block(turn, len(lower) * shares)
+        if block < 0:
+            break
         part, share = block // shares, block % shares
         out = shift(pointer(lower), part * ld * ld)
         filled = 0

@@ -117,7 +117,10 @@ def _fit_blocks(
     work, arrays = _allocate(X, order, longest(sizes, blocks[0], blocks[-1]), Ut, mode)
     buffers = work.buffers
     tasks = TaskArrays(pointer(sizes), pointer(counts), pointer(V), pointer(kept))
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         first, stop = blocks[block], blocks[block + 1]
         n_pending = 0
         while first < stop:

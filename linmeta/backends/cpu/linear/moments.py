@@ -47,7 +47,10 @@ def _product_blocks(
     along = np.empty(k)
     weights = np.zeros((RUN, padded))
     spare = np.empty((ld if len(order) else 0, d), X.dtype)
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         total = shift(pointer(sums), block * sums.shape[1])
         for i in range(blocks[block], blocks[block + 1]):
             start, m = starts[i], sizes[i]

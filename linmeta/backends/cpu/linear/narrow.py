@@ -82,7 +82,10 @@ def _narrow_blocks(
     places = np.empty(2 * LANES, np.int64)
     begins, lengths = pointer(places), shift(pointer(places), LANES)
     targets = shift(buffers.Z, r * ld * LANES)
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         for first in range(blocks[block], blocks[block + 1], LANES):
             n_tasks = min(LANES, blocks[block + 1] - first)
             for half in range(2 if mode & SPLIT else 1):  # v comes from the first, and the residuals from the last

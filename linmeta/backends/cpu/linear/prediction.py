@@ -29,7 +29,10 @@ def _predict_blocks(turn: Turn, X: Array, spans: Spans, Ut: Array, V: Array, pos
     rows = rows_of(X, order)
     memory = aligned_zeros(rows.d + 1, np.float64)
     coef = pointer(memory)
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         for i in range(blocks[block], blocks[block + 1]):
             clear(coef, width)
             add_rows(coef, shift(pointer(V), positions[i] * r), ONE, pointer(Ut), r, width, width)

@@ -104,7 +104,10 @@ def _residual_blocks(
     narrow = aligned_zeros(2 * PENDING * width, X.dtype)  # the two contents of `pending`, in X's precision
     coefs = pointer(narrow)
     backs = shift(coefs, PENDING * width)
-    while (block := next_block(turn, len(blocks) - 1)) >= 0:
+    while True:
+        block = next_block(turn, len(blocks) - 1)
+        if block < 0:
+            break
         squares = 0.0
         # Each stage takes several tasks, so that none waits for what the last has just stored.
         for first in range(blocks[block], blocks[block + 1], PENDING):

@@ -59,7 +59,10 @@ def _square_blocks(turn: Turn, X: Array, out: Array) -> None:
     joined = _JOINED if d < _LONG_ROW else 1
     memory = aligned_zeros(joined * d, np.float64)
     sums = pointer(memory)
-    while (block := next_block(turn, len(out))) >= 0:
+    while True:
+        block = next_block(turn, len(out))
+        if block < 0:
+            break
         stop = n * (block + 1) // len(out)
         for first in range(n * block // len(out), stop, joined):
             entries = shift(pointer(X), first * d)
