@@ -82,7 +82,7 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
     def _adopt_subspace(
         self, backend: Backend, coordinates: Coordinates, U: Array, least_squares: bool, solution: Pass | None = None
     ) -> None:
-        """Give each task its least squares in U, which may be known. If that is unsound, warn and clear ``converged_``."""
+        """Give each task its least squares in U, unless it is known. If unsound, warn and clear ``converged_``."""
         self._map = coordinates.to_user(U)
         self.basis_ = orthonormalize(self._map)
         V, loss = backend.solve_with_loss(self._map) if solution is None else solution[:2]

@@ -72,7 +72,6 @@ class CompiledBackend(Backend):
             inner = (cuts & -LANES if t >= 4 * LANES * count else cuts).tolist()  # whole groups, if they are small
         self.blocks = np.array([0, *inner, t])
         self.n_blocks = count
-        self.spans: Spans = self.order, self.starts, self.sizes, self.counts, self.blocks
         self.team = min(self.n_threads, count)  # threads for `on_threads`, and the shares are for `share_out`
         self.shares = max(1, min(self.team, total // _WAKING_WORK))
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
@@ -86,11 +85,11 @@ class CompiledBackend(Backend):
         Ut = U.T.astype(np.float64, "C")
         sums = np.zeros((self.n_blocks, d + r + 1, r))
         if self._is_narrow:
-            on_threads(narrow_pass, self.team, X, y, self.spans, Ut, mode, V, V_descent, kept, sums)
+            on_threads(narrow_pass, self.team, X, y, self._spans, Ut, mode, V, V_descent, kept, sums)
         elif mode & GIVEN:
-            on_threads(residual_pass, self.team, X, y, self.spans, Ut, V, V_descent, sums)
+            on_threads(residual_pass, self.team, X, y, self._spans, Ut, V, V_descent, sums)
         else:
-            on_threads(fit_tasks, self.team, X, y, self.spans, Ut, mode, V, kept, sums)
+            on_threads(fit_tasks, self.team, X, y, self._spans, Ut, mode, V, kept, sums)
         return _total(sums)
 
     def _suits_narrow_pass(self, rows: int) -> bool:
@@ -103,8 +102,9 @@ class CompiledBackend(Backend):
     def _over_blocks(self, work: Callable[[int, int], object]) -> None:
         share_out(work, self.n_blocks, self.shares, self.pieces)
 
-    def _spans(self, first: int, last: int) -> Spans:
-        return self.order, self.starts, self.sizes, self.counts, self.blocks[first : last + 1]
+    @property
+    def _spans(self) -> Spans:
+        return self.order, self.starts, self.sizes, self.counts, self.blocks
 
     def _transposed(self, U: Array) -> Array:
         return U[: self.tasks.n_features].T.astype(np.float64, "C")
@@ -124,7 +124,7 @@ class CompiledBackend(Backend):
         y = np.empty(rows)
         ld = padded_side(side, X.itemsize)
         noise = 16 * float(np.finfo(X.dtype).eps)
-        on_threads(compress_tasks, self.team, tasks.X, tasks.targets, self.spans, offsets, ld, noise, X, y)
+        on_threads(compress_tasks, self.team, tasks.X, tasks.targets, self._spans, offsets, ld, noise, X, y)
         short = replace(tasks, X=read_only(X), y=read_only(y), offsets=offsets, order=None)
         other = CompiledBackend(short, n_threads=self.n_threads)
         other.all_counts = other.counts = self.counts
@@ -194,7 +194,7 @@ class CompiledBackend(Backend):
         intercepts = P[-1].copy() if self.intercept else np.zeros(k)
         sums = self._padded_sums(k)
         given = Pt, intercepts, read_only(row_weights), read_only(task_weights)
-        on_threads(moments.moment_product, self.team, tasks.X, tasks.targets, self.spans, *given, sums)
+        on_threads(moments.moment_product, self.team, tasks.X, tasks.targets, self._spans, *given, sums)
         return self._unpadded(sums)[:width, :k]
 
     def _padded_sums(self, k: int) -> Array:
@@ -241,8 +241,9 @@ class CompiledBackend(Backend):
         sums = self._padded_sums(k), np.zeros((self.n_blocks, 4, k, k)), np.zeros((self.n_blocks, 2))
 
         def work(first: int, last: int) -> None:
+            spans = *self._spans[:-1], self.blocks[first : last + 1]
             these = (part[first:last] for part in sums)
-            marginal_pass(tasks.X, tasks.targets, *self._spans(first, last), *given, *posterior, deviances, *these)
+            marginal_pass(tasks.X, tasks.targets, *spans, *given, *posterior, deviances, *these)
 
         self._over_blocks(work)
         second, weighted, reliability, covariance = _total(sums[1])
@@ -266,7 +267,7 @@ class CompiledBackend(Backend):
         tasks = self.tasks
         out = np.empty(len(self.tasks.X))
         Ut, V, positions = read_only(U.T), read_only(V), read_only(positions.astype(np.int64, copy=False))
-        on_threads(predict_tasks, self.team, tasks.X, self.spans, Ut, V, positions, out)
+        on_threads(predict_tasks, self.team, tasks.X, self._spans, Ut, V, positions, out)
         return out
 
 
