@@ -90,15 +90,15 @@ def in_process(runner: Runner, works: Sequence[Work]) -> Batches:
 def _until_workers_pay(runner: Runner, works: Sequence[Work]) -> Generator[list[Finished], None, int]:
     """Compute here while that is quicker than starting workers. Returns the number of works done."""
     global _seconds_without_workers
-    fastest = math.inf  # the first work also loads kernels, and the largest go first
-    start = time.perf_counter()
+    fastest = math.inf  # the best guess at the rest, since the largest go first
     with closing(in_process(runner, works)) as batches:
         for done, work in enumerate(works, start=1):
-            yield from islice(batches, len(work.cells))
-            fastest = min(fastest, time.perf_counter() - start)
             start = time.perf_counter()
-            if done > 1:
-                _seconds_without_workers += fastest
+            yield from islice(batches, len(work.cells))
+            seconds = time.perf_counter() - start
+            if done > 1:  # the first also loads kernels
+                fastest = min(fastest, seconds)
+                _seconds_without_workers += seconds
                 if _seconds_without_workers + fastest * (len(works) - done) > _WORTH_WORKERS:
                     break
     return done
@@ -118,7 +118,8 @@ def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
     def keep_busy(worker: Worker) -> None:
         size = 1
         least = 1
-        while batch := _take(waiting, min(size, len(waiting) // (2 * count) + least)):
+        batch: list[Work] = []
+        while batch := _take(waiting, min(size, len(waiting) // (2 * count) + least), after=batch):
             start = time.perf_counter()
             for rows in worker.run(orders, batch):
                 finished.put(rows)
@@ -144,11 +145,12 @@ def _on_workers(orders: Orders, works: Sequence[Work], count: int) -> Batches:
             raise
 
 
-def _take(waiting: deque[Work], count: int) -> list[Work]:
-    """Up to so many works. They stop at another grid point, whose trials may take far longer."""
+def _take(waiting: deque[Work], count: int, after: list[Work]) -> list[Work]:
+    """Up to so many works of one grid point. Of a new point only one, since its trials may take far longer."""
     taken: list[Work] = []
     with suppress(IndexError):  # none is left
-        while len(taken) < count and (not taken or waiting[0].cells == taken[0].cells):
+        taken.append(waiting.popleft())
+        while len(taken) < count and after and waiting[0].cells == taken[0].cells == after[0].cells:
             taken.append(waiting.popleft())
     return taken
 
