@@ -19,7 +19,7 @@ from linmeta.models.image_layers import (
     Rectifier,
     TransductivePooling,
 )
-from linmeta.models.layers import Bias, Layer, Product, chain_loss
+from linmeta.models.layers import Dense, Layer, chain_loss
 
 _ARRAYS_A_BLOCK = Convolution.n_weights + NormalisedPooling.n_weights
 _KEPT = 4  # numbers for each output of a convolution: it and its gradient, and as much again after the pooling
@@ -147,4 +147,4 @@ class ConvNet(ImageModel):
     def _layers(self) -> list[type[Layer]]:
         # ReLU commutes with max pooling, and after it has a quarter of the pixels to work on.
         block = [Convolution, TransductivePooling if self.transductive else NormalisedPooling, Rectifier]
-        return [*block * self.blocks, Flatten, *([Product, Bias] if self.head == "softmax" else [])]
+        return [*block * self.blocks, Flatten, *([Dense] if self.head == "softmax" else [])]

@@ -5,7 +5,7 @@ import itertools
 from linmeta.backends.meta.model import Architecture, Batch, Kernels, LocalLoss
 from linmeta.core.arrays import Array
 from linmeta.models.heads import HeadFunction
-from linmeta.models.layers import Bias, Product, ReLU, Tanh, chain_loss
+from linmeta.models.layers import Dense, ReLU, Tanh, chain_loss
 
 
 def dense_architecture(widths: tuple[int, ...], n_scores: int, reads_support: bool = False) -> Architecture:
@@ -23,5 +23,5 @@ def dense_kernels(architecture: Architecture, head: int, tanh: bool = False, sha
 def dense_loss(W: Array, batch: Batch, loss: HeadFunction, tanh: bool = False) -> LocalLoss:
     """The loss of the last layer's output, with ReLU or tanh between the layers."""
     n_hidden = len(batch.architecture.shapes) // 2 - 1
-    hidden = [Product, Bias, Tanh if tanh else ReLU]
-    return chain_loss(W, batch, [*hidden * n_hidden, Product, Bias], loss)
+    hidden = [Dense, Tanh if tanh else ReLU]
+    return chain_loss(W, batch, [*hidden * n_hidden, Dense], loss)

@@ -10,7 +10,7 @@ from linmeta.backends.array.images import ImagePasses
 from linmeta.backends.cpu.images.room import Room
 from linmeta.backends.meta.model import Architecture, Batch, flip
 from linmeta.core.arrays import Array
-from linmeta.models.layers import Adjoint, Layer, Product, Tangent
+from linmeta.models.layers import Adjoint, Layer, Tangent
 
 EPSILON = 1e-5  # added to a variance, as Ioffe and Szegedy's normalisation usually has it
 
@@ -32,20 +32,40 @@ def _passes(batch: Batch) -> ImagePasses:
     return CompiledPasses(batch.architecture.room)
 
 
-class Convolution(Product):
+class Convolution(Layer):
     """3 x 3 filters of shape (9, channels, outputs), with zeros beyond the images' edges."""
 
-    def multiply(self, A: Array, weights: Array) -> Array:
+    n_weights = 1
+
+    def _convolve(self, A: Array, filters: Array) -> Array:
         xp = self.xp
-        filters = xp.reshape(xp.asarray(weights, dtype=A.dtype), (weights.shape[0], -1, weights.shape[-1]))
-        return _passes(self.batch).convolve(A, filters)
+        matrices = xp.reshape(xp.asarray(filters, dtype=A.dtype), (filters.shape[0], -1, filters.shape[-1]))
+        return self.passes.convolve(A, matrices)
 
-    def to_input(self, D: Array, weights: Array) -> Array:
+    def _to_input(self, D: Array, filters: Array) -> Array:
         """A convolution too: the filters take a half turn, and their inputs and outputs change places."""
-        return self.multiply(D, flip(self.xp, weights[:, ::-1, ...]))
+        return self._convolve(D, flip(self.xp, filters[:, ::-1, ...]))
 
-    def to_weights(self, A: Array, D: Array) -> Array:
-        return _passes(self.batch).correlate(A, D)
+    def forward(self, A: Array, filters: Array) -> Array:
+        self.passes = _passes(self.batch)
+        self.A = A
+        self.filters = filters
+        return self._convolve(A, filters)
+
+    def adjoint(self, D: Array) -> Adjoint:
+        return Adjoint(lambda: self._to_input(D, self.filters), (self.passes.correlate(self.A, D),))
+
+    def tangent(self, RA: Array | None, Rweights: Sequence[Array]) -> Tangent:
+        (moved,) = Rweights
+        output = self._convolve(self.A, moved)
+        if RA is None:
+            return Tangent(output, lambda D, RD: self.adjoint(RD))
+
+        def adjoint(D: Array, RD: Array) -> Adjoint:
+            of_filters = self.passes.correlate(self.A, RD) + self.passes.correlate(RA, D)
+            return Adjoint(lambda: self._to_input(RD, self.filters) + self._to_input(D, moved), (of_filters,))
+
+        return Tangent(output + self._convolve(RA, self.filters), adjoint)
 
 
 class NormalisedPooling(Layer):
@@ -129,7 +149,8 @@ class Rectifier(Layer):
     """ReLU, in one pass over the images."""
 
     def forward(self, A: Array) -> Array:
-        return _passes(self.batch).gate(A, A)
+        self.output = _passes(self.batch).gate(A, A)
+        return self.output
 
     def adjoint(self, D: Array) -> Adjoint:
         return Adjoint(lambda: _passes(self.batch).gate(D, self.output))

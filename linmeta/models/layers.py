@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from linmeta.backends.meta.model import Batch, LocalLoss, flip
 from linmeta.core.arrays import Array
@@ -34,10 +34,9 @@ class Layer(ABC):
 
     n_weights: ClassVar[int] = 0  # the arrays that it takes from the parameter vector
 
-    def __init__(self, batch: Batch, A: Array, weights: Sequence[Array]) -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.xp = batch.xp
-        self.output = self.forward(A, *weights)
 
     forward: Callable[..., Array]  # from the input and each weight array. It keeps what the derivatives need.
 
@@ -45,58 +44,36 @@ class Layer(ABC):
     def adjoint(self, D: Array) -> Adjoint: ...
 
     @abstractmethod
-    def tangent(self, RA: Array, Rweights: Sequence[Array]) -> Tangent: ...
+    def tangent(self, RA: Array, Rweights: Sequence[Array]) -> Tangent:
+        """A layer that can come first also takes None for RA, since the data stays still."""
 
 
-class Product(Layer):
-    """``A @ weights``. A subclass may be any other map that is linear in each of the two."""
+class Dense(Layer):
+    """``A @ weights + biases``."""
 
-    n_weights = 1
+    n_weights = 2
 
-    def multiply(self, A: Array, weights: Array) -> Array:
-        return A @ weights
-
-    def to_input(self, D: Array, weights: Array) -> Array:
-        return D @ flip(self.xp, weights)
-
-    def to_weights(self, A: Array, D: Array) -> Array:
-        return flip(self.xp, A) @ D
-
-    def forward(self, A: Array, weights: Array) -> Array:
+    def forward(self, A: Array, weights: Array, biases: Array) -> Array:
         self.A = A
         self.weights = weights
-        return self.multiply(A, weights)
+        return A @ weights + biases
 
     def adjoint(self, D: Array) -> Adjoint:
-        return Adjoint(lambda: self.to_input(D, self.weights), (self.to_weights(self.A, D),))
+        xp = self.xp
+        return Adjoint(lambda: D @ flip(xp, self.weights), (flip(xp, self.A) @ D, xp.sum(D, axis=-2)))
 
     def tangent(self, RA: Array | None, Rweights: Sequence[Array]) -> Tangent:
-        """RA is None if the input is the data, which stays still."""
-        (moved,) = Rweights
-        output = self.multiply(self.A, moved)
+        xp = self.xp
+        moved, Rbiases = Rweights
+        output = self.A @ moved + Rbiases
         if RA is None:
             return Tangent(output, lambda D, RD: self.adjoint(RD))
 
         def adjoint(D: Array, RD: Array) -> Adjoint:
-            of_weights = self.to_weights(self.A, RD) + self.to_weights(RA, D)
-            return Adjoint(lambda: self.to_input(RD, self.weights) + self.to_input(D, moved), (of_weights,))
+            of_weights = flip(xp, self.A) @ RD + flip(xp, RA) @ D, xp.sum(RD, axis=-2)
+            return Adjoint(lambda: RD @ flip(xp, self.weights) + D @ flip(xp, moved), of_weights)
 
-        return Tangent(output + self.multiply(RA, self.weights), adjoint)
-
-
-class Bias(Layer):
-    """Adds a row to every row."""
-
-    n_weights = 1
-
-    def forward(self, A: Array, biases: Array) -> Array:
-        return A + biases
-
-    def adjoint(self, D: Array) -> Adjoint:
-        return Adjoint(lambda: D, (self.xp.sum(D, axis=-2, keepdims=True),))
-
-    def tangent(self, RA: Array, Rweights: Sequence[Array]) -> Tangent:
-        return Tangent(RA + Rweights[0], lambda D, RD: self.adjoint(RD))
+        return Tangent(output + RA @ self.weights, adjoint)
 
 
 class ReLU(Layer):
@@ -117,9 +94,9 @@ class Tanh(Layer):
     """tanh(A)."""
 
     def forward(self, A: Array) -> Array:
-        output = self.xp.tanh(A)
-        self.slope = 1 - output * output
-        return output
+        self.output = self.xp.tanh(A)
+        self.slope = 1 - self.output * self.output
+        return self.output
 
     def adjoint(self, D: Array) -> Adjoint:
         return Adjoint(lambda: D * self.slope)
@@ -130,17 +107,18 @@ class Tanh(Layer):
 
 
 def chain_loss(W: Array, batch: Batch, kinds: Sequence[type[Layer]], loss: HeadFunction) -> LocalLoss:
-    """The loss of the last layer's output. The first layer is a `Product`, and reads ``batch.X``."""
+    """The loss of the last layer's output. The first layer reads ``batch.X``."""
     xp = batch.xp
 
     def by_layer(parameters: Array) -> list[list[Array]]:
         arrays = iter(batch.architecture.split(xp, parameters))
         return [[next(arrays) for _ in range(kind.n_weights)] for kind in kinds]
 
-    layers: list[Layer] = []
-    for kind, weights in zip(kinds, by_layer(W), strict=True):
-        layers.append(kind(batch, layers[-1].output if layers else batch.X, weights))
-    head = loss(layers[-1].output, batch)
+    layers = [kind(batch) for kind in kinds]
+    A = batch.X
+    for layer, weights in zip(layers, by_layer(W), strict=True):
+        A = layer.forward(A, *weights)
+    head = loss(A, batch)
 
     def backwards(D: Array, adjoint_of: Callable[[int, Array], Adjoint]) -> tuple[list[Array], Array]:
         """Each layer's D, and the weights' gradients as one vector, from the last layer's D."""
@@ -159,11 +137,12 @@ def chain_loss(W: Array, batch: Batch, kinds: Sequence[type[Layer]], loss: HeadF
 
     def hessian_product(U: Array) -> Array:
         deltas = first_order()[0]
-        tangents: list[Tangent] = []
+        RA: Any = None  # only the first layer sees that
+        adjoints = []
         for layer, moves in zip(layers, by_layer(U), strict=True):
-            tangents.append(layer.tangent(tangents[-1].output if tangents else None, moves))  # type: ignore[arg-type]
-        top = head.curvature(tangents[-1].output)
-        return backwards(top, lambda position, RD: tangents[position].adjoint(deltas[position], RD))[1]
+            RA, adjoint = layer.tangent(RA, moves)
+            adjoints.append(adjoint)
+        return backwards(head.curvature(RA), lambda position, RD: adjoints[position](deltas[position], RD))[1]
 
     return LocalLoss(head.value, lambda: first_order()[1], hessian_product, head.scores)
 
