@@ -6,9 +6,10 @@ from statistics import geometric_mean
 import pandas as pd
 import rows_fits
 import rows_mixed_models
+import rows_tables
 import rows_workflows
 
-SECTIONS = rows_fits.SECTIONS | rows_mixed_models.SECTIONS | rows_workflows.SECTIONS
+SECTIONS = rows_fits.SECTIONS | rows_mixed_models.SECTIONS | rows_tables.SECTIONS | rows_workflows.SECTIONS
 
 
 def show(name, rows):
