@@ -36,6 +36,7 @@ _COPY_GAIN, _SMALL_COPY_GAIN = 6, 2.5  # how many times fewer rows a compressed 
 _WIDEST_NARROW = {8: 32, 4: 24}  # features, by the bytes of an entry
 _LARGEST_NARROW = 768  # entries of a task: a group then about fills the first-level cache
 _MOST_PADDED = 2  # times the rows
+_ONES = 2**16  # rows that are summed at a time
 _CROSS_ENTRIES = 2**19  # of the tasks' X_i' y_i that are held at a time
 _IN_ORDER = read_only(np.empty(0, np.int64))
 _NO_WEIGHTS = read_only(np.empty(0))
@@ -148,6 +149,20 @@ class CompiledBackend(Backend):
 
         share_out(work, len(starts), min(self.shares, len(starts)))
         return out
+
+    def column_means(self) -> Array:
+        X = self.tasks.X
+        ones = read_only(np.ones(min(len(X), _ONES)))  # not as long as y, which may outweigh a narrow X
+        sums = np.zeros((-(-len(X) // len(ones)), self.width))
+
+        def work(first: int, last: int) -> None:
+            for piece in range(first, last):
+                rows = X[piece * len(ones) :][: len(ones)]
+                spans = _IN_ORDER, np.zeros(1, np.int64), np.array([len(rows)])
+                moments.cross_products(rows, ones, *spans, sums[piece : piece + 1])
+
+        share_out(work, len(sums), min(self.shares, len(sums)))
+        return sums.sum(axis=0)[: X.shape[1]] / len(X)
 
     def cross(self) -> Array:
         cuts = np.linspace(0, len(self.tasks.X), self.n_blocks + 1).astype(np.int64)
