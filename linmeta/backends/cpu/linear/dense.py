@@ -154,7 +154,7 @@ def _centred_copy(backend: Backend, centre: Array, sample: Array | None) -> tupl
     y = backend.tasks.targets[numbers]
     if centre.any():
         X -= centre if backend.intercept else np.outer(X[:, -1], centre)
-    if sample is None and sizes.max() > width + 1:
+    if sample is None and sizes.max() > width:
         shorten_tasks(X, y, offsets)
         X, y = X[: offsets[-1]].copy(), y[: offsets[-1]].copy()
     return X, y, np.diff(offsets), backend.counts[chosen]

@@ -11,7 +11,7 @@ _DEPENDENT = 1e-15  # of a column's length: what rounding leaves of one that the
 
 @kernel
 def shorten_tasks(X: Array, y: Array, offsets: Array) -> None:
-    """Replace each task that has more rows than ``[X y]`` has columns by R of ``[X y] = Q R``, and close the gaps.
+    """Replace each task that has more rows than X has columns by R of ``[X y] = Q R``, and close the gaps.
 
     Modified Gram-Schmidt squares nothing, so R keeps the digits of the rows. A dependent column gives no row.
     """
@@ -26,7 +26,7 @@ def shorten_tasks(X: Array, y: Array, offsets: Array) -> None:
                 columns[k, j] = X[start + j, k]
             columns[width, j] = y[start + j]
         start = stop
-        if m <= width + 1:
+        if m <= width:
             for j in range(m):
                 for k in range(width):
                     X[place + j, k] = columns[k, j]
