@@ -179,22 +179,24 @@ class EmpiricalBayes(IterativeEstimator):
         return "stalled short of the maximum." if stalled else ""
 
     def _estimate(self, backend: Backend, coordinates: Coordinates) -> None:
-        self._fit_shared_model(backend, coordinates)
-        self._solve_tasks(backend)
-
-    def _fit_shared_model(self, backend: Backend, coordinates: Coordinates) -> None:
-        """Set all that the tasks share. The search's arrays are freed before the tasks' own are made."""
-        d = backend.tasks.n_features
-        automatic = self.rank == "auto"
         moved, coordinates, origin = near_the_origin(backend, coordinates)
-        sample = Sample.of(moved, coordinates)
         diagonal = self.diagonal if self.diagonal == "auto" else bool(self.diagonal)
         if diagonal and isinstance(backend.tasks.X, ImplicitFeatures):  # its tasks are drawn without D
             if diagonal is True:
                 raise ValueError("diagonal=True needs the entries of X. Draw the problem with implicit=False.")
             diagonal = False
-        search = ModelSearch(sample, None if automatic else self.rank, diagonal)
+        search = ModelSearch(Sample.of(moved, coordinates), None if self.rank == "auto" else self.rank, diagonal)
         point = self._follow(self._iterate(search), lambda point: shared_subspace(point, False)[0], self.max_iter)
+        self._adopt_model(search, point, origin)
+        del search, point  # their arrays for each task make room for those of the result
+        self._solve_tasks(backend)
+
+    def _adopt_model(self, search: ModelSearch, point: Point, origin: Array) -> None:
+        """Set all that the tasks share, from a fit to ``X - origin``."""
+        sample = search.sample
+        coordinates = sample.coordinates
+        d = len(origin)
+        automatic = search.rank is None
         basis, rank = shared_subspace(search.subspace_fit or point, automatic)
         unseen = describe_unseen(point)
         r = point.rank

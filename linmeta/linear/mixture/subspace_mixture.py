@@ -196,7 +196,7 @@ class SubspaceMixture(EmpiricalBayes):
         def lead(diagonal: bool | str) -> float:
             rival = EmpiricalBayes(self.rank, diagonal=diagonal, tol=_STALLED)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                rival._fit_shared_model(backend, coordinates)
+                rival._estimate(backend, coordinates)
             return -cost(mixture) - rival.log_likelihood_
 
         # A diagonal part is slow to fit, and adds no more to a free rank than the columns that missed their price.
