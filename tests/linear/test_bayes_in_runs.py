@@ -50,7 +50,7 @@ def test_runs_give_the_fit_of_the_whole_table(kind, monkeypatch):
 def test_a_long_table_takes_under_a_quarter_of_its_memory():
     data = lm.LinearProblem(12, 2, 20_000, 40, 0.5, dtype="float32").sample(0)
     y = data.y + 100
-    estimator = lm.EmpiricalBayes().fit(data.X[:200], y[:200])
+    estimator = lm.EmpiricalBayes().fit(data.X, y)  # compiling is no part of a fit
     tracemalloc.start()
     estimator.fit(data.X, y)
     peak = tracemalloc.get_traced_memory()[1]

@@ -18,7 +18,8 @@ from linmeta.linear.algebra import long_dot
 
 _LONG = 2**19  # rows; the vectors of fewer take little memory, and runs would cost time
 _WIDE = 640  # bytes of a row of X, beside which the vectors are small
-_RUNS = 24
+_RUNS = 24  # with more, their overhead would show; with fewer, their vectors
+_COPY_GAIN = 10  # how many times fewer rows a compressed copy of all runs must have
 _FAR = 1e3  # standard deviations: a level beyond would take digits from the residuals
 
 
@@ -122,8 +123,8 @@ class Runs:
     def _compressed(self) -> dict[int, Run]:
         """The runs that compression shortens, by their positions."""
         for_few_passes = self._dropped is not None and not self._held
-        too_short = self.sizes.max() <= 2 * self.backend.width  # to be worth making the runs and asking
-        if not self.compress or for_few_passes or too_short:
+        too_large = self.is_split and _COPY_GAIN * np.minimum(self.sizes, self.backend.width + 1).sum() > self.rows
+        if not self.compress or for_few_passes or too_large:
             return {}
         shortened = {}
         for position, (tasks, backend) in enumerate(self):
