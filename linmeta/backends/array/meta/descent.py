@@ -53,9 +53,9 @@ class Descent:
                     step = self._first_step(step, value, slope)
                 line = Line(partial(self._loss_after, direction), value, slope)
                 if problem.halvings is None:
-                    taken, step, after = search_in_turn(xp, line, step)
+                    taken, step, after = search_in_turn(xp, line, xp.asarray(step))
                 else:
-                    taken, step, after = search_at_once(xp, line, step, problem.halvings)
+                    taken, step, after = search_at_once(xp, line, xp.asarray(step), problem.halvings)
             if problem.training:
                 self.trace.append(Iterate(self.v, gradient, taken, here, preconditioned))
             self._move_to(self.v - taken * direction, after)
@@ -98,7 +98,7 @@ class Descent:
         xp = self.xp
         adjoint = self._project(u)
         outer_products = [(self.v, u)]
-        of_P: float | Array = 0.0
+        of_P: Array = xp.zeros((), dtype=xp.float64)
         for v, gradient, step, point, preconditioned in reversed(self.trace):
             of_along = -step * adjoint  # the gradient in the direction, and then in S grad L
             if preconditioned is not None:
