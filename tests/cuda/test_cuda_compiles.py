@@ -57,7 +57,7 @@ def cases():
         yield pytest.param(kind, rank, *target, marks=marks, id=name)
 
 
-@pytest.mark.parametrize(("kind", "rank", "dtype", "architecture"), cases())
+@pytest.mark.parametrize(("kind", "rank", "dtype", "architecture"), list(cases()))
 def test_no_register_spills_up_to_rank_8(kind, rank, dtype, architecture, nvrtc):
     assert spilled_bytes(nvrtc, kind, dtype, rank, architecture) == {"sum_pieces": 0, "sum_tasks": 0, "sum_blocks": 0}
 

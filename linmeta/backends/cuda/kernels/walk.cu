@@ -96,8 +96,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_pieces(const
 
     Tile tile{trial};
     real* crosses = crosses_of(trial, blockIdx.x);
-    sum_stretch(tile, task, start + size * piece / n_pieces, start + size * (piece + 1) / n_pieces, crosses);
-    for (int n = threadIdx.x; n < HALVES * PAIRS; n += THREADS) trial.piece_grams[blockIdx.x].at[n] = tile.grams()->at[n];
+    long long begin = start + size * piece / n_pieces;
+    long long end = start + size * (piece + 1) / n_pieces;
+    sum_stretch(tile, task, begin, end, crosses);
+    for (int n = threadIdx.x; n < HALVES * PAIRS; n += THREADS)
+        trial.piece_grams[blockIdx.x].at[n] = tile.grams()->at[n];
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) sum_tasks(const Trial* trials) {
