@@ -41,7 +41,7 @@ def subspace_error(estimate: ArrayLike, truth: ArrayLike) -> float:
         Any spanning sets.
     """
     small, large = _spans(estimate, truth)
-    missed, rank = small - large @ (large.T @ small), large.shape[1]
+    missed, rank = small - large.dot(large.T.dot(small)), large.shape[1]
     return min(math.sqrt((np.vdot(missed, missed) + (rank - small.shape[1])) / max(rank, 1)), 1.0)
 
 
@@ -121,18 +121,25 @@ def _spans(A: ArrayLike, B: ArrayLike) -> tuple[Array, Array]:
     return (first, second) if first.shape[1] <= second.shape[1] else (second, first)
 
 
+def _is_orthonormal(columns: Array) -> bool:
+    d, r = columns.shape
+    if not (r <= d and np.vdot(columns, columns) <= 2 * r):  # so the product is small, and cannot overflow
+        return False
+    excess = columns.T.dot(columns).ravel()
+    excess[:: r + 1] -= 1
+    return bool(excess.dot(excess) < _ORTHONORMAL**2)
+
+
 def span(matrix: ArrayLike, name: str = "The basis") -> Array:
     """An orthonormal basis of a matrix's columns, as many as its rank at its own precision."""
     given = to_host(matrix)
     if given.dtype.kind not in "biuf" or given.ndim not in (1, 2) or len(given) == 0:
         raise ValueError(f"{name} must be a real (d, rank) array; got {given.dtype} of shape {given.shape}.")
     columns = given.astype(np.float64).reshape(len(given), given.size // len(given))
+    if _is_orthonormal(columns):
+        return columns
     if not np.isfinite(columns).all():
         raise ValueError(f"{name} has NaN or infinity.")
-    with np.errstate(over="ignore", invalid="ignore"):
-        excess = columns.T @ columns - np.eye(columns.shape[1]) if columns.shape[1] <= len(columns) else np.ones(1)
-        if np.vdot(excess, excess) < _ORTHONORMAL**2:
-            return columns
     left, values, _ = np.linalg.svd(columns, full_matrices=False)
     stored = np.finfo(given.dtype).eps * np.sqrt(columns.shape[1]) if given.dtype.kind == "f" else 0.0
     noise = max(float(stored), np.finfo(np.float64).eps * max(columns.shape))

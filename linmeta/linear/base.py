@@ -28,6 +28,7 @@ from linmeta.linear.sizes import affordable_whitening, check_fit_size, check_flo
 from linmeta.linear.soundness import undetermined, worse_than_the_mean
 from linmeta.linear.whitening import Coordinates, choose_coordinates
 
+_CROSS_VALIDATION = "sklearn.model_selection._validation"
 _THREADED_BLAS_FROM = 2000  # features; below, whitening gains less from threads than their spinning costs
 
 
@@ -177,7 +178,8 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
             backend = checked_for_range(self._open(X, y, tasks))[0]
             if self.whitened_:  # coefficients may be large and cancel, which float32 products cannot follow
                 backend = backend.in_float64()
-            other = copy.copy(self)
+            other = object.__new__(type(self))  # scikit-learn makes `copy.copy` slow
+            other.__dict__ = vars(self).copy()
             other.__dict__.pop("coef_", None)
             other._solve_tasks(backend)
             other._describe_tasks(X, backend.tasks)
@@ -296,10 +298,10 @@ class SubspaceEstimator(ClassNamePrefixFeaturesOutMixin, RegressorMixin, Transfo
 
         Neither their number nor their rows can tell: new rows of the fitted tasks look the same. Only the caller can.
         """
-        if data.labels is not None or self._adapted:
+        if data.labels is not None or self._adapted or _CROSS_VALIDATION not in sys.modules:
             return False
         callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
-        return "sklearn.model_selection._validation" in callers
+        return _CROSS_VALIDATION in callers
 
     def _positions(self, backend: Backend) -> Array:
         """Each task's row of ``_V``."""

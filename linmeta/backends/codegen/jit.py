@@ -13,7 +13,7 @@ from numba.core import sigutils
 from numba.core.ccallback import CFunc
 
 from linmeta.backends.codegen.disk_cache import disk_cache
-from linmeta.backends.codegen.linked_only import LinkedOnly
+from linmeta.backends.codegen.pipelines import LinkedOnly, WithoutCollection
 
 # Full fastmath would make isnan lie. Even so, test a sum with x < inf: reassociation can fool isfinite.
 # Sum into a local variable. A sum into an array is vectorised or not by where the arrays lie, and so rounds unsteadily.
@@ -55,7 +55,7 @@ def stamped(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a serial function that releases the GIL, cached on disk if any cache folder is writable."""
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(stamped(function))
+    dispatcher = numba.njit(no_cfunc_wrapper=True, pipeline_class=WithoutCollection, **OPTIONS)(stamped(function))
     dispatcher._cache = disk_cache(function)
     return dispatcher
 

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from linmeta.backends.codegen.jit import helper, inlined
-from linmeta.backends.codegen.simd import LINE_BYTES
+from linmeta.backends.codegen.simd import I64, LINE_BYTES
 
 Pointer = Any  # it exists only in compiled code
 
@@ -89,11 +88,26 @@ def round_up(count: int, power_of_two: int) -> int:
     return (count + power_of_two - 1) & -power_of_two
 
 
-@helper
-def aligned_zeros(count: int, dtype: Any) -> Any:
-    """Zeros that start on a cache line: a vector that straddles two takes twice as long to load."""
-    room = np.zeros(count + LINE_BYTES // 4, dtype)  # a line more, even of float32
-    return room[-np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize :]
+@intrinsic
+def aligned_zeros(typing_context: Any, count: Any, dtype: Any) -> Any:
+    """Zeros that start on a cache line: a vector that straddles two takes twice as long to load.
+
+    Each kind of call to NumPy's own constructors would take numba a fifth of a second to compile.
+    """
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        itemsize = I64(kind.dtype.bitwidth // 8)
+        size = builder.add(builder.mul(args[0], itemsize), I64(2 * LINE_BYTES))  # a last vector may overhang
+        owner = context.nrt.meminfo_alloc_aligned(builder, size, LINE_BYTES)
+        data = context.nrt.meminfo_data(builder, owner)
+        cgutils.memset(builder, data, size, 0)
+        array = context.make_array(kind)(context, builder)
+        start = builder.bitcast(data, array.data.type)
+        context.populate_array(array, data=start, shape=args[:1], strides=[itemsize], itemsize=itemsize, meminfo=owner)
+        return array._getvalue()
+
+    return kind(types.int64, dtype), emit
 
 
 @inlined

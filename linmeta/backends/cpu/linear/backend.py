@@ -1,6 +1,5 @@
 """The numba back end: fused kernels over fixed blocks of tasks, on threads."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -99,9 +98,6 @@ class CompiledBackend(Backend):
             return False
         longest = int(self.sizes.max(initial=0))
         return longest * self.width <= _LARGEST_NARROW and longest * len(self.sizes) <= _MOST_PADDED * rows
-
-    def _over_blocks(self, work: Callable[[int, int], object]) -> None:
-        share_out(work, self.n_blocks, self.shares, self.pieces)
 
     @property
     def _spans(self) -> Spans:
@@ -260,7 +256,7 @@ class CompiledBackend(Backend):
             these = (part[first:last] for part in sums)
             marginal_pass(tasks.X, tasks.targets, *spans, *given, *posterior, deviances, *these)
 
-        self._over_blocks(work)
+        share_out(work, self.n_blocks, self.shares, self.pieces)
         second, weighted, reliability, covariance = _total(sums[1])
         squares, log_gain = _total(sums[2]).tolist()
         matrices = (self._unpadded(sums[0])[:width, :k], second, weighted, reliability[:-1, :-1], covariance[:-1, :-1])

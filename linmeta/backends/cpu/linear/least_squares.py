@@ -163,7 +163,7 @@ def _allocate(X: Array, order: Array, longest_task: int, Ut: Array, mode: int) -
     more_memory = aligned_zeros(sum(equation_sizes(r)), np.float64)
     equations = carve(pointer(more_memory), equation_sizes(r))
     basis = padded_rows(Ut, X)
-    gathered = np.empty((ld if len(order) else 0, d), X.dtype)
+    gathered = aligned_zeros(ld * d if len(order) else 0, X.dtype)
     buffers = carve(pointer(memory), sizes)
     work = _Work(
         buffers, equations, rows_of(X, order), pointer(basis), pointer(gathered), mode, r, width, ld, ld_gram,

@@ -79,7 +79,7 @@ def _narrow_blocks(
     more_memory = aligned_zeros(sum(equation_sizes(r)), np.float64)
     group = carve(pointer(more_memory), equation_sizes(r))
     tasks = TaskArrays(pointer(sizes), pointer(counts), pointer(V), pointer(kept))
-    places = np.empty(2 * LANES, np.int64)
+    places = aligned_zeros(2 * LANES, np.int64)
     begins, lengths = pointer(places), shift(pointer(places), LANES)
     targets = shift(buffers.Z, r * ld * LANES)
     while True:

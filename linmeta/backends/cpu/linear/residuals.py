@@ -100,7 +100,7 @@ def _residual_blocks(
     memory = aligned_zeros(sum(room), np.float64)
     pending, descent, curvature, along, zeros = carve(pointer(memory), room)
     basis = padded_rows(Ut, X)
-    spare = np.empty((run if len(order) else 0, d), X.dtype)
+    spare = aligned_zeros(run * d if len(order) else 0, X.dtype)
     narrow = aligned_zeros(2 * PENDING * width, X.dtype)  # the two contents of `pending`, in X's precision
     coefs = pointer(narrow)
     backs = shift(coefs, PENDING * width)

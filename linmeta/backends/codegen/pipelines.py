@@ -1,13 +1,23 @@
-"""Compilation of functions that only kernels call, and that therefore need no machine code of their own.
+"""numba's pipeline, without the work that a first call need not wait for."""
 
-numba links a function's callees into it, and then optimises and translates the whole. So it would translate the
-innermost loops once more for each level of helpers above them, which takes longer than the kernel itself.
-"""
-
+import gc
 from typing import Any
 
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+
+
+class WithoutCollection(Compiler):
+    """Pauses the garbage collector, which the compiler's many small objects would set off again and again."""
+
+    def compile_extra(self, function: Any) -> Any:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_enabled:
+                gc.enable()
 
 
 class _Library(JITCodeLibrary):
@@ -26,7 +36,11 @@ class _Library(JITCodeLibrary):
 
 
 class LinkedOnly(Compiler):
-    """numba's pipeline, for a function whose code goes only into its callers."""
+    """For a function that only kernels call, and that therefore needs no machine code of its own.
+
+    numba links a function's callees into it, and then optimises and translates the whole. So it would translate the
+    innermost loops once more for each level of helpers above them, which takes longer than the kernel itself.
+    """
 
     def __init__(self, typing_context: Any, target_context: Any, library: Any, *more: Any) -> None:
         super().__init__(typing_context, target_context, _Library(target_context.codegen(), "helper"), *more)
