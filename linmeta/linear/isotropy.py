@@ -62,7 +62,7 @@ class _Directions(NamedTuple):
     """Some rows, scaled to unit length. Rows of zeros are left out."""
 
     rows: Array
-    index: Array  # their numbers in task order
+    numbers: Array  # in task order
     fourth_powers: Array  # the sum in each column
 
     @classmethod
@@ -75,7 +75,7 @@ class _Directions(NamedTuple):
         return cls(rows[present], index[present], fourth_powers)
 
     def tasks(self, data: Tasks) -> Array:
-        return data.offsets.searchsorted(self.index, side="right")
+        return data.offsets.searchsorted(self.numbers, side="right")
 
 
 def _spread_too_wide(data: Tasks, directions: _Directions, moment: Array) -> bool:

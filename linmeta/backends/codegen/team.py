@@ -137,9 +137,9 @@ def _watch(board: Array, patience: int) -> None:
 
 class _Team:
     def __init__(self) -> None:
-        give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+        library, name = ("kernel32", "SwitchToThread") if sys.platform == "win32" else (None, "sched_yield")
         self.board = np.zeros(_YIELD + 1, np.int64)
-        self.board[_YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self.board[_YIELD] = ctypes.cast(ctypes.CDLL(library)[name], ctypes.c_void_p).value or 0
         self.awake: list[None] = []  # a list, since any thread may add to it or take from it
         _watch(self.board, 0)  # so that it is compiled on the caller's thread
 

@@ -72,8 +72,8 @@ class CompiledBackend(Backend):
             inner = (cuts & -LANES if t >= 4 * LANES * count else cuts).tolist()  # whole groups, if they are small
         self.blocks = np.array([0, *inner, t])
         self.n_blocks = count
-        self.team = min(self.n_threads, count)  # threads for `on_threads`, and the shares are for `share_out`
-        self.shares = max(1, min(self.team, total // _WAKING_WORK))
+        self.team = min(self.n_threads, count)  # the threads of `on_threads`
+        self.shares = max(1, min(self.team, total // _WAKING_WORK))  # those of `share_out`, which are slower to start
         # Long passes go in several pieces a thread, so that a delayed thread holds up less.
         self.pieces = max(1, min(8, total // (8 * _WAKING_WORK * self.shares)))
         self._is_narrow = self._suits_narrow_pass(rows)

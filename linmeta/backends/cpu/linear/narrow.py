@@ -57,17 +57,9 @@ def narrow_pass(board: Array, helpers: int, *arguments: object) -> None:
 
 @helper
 def _narrow_blocks(
-    turn: Turn,
-    X: Array,
-    y: Array,
-    spans: Spans,
-    Ut: Array,
-    mode: int,
-    V: Array,
-    V_descent: Array,
-    kept: Array,
-    sums: Array,
-) -> None:
+    turn: Turn, X: Array, y: Array, spans: Spans, Ut: Array,
+    mode: int, V: Array, V_descent: Array, kept: Array, sums: Array,
+) -> None:  # fmt: skip
     """`fit_tasks`, or if V is `GIVEN`, `residual_pass`."""
     short_loops()
     r, d = Ut.shape

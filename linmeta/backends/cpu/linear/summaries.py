@@ -38,7 +38,7 @@ def _summarise(values: Array) -> tuple[float, float, float]:
     squares = 0.0
     for j in range(len(values)):
         # The bits of numbers of one sign rise with them. A maximum of floats would not be vectorised.
-        size = max(size, np.float64(abs(values[j])).view(np.int64))
+        size = max(size, int(np.float64(abs(values[j])).view(np.int64)))
         total += values[j] - origin
         shifted_squares += (values[j] - origin) * (values[j] - origin)
         squares += values[j] * values[j]
