@@ -21,7 +21,7 @@ import linmeta as lm
 from linmeta.core.threads import default_threads
 
 # The ranges of the rows and of the random effects. With many of both, lme4 would take minutes.
-SHAPES = [((5000, 10_000), (2, 3)), ((5000, 7000), (8, 10)), ((15_000, 30_000), (4, 6)), ((100_000, 250_000), (2, 3))]
+SHAPES = [((5000, 10_000), (2, 3)), ((5000, 7000), (8, 10)), ((10_000, 25_000), (4, 5)), ((100_000, 250_000), (2, 3))]
 LARGEST_MEAN_SIZE = 200
 GPBOOST_FORMS = [("fisher_scoring", "cholesky"), ("lbfgs", "cholesky"), ("lbfgs", "iterative")]
 
