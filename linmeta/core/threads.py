@@ -72,7 +72,9 @@ def run_shares(work: Callable[[int], object], shares: int, threads: int | None =
     for _ in range(helpers):
         start_aside(job.take_shares, helpers)
     job.take_shares()
-    for error in [job.results.get() for _ in range(shares)]:
+    errors = [job.results.get() for _ in range(shares)]
+    del job.work  # the job stays in the queue while the helpers are busy, and must not keep the work's arrays alive
+    for error in errors:
         if error is not None:
             raise error
 
