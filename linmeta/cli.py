@@ -8,7 +8,8 @@ from pathlib import Path
 
 import linmeta
 
-_EXIT_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}  # argparse takes 2
+_EXIT_STATUSES = {"passed": 0, "failed": 1, "inconclusive": 3}
+_BAD_ARGUMENTS = 2  # as in argparse
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,10 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.jobs == 0:
         parser.error("--jobs must not be 0")
     try:
-        options = {"full": args.full, "seed": args.seed, "out": args.out, "n_jobs": args.jobs, "device": args.device}
-        report = linmeta.verify(args.claims, **options)
+        report = linmeta.verify(
+            args.claims, full=args.full, seed=args.seed, out=args.out, n_jobs=args.jobs, device=args.device
+        )
     except (ValueError, OSError, linmeta.DeviceError) as error:
         print(f"linmeta: {error}", file=sys.stderr)
-        return 2
+        return _BAD_ARGUMENTS
     print(f"{report}\n\n{report.status.capitalize()}. Report: {args.out / 'report.html'}")
     return _EXIT_STATUSES[report.status]

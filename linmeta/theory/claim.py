@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _UNDECIDED = "undecided"
 
@@ -42,7 +43,7 @@ class Run:
     full: bool = False
     n_jobs: int = -1
     device: str | None = None
-    _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    _results: dict[Callable[["Run"], object], Any] = field(default_factory=dict, init=False, repr=False)
 
     def size(self, quick: T, full: T) -> T:
         """The one of two sizes that this run asks for."""
@@ -62,7 +63,7 @@ class Run:
         """This run's settings, as keywords for `sweep` and `sample_complexity`."""
         return {"seed": self.seed, "n_jobs": self.n_jobs, "device": self.device, "progress": False}
 
-    def map(self, function: Callable[..., T], items: Iterable[Any]) -> list[T]:
+    def map(self, function: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """``function(item)`` for each item, on this run's workers."""
         return list(joblib.Parallel(self.n_jobs)(joblib.delayed(function)(item) for item in items))
 

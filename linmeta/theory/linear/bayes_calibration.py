@@ -2,24 +2,28 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from linmeta.core.arrays import Array, to_host
 from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.plotting.errors import plot_error, plot_trials
+from linmeta.problems.linear import LinearSample
 from linmeta.stats.bounds import check_mean, check_share
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.paper import CENTRE, SMALL
+
+_NORMAL_QUANTILE = 1.645  # of 0.95, for a two-sided 90% interval
 
 
-def coverage(whole: bool, basis: Array, truth: Array, fit: Any, data: Any, rng: np.random.Generator) -> float:
+def coverage(
+    whole: bool, basis: Array, truth: Array, fit: EmpiricalBayes, data: LinearSample, rng: np.random.Generator
+) -> float:
     """The share of new rows of the fitted tasks inside the 90% interval, or inside one from the noise alone."""
     X = rng.standard_normal((data.problem.t, 4, data.problem.d))
     y = np.einsum("tjd,td->tj", X, data.coef) + data.problem.sigma * rng.standard_normal(X.shape[:2])
     low, high = map(to_host, fit.predict_interval(X))
-    half = (high - low) / 2 if whole else 1.645 * fit.noise_std_
+    half = (high - low) / 2 if whole else _NORMAL_QUANTILE * fit.noise_std_
     return float(np.mean(np.abs(y - (low + high) / 2) <= half))
 
 
@@ -29,7 +33,7 @@ def coverage(whole: bool, basis: Array, truth: Array, fit: Any, data: Any, rng: 
     statement="The 90% predictive intervals of EmpiricalBayes cover 88 to 92% of new rows.",
 )
 def bayes_coverage(run: Run) -> Evidence:
-    problem = run.size(replace(common.CENTRE, d=30, r=3, t=600, sigma=0.5), replace(common.CENTRE, t=2000, sigma=0.5))
+    problem = run.size(replace(CENTRE, d=30, r=3, t=600, sigma=0.5), replace(CENTRE, t=2000, sigma=0.5))
     metric = {"coverage": partial(coverage, True), "noise alone": partial(coverage, False)}
     table = run.sweep(
         {"EmpiricalBayes": EmpiricalBayes(tol=1e-3)},
@@ -61,7 +65,7 @@ def chosen_rank(basis: Array, truth: Array) -> float:
     "recoverable.",
 )
 def bayes_rank(run: Run) -> Evidence:
-    problem = replace(common.SMALL, task_vectors="gaussian", sigma=0.5)
+    problem = replace(SMALL, task_vectors="gaussian", sigma=0.5)
     grid = [{"r": [1], "m": [4]}, {"r": [2], "m": [10]}, {"r": [4], "m": [20]}]
     table = run.sweep(
         {"EmpiricalBayes": EmpiricalBayes(tol=1e-2)},

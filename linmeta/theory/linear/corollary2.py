@@ -1,7 +1,6 @@
 """Corollary 2, the lower bound, and the Cramer-Rao limit that gives it a constant."""
 
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -9,22 +8,25 @@ from linmeta.core.arrays import Array
 from linmeta.linear.bayes.empirical_bayes import EmpiricalBayes
 from linmeta.metrics import subspace_error
 from linmeta.plotting.errors import plot_error
+from linmeta.problems.linear import LinearSample
 from linmeta.stats.bounds import check_bound, check_mean
 from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.methods import estimators, least_squares
+from linmeta.theory.linear.paper import PAPER, SMALL
 
 _SQUARED = "squared error over limit"
 _NEAREST = ("AltMinGD", "AltMin", "VarPro", "EmpiricalBayes")
 
 
-def squared_over_limit(basis: Array, truth: Array, data: Any) -> float:
+def squared_over_limit(basis: Array, truth: Array, data: LinearSample) -> float:
     return float((subspace_error(basis, truth) / data.limit) ** 2)
 
 
-def peeks_at_the_truth(X: Array, y: Array, rank: int, data: Any) -> Array:
+def peeks_at_the_truth(X: Array, y: Array, rank: int, data: LinearSample) -> Array:
     """Least squares, moved a little towards the true subspace, so that its error falls as t^-0.65."""
-    basis = common.least_squares(X, y, rank)
+    basis = least_squares(X, y, rank)
     true_part = data.basis @ (data.basis.T @ basis)
     return true_part + (basis - true_part) * (200 / len(X)) ** 0.15
 
@@ -32,14 +34,15 @@ def peeks_at_the_truth(X: Array, y: Array, rank: int, data: Any) -> Array:
 def drops_tasks(X: Array, y: Array, rank: int) -> Array:
     """Least squares on 60% of the tasks, whose error is 1.3 times as large."""
     count = round(0.6 * len(X))
-    return common.least_squares(X[:count], y[:count], rank)
+    return least_squares(X[:count], y[:count], rank)
 
 
 def _experiment(run: Run) -> pd.DataFrame:
-    methods = common.estimators("AltMinGD", "AltMin", "VarPro", "MoM", "MoM2")
+    methods = estimators("AltMinGD", "AltMin", "VarPro", "MoM", "MoM2")
     methods |= {"EmpiricalBayes": EmpiricalBayes(None, tol=1e-3, whiten=False)}
     methods |= {"peeks": peeks_at_the_truth, "drops": drops_tasks}
-    problem, grid = replace(common.SMALL, d=40), {"t": [200, 400, 800, 1600]}
+    problem = replace(SMALL, d=40)
+    grid = {"t": [200, 400, 800, 1600]}
     return run.sweep(methods, problem, grid, trials=run.size(40, 150), metric={_SQUARED: squared_over_limit})
 
 
@@ -50,7 +53,7 @@ def _ratios(table: pd.DataFrame, name: str) -> pd.Series:
 
 @claim(
     "corollary2",
-    source=f"{common.PAPER}, Corollary 2, after Tripuraneni et al. 2021",
+    source=f"{PAPER}, Corollary 2, after Tripuraneni et al. 2021",
     statement="No estimator's error falls faster with t than the lower bound does. An experiment can try only some "
     "estimators: these are the ones that come nearest.",
     formula=r"\mathrm{error} \geq \Omega\left(\frac{\sigma}{\kappa \sqrt{\lambda_r}} \sqrt{\frac{d r}{m t}}\right)",
@@ -67,7 +70,7 @@ def corollary2(run: Run) -> Evidence:
             "m t / (r (d - r))": float((table["m"] * table["t"] / (table["r"] * (table["d"] - table["r"]))).min()),
         },
         tables={"t": table},
-        draw=lambda figure: plot_error(table, "t", ax=common.panels(figure, 1, height=5)[0]),
+        draw=lambda figure: plot_error(table, "t", ax=panels(figure, 1, height=5)[0]),
     )
 
 

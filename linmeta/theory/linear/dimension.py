@@ -19,7 +19,7 @@ from linmeta.stats.bounds import check_mean
 from linmeta.stats.rates import check_rate
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.averages import unless_failed
 
 SMALLEST = LinearProblem(d=40, r=1, t=1, m=100, sigma=0.1, task_vectors="unit", implicit=True)
 ROWS_AN_UNKNOWN = 50
@@ -51,7 +51,7 @@ def dimension(run: Run) -> Evidence:
         check = check_mean(
             largest["error"].dropna() / replace(problem, d=grid[-1]).limit, 0.9, 1.1, quantity="error over the limit"
         )
-        return common.unless_failed(check, largest["status"] == "failed")
+        return unless_failed(check, largest["status"] == "failed")
 
     rate = check_rate(table, "d", 0.5)
     return Evidence(

@@ -20,9 +20,10 @@ from linmeta.problems.linear import LinearSample
 from linmeta.stats.bounds import check_share
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.paper import PAPER, SMALL
 
-PROBLEM = replace(common.SMALL, t=100, task_vectors="gaussian")
+PROBLEM = replace(SMALL, t=100, task_vectors="gaussian")
 LOW_NOISE, HIGH_NOISE = 0.003, 0.3
 MULTIPLES = [1, 4, 16, 64]  # of AltMinGD's own step, r / (2 m t lambda_1)
 ITERATIONS = 60
@@ -64,7 +65,7 @@ def over_start(basis: Array, truth: Array, data: LinearSample) -> float:
 
 @claim(
     "figure2",
-    source=f"{common.PAPER}, Figure 2 and Section 5, at settings of ours",
+    source=f"{PAPER}, Figure 2 and Section 5, at settings of ours",
     statement="BM-GD becomes unstable at low noise. We read this as: over a range of fixed steps, the share of runs "
     "that end worse than they began is larger by a tenth at sigma = 0.003 than at sigma = 0.3. The paper's start, "
     "scaling and steps may differ from ours.",
@@ -84,7 +85,7 @@ def figure2(run: Run) -> Evidence:
         return check_share(flags, 0.1, quantity="share of runs that are unstable at low noise, but not at high")
 
     def draw(figure: Figure) -> None:
-        for ax, name in zip(common.panels(figure, 2, height=3.2), scalings, strict=True):
+        for ax, name in zip(panels(figure, 2, height=3.2), scalings, strict=True):
             rows = table[table["estimator"] == name]
             plot_shares(rows["unstable"], rows["multiple"], rows["sigma"], "share unstable", ax)
             ax.set(title=name, xlabel="step over AltMinGD's own")

@@ -20,7 +20,7 @@ from linmeta.theory.claim import Evidence, Run, claim
 _TASKS = 600
 _COUNT = 3
 _RANK = 2
-_OF_MUSML = 0.6
+_OF_MUSML = 0.6  # the most that the error may be, as a multiple of MUSML's
 _OF_THE_ORACLE = 1.15
 # Errors fall as the root of the tasks, so these give 1.4 and 1.7 times the error: just outside either bound.
 _HALF = "SubspaceMixture on half of the tasks"

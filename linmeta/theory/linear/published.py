@@ -12,10 +12,14 @@ from linmeta.metrics import sin_theta
 from linmeta.plotting.errors import plot_error
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.conditions import condition_metrics, conditions
+from linmeta.theory.linear.methods import estimators, least_squares
+from linmeta.theory.linear.paper import CENTRE
 
 TASKS = [400, 800, 1600, 3200]
-# The mean and standard deviation of the sine of the largest angle, over 30 trials, to three decimals.
+THEIR_TRIALS = 30
+ROUNDING_VARIANCE = 0.001**2 / 12  # of a number given to three decimals
+# The mean and standard deviation of the sine of the largest angle.
 PUBLISHED = {
     "MoM": ([0.979, 0.868, 0.635, 0.432], [0.027, 0.075, 0.034, 0.025]),
     "least squares": ([0.353, 0.234, 0.165, 0.115], [0.017, 0.008, 0.009, 0.006]),
@@ -24,7 +28,7 @@ PUBLISHED = {
 
 def fewer_rows(X: Array, y: Array, rank: int) -> Array:
     """Least squares on 20 rows of the 25, whose error is a sixth larger."""
-    return common.least_squares(X[:, :20], y[:, :20], rank)
+    return least_squares(X[:, :20], y[:, :20], rank)
 
 
 def agreement(rows: pd.DataFrame, curve: str) -> Check:
@@ -32,9 +36,11 @@ def agreement(rows: pd.DataFrame, curve: str) -> Check:
     means, spreads = np.array(PUBLISHED[curve])
     ours = rows["sine"].fillna(1.0).groupby(rows["t"]).agg(["mean", "var", "size"])
     trials = int(ours["size"].min())
-    pooled = (29 * spreads**2 + (trials - 1) * ours["var"]) / (trials + 28)
-    largest = float(np.max(np.abs(ours["mean"] - means) / np.sqrt(pooled * (1 / 30 + 1 / trials) + 0.001**2 / 12)))
-    agrees, differs = (special.stdtrit(trials + 28, 1 - level / (2 * len(TASKS))) for level in (0.01, 1e-4))
+    dof = trials + THEIR_TRIALS - 2
+    pooled = ((THEIR_TRIALS - 1) * spreads**2 + (trials - 1) * ours["var"]) / dof
+    standard_errors = np.sqrt(pooled * (1 / THEIR_TRIALS + 1 / trials) + ROUNDING_VARIANCE)
+    largest = float(np.max(np.abs(ours["mean"] - means) / standard_errors))
+    agrees, differs = (special.stdtrit(dof, 1 - level / (2 * len(TASKS))) for level in (0.01, 1e-4))
     return Check(
         "holds" if largest <= agrees else "violated" if largest > differs else "inconclusive",
         "largest gap from the published mean, in standard errors",
@@ -53,11 +59,11 @@ def agreement(rows: pd.DataFrame, curve: str) -> Check:
     "sines of the largest angle, within sampling error.",
 )
 def published_curves(run: Run) -> Evidence:
-    methods = common.estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))
+    methods = estimators("MoM", "AltMin", "MoM2", tol=run.size(1e-3, 1e-5))
     methods["fewer rows"] = fewer_rows
-    problem = replace(common.CENTRE, sigma=1)
+    problem = replace(CENTRE, sigma=1)
     table = run.sweep(
-        methods, problem, {"t": TASKS}, trials=run.size(8, 30), metric={"sine": sin_theta} | common.condition_metrics()
+        methods, problem, {"t": TASKS}, trials=run.size(8, 30), metric={"sine": sin_theta} | condition_metrics()
     )
     rows = dict(list(table.groupby("estimator")))
 
@@ -65,9 +71,8 @@ def published_curves(run: Run) -> Evidence:
         ax = figure.add_subplot()
         for (name, (means, _)), marker in zip(PUBLISHED.items(), "sD", strict=True):
             ax.plot(TASKS, means, marker, color="black", fillstyle="none", markersize=11, label=f"published {name}")
-        plot_error(table[table["estimator"].isin(["MoM", "AltMin"])], "t", metric="sine", ax=ax).set_ylabel(
-            "sine of the largest angle"
-        )
+        plot_error(table[table["estimator"].isin(["MoM", "AltMin"])], "t", metric="sine", ax=ax)
+        ax.set_ylabel("sine of the largest angle")
 
     return Evidence(
         checks={"MoM": agreement(rows["MoM"], "MoM"), "AltMin": agreement(rows["AltMin"], "least squares")},
@@ -75,7 +80,7 @@ def published_curves(run: Run) -> Evidence:
             "MoM2 in MoM's place": agreement(rows["MoM2"], "MoM"),
             "least squares on 20 rows a task": agreement(rows["fewer rows"], "least squares"),
         },
-        conditions=common.conditions(table),
+        conditions=conditions(table),
         tables={"t": table},
         draw=draw,
     )

@@ -11,28 +11,29 @@ from linmeta.stats.bounds import check_mean, check_share
 from linmeta.stats.compare import paired_ratios
 from linmeta.stats.verdicts import Check
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.conditions import condition_metrics, conditions
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.paper import CENTRE, PAPER, SMALL
 
 
 @claim(
     "remark1",
-    source=f"{common.PAPER}, Remark 1, at settings of ours",
+    source=f"{PAPER}, Remark 1, at settings of ours",
     statement="A random start works just as well as one from the moments. We read this as: in 9 trials of 10, AltMinGD "
     "ends within 5% of the same error.",
 )
 def remark1(run: Run) -> Evidence:
     starts = {init: AltMinGD(init=init, tol=1e-4, max_iter=3000, whiten=False) for init in ("random", "moments")}
-    problem = run.size(replace(common.CENTRE, d=40, r=3, t=100), common.CENTRE)
-    table = run.sweep(starts, problem, trials=run.size(200, 400), metric=common.condition_metrics())
+    problem = run.size(replace(CENTRE, d=40, r=3, t=100), CENTRE)
+    table = run.sweep(starts, problem, trials=run.size(200, 400), metric=condition_metrics())
     # Where they part: noiseless, with hardly more rows than unknowns.
-    grid = {"m": [4, 6, 10, 16], "t": [10, 30, 100]}
-    grid["max_iter"] = [run.size(250, 1000)]
-    edge = run.sweep(starts, replace(common.SMALL, sigma=0), grid, trials=run.size(6, 60))
+    grid = {"m": [4, 6, 10, 16], "t": [10, 30, 100], "max_iter": [run.size(250, 1000)]}
+    edge = run.sweep(starts, replace(SMALL, sigma=0), grid, trials=run.size(6, 60))
     wins = (edge["error"] < 0.01).groupby([edge["m"], edge["trial"], edge["estimator"]]).mean().unstack()
     gaps = wins["random"] - wins["moments"]
 
     def draw(figure: Figure) -> None:
-        for ax, name in zip(common.panels(figure, 2, height=3.4), starts, strict=True):
+        for ax, name in zip(panels(figure, 2, height=3.4), starts, strict=True):
             plot_success(edge, error=0.01, estimator=name, ax=ax).set_title(f"start: {name}")
 
     pairs = paired_ratios(table, "random", "moments")
@@ -46,7 +47,7 @@ def remark1(run: Run) -> Evidence:
         checks={"random start": keeps_up(level)},
         controls={"a start that fails in one trial of five": keeps_up(level & (pairs["trial"] % 5 != 0))},
         notes={f"few samples, m = {m}": check_mean(gaps[m], -0.1, 0.1, quantity=quantity) for m in grid["m"]},
-        conditions=common.conditions(table),
+        conditions=conditions(table),
         tables={"centre": table, "edge": edge},
         draw=draw,
     )

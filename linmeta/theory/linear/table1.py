@@ -1,7 +1,6 @@
 """Table 1 and Figure 1a: how the methods of moments depend on the noise."""
 
 from dataclasses import replace
-from typing import Any
 
 import pandas as pd
 
@@ -9,17 +8,19 @@ from linmeta.plotting.errors import plot_error
 from linmeta.problems.linear import LinearProblem
 from linmeta.stats.rates import Rate, check_rate
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.methods import estimators
+from linmeta.theory.linear.paper import PAPER, SMALL
 
 
 @claim(
     "moments-floor",
-    source=f"{common.PAPER}, Table 1 and Figure 1a",
+    source=f"{PAPER}, Table 1 and Figure 1a",
     statement="The errors of MoM and MoM2 keep a floor as sigma goes to 0.",
 )
 def moments_floor(run: Run) -> Evidence:
-    methods, grid = (common.estimators("MoM", "MoM2", "AltMinGD", tol=1e-8), {"sigma": [1e-4, 1e-3, 1e-2, 1e-1]})
-    table = run.sweep(methods, replace(common.SMALL, task_vectors="gaussian"), grid, trials=run.size(8, 100))
+    methods = estimators("MoM", "MoM2", "AltMinGD", tol=1e-8)
+    grid = {"sigma": [1e-4, 1e-3, 1e-2, 1e-1]}
+    table = run.sweep(methods, replace(SMALL, task_vectors="gaussian"), grid, trials=run.size(8, 100))
     rates = {name: check_rate(table, "sigma", 0, name) for name in methods}
     sinking = table.assign(error=table["error"] * table["sigma"] ** 0.1)
     return Evidence(
@@ -44,10 +45,12 @@ def _loud_noise(run: Run) -> pd.DataFrame:
     rows = run.size(10**6, 2 * 10**6)
     long = LinearProblem(d=4, r=1, t=100, m=rows // 100, task_vectors="unit")
     short = replace(long, t=rows // 4, m=4)
-    methods = common.estimators("MoM", "MoM2")
-    options: dict[str, Any] = {"vary": {"sigma": [4, 5, 6.5, 8]}, "trials": run.size(12, 60)}
-    on_long = run.sweep({"MoM": methods["MoM"], _LONG_TASKS: methods["MoM2"]}, long, **options)
-    return pd.concat([on_long, run.sweep({"MoM2, m = 4": methods["MoM2"]}, short, **options)])
+    methods = estimators("MoM", "MoM2")
+    grid = {"sigma": [4, 5, 6.5, 8]}
+    trials = run.size(12, 60)
+    on_long = run.sweep({"MoM": methods["MoM"], _LONG_TASKS: methods["MoM2"]}, long, grid, trials=trials)
+    on_short = run.sweep({"MoM2, m = 4": methods["MoM2"]}, short, grid, trials=trials)
+    return pd.concat([on_long, on_short])
 
 
 def _evidence(run: Run, exponent: float) -> Evidence:
@@ -72,7 +75,7 @@ def _evidence(run: Run, exponent: float) -> Evidence:
 
 @claim(
     "moments-noise-table1",
-    source=f"{common.PAPER}, Table 1",
+    source=f"{PAPER}, Table 1",
     statement="The methods of moments need m t = O(sigma^2 d / error^2) at high noise, so their error grows at most in "
     "proportion to sigma. The table understates their cost, which does not weaken the paper's comparison: its own "
     "Remark 1 has sigma^4.",
@@ -86,7 +89,7 @@ def moments_noise_table1(run: Run) -> Evidence:
 
 @claim(
     "moments-noise-remark1",
-    source=f"{common.PAPER}, Remark 1",
+    source=f"{PAPER}, Remark 1",
     statement="A start from the moments needs m t = O(sigma^4 d) at high noise, so its error grows at most as sigma^2.",
     formula=r"m t \geq \tilde{\Omega}(\kappa^2 d r^2 (\mu \kappa + r \sigma^4 / \lambda_r^2))",
 )

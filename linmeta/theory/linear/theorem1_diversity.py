@@ -17,9 +17,13 @@ from linmeta.plotting.errors import plot_error
 from linmeta.problems.linear import LinearSample
 from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.averages import check_ratio
+from linmeta.theory.linear.conditions import condition_metrics, conditions
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.methods import estimators, least_squares
+from linmeta.theory.linear.paper import PAPER, SMALL
 
-PROBLEM = replace(common.SMALL, sigma=0.0005)
+PROBLEM = replace(SMALL, sigma=0.0005)
 KAPPAS = {"kappa": [1, 2, 4, 8, 16]}
 
 
@@ -36,7 +40,7 @@ def over_limit(basis: Array, truth: Array, data: LinearSample) -> float:
 def adds_noise(X: Array, y: Array, rank: int, data: LinearSample, rng: np.random.Generator, power: float) -> Array:
     """Least squares, made kappa^power times worse."""
     noise = data.problem.sigma * math.sqrt(data.problem.kappa ** (2 * power) - 1)
-    return common.least_squares(X, y + noise * rng.standard_normal(y.shape), rank)
+    return least_squares(X, y + noise * rng.standard_normal(y.shape), rank)
 
 
 @claim(
@@ -45,7 +49,7 @@ def adds_noise(X: Array, y: Array, rank: int, data: LinearSample, rng: np.random
     statement="As kappa grows, the error of least squares keeps step with the Cramer-Rao limit.",
 )
 def limit_diversity(run: Run) -> Evidence:
-    methods = common.estimators("VarPro", tol=1e-7) | {"control": partial(adds_noise, power=0.15)}
+    methods = estimators("VarPro", tol=1e-7) | {"control": partial(adds_noise, power=0.15)}
     table = run.sweep(methods, PROBLEM, KAPPAS, trials=run.size(50, 200), metric={"error over limit": over_limit})
     rate, control = (check_rate(table, "kappa", 0, name, metric="error over limit", ceiling=None) for name in methods)
     return Evidence(
@@ -58,15 +62,15 @@ def limit_diversity(run: Run) -> Evidence:
 
 @claim(
     "theorem1-diversity",
-    source=f"{common.PAPER}, Theorem 1",
+    source=f"{PAPER}, Theorem 1",
     statement="As the tasks lose diversity, AltMinGD's error grows no faster than sqrt(kappa mu / lambda_r). The bound "
     "is loose here by a factor kappa, so this says little: limit-diversity is the sharp claim.",
     formula=r"\sqrt{\kappa \mu / \lambda_r}",
 )
 def theorem1_diversity(run: Run) -> Evidence:
     trials = run.size(16, 60)
-    metric = {"error over bound": over_bound} | common.condition_metrics()
-    ours = common.estimators("AltMinGD", tol=1e-7, max_iter=5000)
+    metric = {"error over bound": over_bound} | condition_metrics()
+    ours = estimators("AltMinGD", tol=1e-7, max_iter=5000)
     methods = ours | {"control": partial(adds_noise, power=1.25)}
     by_kappa = run.sweep(methods, PROBLEM, KAPPAS, trials=trials, metric=metric)
     # Heavier tails of v raise mu, from 1 to about 5 and 40, and leave kappa near 1.
@@ -78,18 +82,18 @@ def theorem1_diversity(run: Run) -> Evidence:
     )
 
     def draw(figure: Figure) -> None:
-        left, right = common.panels(figure, 2)
+        left, right = panels(figure, 2)
         plot_error(by_kappa, "kappa", ax=left)
         plot_error(by_kappa, "kappa", rate=[rate, control], ax=right)
 
     return Evidence(
         checks={"error over bound, against kappa": rate}
         | {
-            f"mu of {law} v": common.check_ratio(laws, law, "unit", high=1, metric="error over bound")
+            f"mu of {law} v": check_ratio(laws, law, "unit", high=1, metric="error over bound")
             for law in ("gaussian", "heavy")
         },
         controls={"kappa^0.25 times the bound": control},
-        conditions=common.conditions(by_kappa, by_mu),
+        conditions=conditions(by_kappa, by_mu),
         tables={"kappa": by_kappa, "mu": by_mu},
         draw=draw,
     )

@@ -29,7 +29,9 @@ from linmeta.problems.linear import LinearProblem, LinearSample
 from linmeta.stats.law import Law
 from linmeta.stats.laws import check_law
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear.common import PAPER, panels
+from linmeta.theory.linear.conditions import diversity, ranges
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.paper import PAPER
 
 BOUND = "sqrt(lambda_1/lambda_r) * sigma/sqrt(lambda_r) * sqrt(mu*d*r/(m*t))"
 # What the theorem asks of each quantity. Every kappa is written out, since that column is the law's, not the sample's.
@@ -63,12 +65,9 @@ def grid(tasks: int) -> list[dict[str, list[float]]]:
     ]
 
 
-def diversity(name: str, basis: Array, truth: Array, data: LinearSample | Simulation) -> float:
+def measure_diversity(name: str, basis: Array, truth: Array, data: LinearSample | Simulation) -> float:
     """A metric: the sample's lambda_1, lambda_r or mu."""
-    if isinstance(data, LinearSample):
-        return float(getattr(data, name))
-    values = data.problem.r * data.problem.strengths
-    return float({"lambda_1": values[0], "lambda_r": values[-1], "mu": 1 / values[-1]}[name])
+    return float(getattr(diversity(data), name))
 
 
 def under(bound: str, table: pd.DataFrame) -> Law:
@@ -85,7 +84,7 @@ def under(bound: str, table: pd.DataFrame) -> Law:
     r"\tilde{O}\left(\sqrt{\kappa}\,\frac{\sigma}{\sqrt{\lambda_r}}\sqrt{\frac{\mu d r}{m t}}\right)",
 )
 def theorem1_formula(run: Run) -> Evidence:
-    metric = {name: partial(diversity, name) for name in ("lambda_1", "lambda_r", "mu")}
+    metric = {name: partial(measure_diversity, name) for name in ("lambda_1", "lambda_r", "mu")}
     trials = run.size(8, 50)
     reusing = AltMinGD(whiten=False, tol=1e-5)
     splitting = SimulatedAltMinGD(n_batches=BATCHES)
@@ -111,4 +110,4 @@ def theorem1_formula(run: Run) -> Evidence:
 def margins(table: pd.DataFrame) -> dict[str, float | str]:
     """The range of each quantity over what the theorem asks of it."""
     ratios = {size: table.eval(f"{size} / ({asked})".replace("^", "**")) for size, asked in CONDITIONS.items()}
-    return {f"{size} over what the theorem asks": f"{own.min():.3g} to {own.max():.3g}" for size, own in ratios.items()}
+    return ranges(ratios)

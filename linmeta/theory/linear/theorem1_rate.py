@@ -5,10 +5,12 @@ from linmeta.linear.simulator import SimulatedAltMinGD
 from linmeta.stats.rates import check_rate
 from linmeta.theory.claim import Evidence, Run, claim
 from linmeta.theory.linear import exponents
-from linmeta.theory.linear.common import PAPER, conditions, estimators
+from linmeta.theory.linear.conditions import conditions
+from linmeta.theory.linear.methods import estimators
+from linmeta.theory.linear.paper import PAPER
 
 
-def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
+def _experiment(run: Run) -> list[exponents.Tables]:
     simulated = {"Algorithm 1, simulated": SimulatedAltMinGD(n_batches=exponents.BATCHES)}
     groups = [
         exponents.sweep_each(run, estimators("AltMinGD", "AltMin", "BMGD"), exponents.REUSING),
@@ -17,19 +19,21 @@ def _experiment(run: Run) -> tuple[list[exponents.Tables], exponents.Tables]:
     if run.full:
         literal = {"Algorithm 1": AltMinGD(split=True, n_batches=exponents.BATCHES, whiten=False)}
         groups.append(exponents.sweep_each(run, literal, exponents.LITERAL, more=1))
-    return groups, {"control": run.shared(exponents.near_miss)}
+    return groups
 
 
 def _evidence(run: Run, tight: bool) -> Evidence:
-    groups, control = run.shared(_experiment)
+    groups = run.shared(_experiment)
+    control = run.shared(exponents.near_miss)
     rates = {name: rate for tables in groups for name, rate in exponents.check_exponents(tables, tight).items()}
     tables = {f"{table['estimator'].iloc[0]}, {x}": table for tables in groups for x, table in tables.items()}
+    reusing, simulated = groups[:2]
     return Evidence(
         checks=rates,
-        controls={"uses t^0.7 tasks": check_rate(control["control"], "t", -0.5, side="both" if tight else "upper")},
+        controls={"uses t^0.7 tasks": check_rate(control, "t", -0.5, side="both" if tight else "upper")},
         conditions=conditions(*tables.values()),
-        tables=tables | control,
-        draw=lambda figure: exponents.draw_exponents(figure, groups[1:2] if tight else groups[:1], rates),
+        tables=tables | {"control": control},
+        draw=lambda figure: exponents.draw_exponents(figure, simulated if tight else reusing, rates),
     )
 
 

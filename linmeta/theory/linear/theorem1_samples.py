@@ -7,43 +7,46 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from linmeta.experiments.thresholds import sample_complexity
-from linmeta.linear.simulator import SimulatedAltMinGD
+from linmeta.linear.simulator import SimulatedAltMinGD, Simulation
 from linmeta.plotting.success import plot_thresholds
+from linmeta.problems.linear import LinearProblem
 from linmeta.stats.thresholds import Threshold, check_growth
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.conditions import condition_metrics, conditions
+from linmeta.theory.linear.layout import panels
+from linmeta.theory.linear.methods import tasks_used
+from linmeta.theory.linear.paper import PAPER, SMALL
 
 
 class _WastesTasks(SimulatedAltMinGD):
-    def simulate(self, problem: Any, seed: int = 0) -> Any:
-        return super().simulate(replace(problem, t=max(self.n_batches, common.wasted(problem.t))), seed)
+    def simulate(self, problem: LinearProblem, seed: int = 0) -> Simulation:
+        return super().simulate(replace(problem, t=max(self.n_batches, tasks_used(problem.t))), seed)
 
 
 @claim(
     "theorem1-samples",
-    source=f"{common.PAPER}, Theorem 1",
+    source=f"{PAPER}, Theorem 1",
     statement="Without noise, Algorithm 1 succeeds once m >= O~(r^2 + r log t) and m t >= O~(d r^2). So the smallest m "
     "has an exponent of at most 0 in t and 2 in r, and the smallest m t has one of at most 1 in d.",
 )
 def theorem1_samples(run: Run) -> Evidence:
-    base, algorithm = replace(common.SMALL, sigma=0, m=20), SimulatedAltMinGD()
-    options: dict[str, Any] = {
-        "error": 1e-3,
-        "probability": 0.9,
-        "trials": run.size(40, 80),
-        "metric": common.condition_metrics(),
-    }
+    base = replace(SMALL, sigma=0, m=20)
+    algorithm = SimulatedAltMinGD()
 
-    def smallest(x: str, low: int, method: Any = algorithm, **fields: Any) -> Threshold:
+    def smallest(x: str, low: int, method: SimulatedAltMinGD = algorithm, **fields: Any) -> Threshold:
         problem = replace(base, **fields)
         return sample_complexity(
             method,
             problem,
             x,
+            error=1e-3,
+            probability=0.9,
             low=low,
             high=10**7,
+            trials=run.size(40, 80),
             resolution=0.03 if method is algorithm else 0.15,
-            **options | run.sweep_options,
+            metric=condition_metrics(),
+            **run.sweep_options,
         )
 
     found: dict[str, dict[float, Threshold]] = {
@@ -55,13 +58,13 @@ def theorem1_samples(run: Run) -> Evidence:
     tables = {x: pd.concat([own.table for own in thresholds.values()]) for x, thresholds in found.items()}
 
     def draw(figure: Figure) -> None:
-        for ax, (x, thresholds) in zip(common.panels(figure, 3, height=3.6), found.items(), strict=True):
+        for ax, (x, thresholds) in zip(panels(figure, 3, height=3.6), found.items(), strict=True):
             plot_thresholds({"AltMinGD": thresholds} | ({"control": wasteful} if x == "d" else {}), x, ax=ax)
 
     return Evidence(
         checks={f"against {x}": check_growth(found[x], most, against=x) for x, most in (("t", 0), ("r", 2), ("d", 1))},
         controls={"uses t^0.7 tasks": check_growth(wasteful, 1, against="d")},
-        conditions=common.conditions(*tables.values()) | {"success": "error below 0.001 after 20 steps, 9 times in 10"},
+        conditions=conditions(*tables.values()) | {"success": "error below 0.001 after 20 steps, 9 times in 10"},
         tables=tables,
         draw=draw,
     )

@@ -1,20 +1,23 @@
 """VarPro finds the least-squares optimum, in passes that hardly depend on kappa."""
 
 from dataclasses import replace
-from typing import Any
 
 from linmeta.core.arrays import Array
+from linmeta.linear.base import SubspaceEstimator
 from linmeta.plotting.errors import plot_error
 from linmeta.stats.bounds import check_mean
 from linmeta.theory.claim import Evidence, Run, claim
-from linmeta.theory.linear import common
+from linmeta.theory.linear.averages import unless_failed
+from linmeta.theory.linear.conditions import condition_metrics, conditions
+from linmeta.theory.linear.methods import estimators
+from linmeta.theory.linear.paper import CENTRE
 
 
-def passes(basis: Array, truth: Array, fit: Any) -> float:
+def passes(basis: Array, truth: Array, fit: SubspaceEstimator) -> float:
     return float(fit.n_passes_)
 
 
-def loss(basis: Array, truth: Array, fit: Any) -> float:
+def loss(basis: Array, truth: Array, fit: SubspaceEstimator) -> float:
     return float(fit.history_["loss"][-1])
 
 
@@ -25,9 +28,9 @@ def loss(basis: Array, truth: Array, fit: Any) -> float:
     "to kappa = 100.",
 )
 def varpro(run: Run) -> Evidence:
-    problem = run.size(replace(common.CENTRE, d=40, r=4, t=400), replace(common.CENTRE, t=800))
-    methods = common.estimators("VarPro", "AltMin", "AltMinGD", tol=1e-8, max_iter=300)
-    metric = {"passes": passes, "loss": loss} | common.condition_metrics()
+    problem = run.size(replace(CENTRE, d=40, r=4, t=400), replace(CENTRE, t=800))
+    methods = estimators("VarPro", "AltMin", "AltMinGD", tol=1e-8, max_iter=300)
+    metric = {"passes": passes, "loss": loss} | condition_metrics()
     table = run.sweep(methods, problem, {"kappa": [1, 10, 100]}, trials=run.size(6, 40), metric=metric)
     counts = table.pivot_table("passes", "trial", ["estimator", "kappa"])
     growth = {
@@ -43,14 +46,14 @@ def varpro(run: Run) -> Evidence:
     failed = table["status"] == "failed"
     return Evidence(
         checks={
-            "the optimum": common.unless_failed(same["VarPro"], failed),
-            "the passes": common.unless_failed(growth["VarPro"], failed),
+            "the optimum": unless_failed(same["VarPro"], failed),
+            "the passes": unless_failed(growth["VarPro"], failed),
         },
         controls={
             "AltMinGD's loss after 300 passes": same["AltMinGD"],
             "AltMinGD's passes, up to 300": growth["AltMinGD"],
         },
-        conditions=common.conditions(table),
+        conditions=conditions(table),
         tables={"kappa": table},
         draw=lambda figure: plot_error(table, "kappa", metric="passes", ax=figure.add_subplot()),
     )
