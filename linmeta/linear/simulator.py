@@ -2,16 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from linmeta.backends.codegen.jit import helper, kernel
-from linmeta.backends.codegen.pointers import keep_alive, pointer, shift, short_loops
-from linmeta.backends.cpu.linear.small_linalg import factor
-from linmeta.backends.cpu.variates import borrowed_state, chi_square, normal
-from linmeta.backends.linear import WELL_CONDITIONED
+from linmeta.backends.cpu.simulation import draw_tasks
+from linmeta.backends.cpu.variates import borrowed_state
 from linmeta.core.arrays import Array, to_host
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.core.threads import default_threads, serial_blas, share_out
@@ -20,9 +16,18 @@ from linmeta.metrics import span
 from linmeta.problems.draws import stream
 from linmeta.problems.linear import LinearProblem
 
-_CHUNK, _STREAMS = 4096, 16
-_LOWEST, _HIGHEST = WELL_CONDITIONED
-THEOREM_RADIUS = 21 / 121
+_CHUNK = 4096  # tasks drawn at a time, which bounds the memory
+_STREAMS = 16  # of random numbers, at most. They do not follow the threads, so that results do not
+_THEOREM_RADIUS = 21 / 121  # the farthest start that Theorem 1 allows, in the Frobenius norm
+_EXACT_WITH = {
+    "feature_dof": math.inf,
+    "noise_dof": math.inf,
+    "feature_condition": 1,
+    "covariance": None,
+    "size_spread": 0,
+    "duplicates": 0,
+    "parts": (),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,18 +99,22 @@ class SimulatedAltMinGD(BaseEstimator):
             The truth is ``problem.true_basis(seed)``.
         """
         self._check(problem)
-        (d, r), truth = (problem.d, problem.r), problem.true_basis(check_count("seed", seed, 0))
+        d, r = problem.d, problem.r
+        truth = problem.true_basis(check_count("seed", seed, 0))
         key = (seed, 0, problem.t, problem.m)
         rng = stream(*key)
         U = self._start(truth, stream(seed, 0, 0, 0))
-        path, kept = [U], []
+        path = [U]
+        kept = []
         with serial_blas():
             for batch in range(self.n_batches):
                 frame = orthonormalize(np.hstack((U, truth))) if 2 * r <= d else np.linalg.qr(U, "complete")[0]
                 count = problem.t // self.n_batches + (batch < problem.t % self.n_batches)
                 sums, used = self._draw_step(problem, frame.T @ truth, count, rng, (*key, batch))
                 if used:
-                    inside, scatter, curvature = sums[: -2 * r], sums[-2 * r : -r], sums[-r:]
+                    inside = sums[: -2 * r]
+                    scatter = sums[-2 * r : -r]
+                    curvature = sums[-r:]
                     values, vectors = spectrum(scatter)
                     outside = rng.standard_normal((d, r)) @ (vectors * np.sqrt(values)).T
                     descent = outside + frame @ (inside - frame.T @ outside)
@@ -123,20 +132,21 @@ class SimulatedAltMinGD(BaseEstimator):
         self, problem: LinearProblem, truth: Array, count: int, rng: np.random.Generator, key: tuple[int, ...]
     ) -> tuple[Array, int]:
         """Sums over a batch, in the frame of U and the truth: the descent, the outside scatter, and V'V."""
-        (q, r), chunks = truth.shape, math.ceil(count / _CHUNK)
+        q, r = truth.shape
+        chunks = math.ceil(count / _CHUNK)
         streams = min(chunks, _STREAMS)
-        sums, kept = np.zeros((streams, q + 2 * r, r)), np.zeros(streams, int)
+        sums = np.zeros((streams, q + 2 * r, r))
+        kept = np.zeros(streams, int)
 
         def work(first: int, last: int) -> None:
             for own in range(first, last):
                 source = stream(*key, own) if own else rng
                 for chunk in range(own, chunks, streams):
-                    coefs = (
-                        problem.draw_vectors(source, count * (chunk + 1) // chunks - count * chunk // chunks) @ truth.T
-                    )
-                    terms = np.empty((len(coefs), q + 2 * r))
+                    size = count * (chunk + 1) // chunks - count * chunk // chunks
+                    coefs = problem.draw_vectors(source, size) @ truth.T
+                    terms = np.empty((size, q + 2 * r))
                     with borrowed_state(source) as state:
-                        used = _draw_tasks(state, coefs, problem.m, problem.sigma, bool(self.select), terms)
+                        used = draw_tasks(state, coefs, problem.m, problem.sigma, bool(self.select), terms)
                     sums[own] += terms[:used].T @ terms[:used, -r:]
                     kept[own] += used
 
@@ -144,8 +154,7 @@ class SimulatedAltMinGD(BaseEstimator):
         return sums.sum(axis=0), int(kept.sum())
 
     def _check(self, problem: LinearProblem) -> None:
-        exact = {"feature_dof": math.inf, "noise_dof": math.inf, "feature_condition": 1, "covariance": None}
-        for name, value in (exact | {"size_spread": 0, "duplicates": 0, "parts": ()}).items():
+        for name, value in _EXACT_WITH.items():
             if getattr(problem, name, value) != value:
                 raise ValueError(f"The simulation is exact only with {name}={value}. Use AltMinGD(split=True).")
         check_count("The problem's m", problem.m, 2 * problem.r)
@@ -165,75 +174,8 @@ class SimulatedAltMinGD(BaseEstimator):
             return orthonormalize(rng.standard_normal((d, r)))
         if isinstance(self.init, str):
             check_choice("init", self.init, ("theorem", "random"))
-        error = THEOREM_RADIUS / math.sqrt(r) if self.init == "theorem" else check_number("init", self.init, 0, 1)
+        error = _THEOREM_RADIUS / math.sqrt(r) if self.init == "theorem" else check_number("init", self.init, 0, 1)
         if 2 * r > d:
             raise ValueError("A start at a set error needs d >= 2 r. Use init='random', or give a basis.")
         away = orthonormalize(np.hstack((truth, rng.standard_normal((d, r)))))[:, r:]
         return np.asarray(math.sqrt(1 - error**2) * truth + error * away)
-
-
-@helper
-def _draw_selected(rng: Any, n: int, r: int, out: Any, L: Any) -> bool:
-    """Draw H = L L' by Bartlett's method. If Algorithm 2 keeps it, put a draw of N(0, H^-1) in ``out``."""
-    short_loops()
-    H, work = shift(L, r * r), shift(L, 2 * r * r)
-    for i in range(r):
-        L[i * r + i] = math.sqrt(chi_square(rng, n - i))
-        for j in range(i + 1):
-            if j < i:
-                L[i * r + j] = normal(rng)
-            total = 0.0
-            for k in range(j + 1):
-                total += L[i * r + k] * L[j * r + k]
-            H[i * r + j] = total
-        if not _LOWEST * n < H[i * r + i] < _HIGHEST * n:
-            return False
-    if not (factor(work, H, r, r, 1.0, -_LOWEST * n) and factor(work, H, r, r, -1.0, _HIGHEST * n)):
-        return False
-    for i in range(r - 1, -1, -1):
-        total = normal(rng)
-        for k in range(i + 1, r):
-            total -= L[k * r + i] * out[k]
-        out[i] = total / L[i * r + i]
-    return True
-
-
-@kernel
-def _draw_tasks(state: Array, coefs: Array, m: int, sigma: float, select: bool, terms: Array) -> int:
-    """For each task that is kept, fill a row of ``terms`` with h, s^2 c v and v. Returns their number."""
-    short_loops()
-    (count, q), n, kept = coefs.shape, m // 2, 0
-    r = (terms.shape[1] - q) // 2
-    scratch = np.empty(q + 3 * r * r)
-    delta, rng = pointer(scratch), pointer(state)
-    for i in range(count):
-        w, h = shift(pointer(coefs), i * q), shift(pointer(terms), kept * terms.shape[1])
-        missed = 0.0
-        for j in range(r, q):
-            delta[j] = w[j]
-            missed += w[j] * w[j]
-        if not select:  # unselected, H^(-1/2) g is a multivariate t
-            scale = math.sqrt((missed + sigma**2) / chi_square(rng, n - r + 1))
-            for j in range(r):
-                delta[j] = normal(rng)
-        elif _draw_selected(rng, n, r, delta, shift(delta, q)):
-            scale = math.sqrt(missed + sigma**2)
-        else:
-            continue
-        for j in range(r):
-            delta[j] *= scale
-            missed += delta[j] * delta[j]
-        c, s, along = chi_square(rng, m - n), math.sqrt(missed + sigma**2), 0.0
-        for j in range(q):
-            h[j] = normal(rng)
-            along += h[j] * delta[j]
-        root = math.sqrt(c)
-        pull = c - root * along / (s + sigma) if s > 0 else 0.0
-        for j in range(q):
-            h[j] = pull * delta[j] + s * root * h[j]
-        for j in range(r):
-            h[q + r + j] = w[j] - delta[j]
-            h[q + j] = s * s * c * h[q + r + j]
-        kept += 1
-    keep_alive(scratch)
-    return kept
