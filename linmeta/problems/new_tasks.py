@@ -20,9 +20,8 @@ def excess_risk(
 ) -> float:
     r"""A metric for `sweep`: :math:`E (x^T \hat w - x^T w)^2` on new tasks, after least squares within the subspace.
 
-    For Gaussian features its mean is :math:`b^2 + (b^2 + \sigma^2) r / (\text{shots} - r - 1)`,
-    where :math:`b^2` is the
-    mean square of the signal that the subspace misses. With under r + 2 shots it is infinite.
+    For Gaussian features its mean is :math:`b^2 + (b^2 + \sigma^2) r / (\text{shots} - r - 1)`, where :math:`b^2` is
+    the mean square of the signal that the subspace misses. With under r + 2 shots it is infinite.
 
     Parameters
     ----------
@@ -35,7 +34,9 @@ def excess_risk(
         The number of new tasks.
     """
     shots = check_count("shots", shots)
-    count = check_count("n_tasks", n_tasks) + (n_tasks == problem.t)  # as many as it was fitted to would be those
+    count = check_count("n_tasks", n_tasks)
+    if count == problem.t:  # the same seed and number of tasks would draw the training tasks again
+        count += 1
     new = dataclasses.replace(_without_size_parts(problem), t=count, m=shots + _QUERIES).sample(seed)
     if not (hasattr(new, "coef") and np.allclose(to_host(new.basis), to_host(true_basis))):
         raise ValueError("excess_risk needs samples that have coef, and whose basis does not change with t and m.")

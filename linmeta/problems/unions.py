@@ -64,7 +64,8 @@ class SubspaceUnion:
     def sample(self, n_tasks: int, seed: int | Sequence[int] | np.random.Generator | None = None) -> Episodes:
         """Draw tasks, with their true ``coef`` and their subspace as ``group``."""
         check_count("n_tasks", n_tasks)
-        rng, n = np.random.default_rng(seed), self.n_support
+        rng = np.random.default_rng(seed)
+        n = self.n_support
         shares = np.ones(len(self.ranks)) if self.shares is None else np.array(self.shares)
         group = rng.choice(len(shares), size=n_tasks, p=shares / shares.sum())
         coef = self.spread * rng.standard_normal((n_tasks, self.d))

@@ -79,10 +79,12 @@ class ImplicitBackend(Backend):
         squares = energy * self.X.variances(None if transform is None else transform[:d])
         if self.intercept:
             of_constant = np.sum(weights * self._task_products(np.ones((1, self._offsets[-1])))[:, 0] ** 2)
-            squares = (
-                np.append(squares, of_constant) if transform is None else squares + of_constant * transform[d] ** 2
-            )
-        return self.cross() if transform is None else self.cross() @ transform, squares
+            if transform is None:
+                squares = np.append(squares, of_constant)
+            else:
+                squares = squares + of_constant * transform[d] ** 2
+        cross = self.cross()
+        return (cross if transform is None else cross @ transform), squares
 
     def _in_full(self) -> Backend:
         """A matrix of moments takes all d directions, so X may as well be formed."""
@@ -126,7 +128,8 @@ class ImplicitBackend(Backend):
 
     def joint_descent(self, U: Array, V: Array) -> Pass:
         Z = self._project(U)
-        return self._compiled(Z).joint_descent(np.eye(len(Z)), V)._replace(descent=self._descent(Z, V))
+        state = self._compiled(Z).joint_descent(np.eye(len(Z)), V)
+        return state._replace(descent=self._descent(Z, V))
 
     def normal_product(self, P: Array, V: Array) -> Array:
         values = self._each_row(V)
@@ -149,9 +152,8 @@ class ImplicitBackend(Backend):
     def weighted_marginal(self, model: Array, variance: float, weights: Array) -> Marginal:
         Z = self._project(model)
         values = self._marginal_terms(Z, variance)[1] * self._each_row(weights)
-        return (
-            self._compiled(Z).weighted_marginal(np.eye(len(Z)), variance, weights)._replace(descent=self._back(values))
-        )
+        sums = self._compiled(Z).weighted_marginal(np.eye(len(Z)), variance, weights)
+        return sums._replace(descent=self._back(values))
 
     def deviances(self, model: Array, variance: float) -> Array:
         return self._compiled(self._project(model)).deviances(np.eye(model.shape[1]), variance)

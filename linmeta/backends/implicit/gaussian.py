@@ -11,7 +11,6 @@ then ``G'R + L'H - L'CR``, where the small matrix C holds what the projections t
 
 import copy
 import threading
-from typing import Any
 
 import numpy as np
 
@@ -101,10 +100,10 @@ class LazyGaussian:
             check_memory(needed, what, advice=advice)
         self._affordable = self.n_directions + ahead
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
+    def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _lock=threading.Lock(), _affordable=0)
 
     def copy(self) -> "LazyGaussian":

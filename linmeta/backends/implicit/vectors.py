@@ -1,5 +1,6 @@
 """Growing lists of long vectors, and orthonormal bases of what they span. Vectors are rows throughout."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +14,7 @@ PAGE = 32  # vectors that are allocated together. Growing one array instead woul
 # The part of a vector outside a span counts as rounding below this share of its length. Leaving it out changes a
 # product by no more than a dense product's own rounding does.
 _ROUNDING = 16 * float(np.finfo(np.float64).eps)
-_MOST_MAGNIFIED = 30.0  # times, the rounding in some vectors by making them orthonormal
+_MOST_MAGNIFIED = 30.0  # the largest factor by which making some vectors orthonormal may magnify their rounding
 _WORTH_A_THREAD = 2**18  # entries read, which take about as long as waking a thread
 
 
@@ -23,10 +24,10 @@ class Vectors:
     def __init__(self, length: int) -> None:
         self.length = length
         self._count = 0
-        self._filled: list[tuple[slice, Array]] = []  # the vectors of each page, after their places in the list
+        self._filled: list[tuple[slice, Array]] = []  # for each page, its places in the list and its vectors
         self._page = np.empty((0, length))  # the last one
         self._used = 0  # of that page
-        self._n_pieces = -(-length // PIECE)
+        self._n_pieces = _count_pieces(length)
 
     def __len__(self) -> int:
         return self._count
@@ -163,9 +164,13 @@ class Span:
         return np.asarray(factor)
 
 
+def _count_pieces(length: int) -> int:
+    return math.ceil(length / PIECE)
+
+
 def small_gram(vectors: Array) -> Array:
     """``vectors @ vectors.T``, without BLAS, whose rounding depends on its threads."""
-    n_pieces = -(-vectors.shape[1] // PIECE)
+    n_pieces = _count_pieces(vectors.shape[1])
     sums = np.empty((n_pieces, len(vectors), len(vectors)))
     dot_pieces(vectors, vectors, 0, n_pieces, sums, 0)
     return np.asarray(np.add.reduce(sums))
