@@ -15,7 +15,7 @@ from linmeta.meta.settings import BaseLearner
 from linmeta.meta.training import Trainer
 from linmeta.models import Model
 
-_CLUSTERED = 2000  # tasks, at most
+_MOST_CLUSTERED = 2000  # tasks
 
 
 class TSAMAML(MAML):
@@ -85,7 +85,7 @@ def cluster_starts(trainer: Trainer, n_clusters: int, n_init: int, n_steps: int,
     """Train one start, cluster the points to which tasks descend from it, and train the centroids as starts."""
     from sklearn.cluster import KMeans
 
-    tasks = trainer.rng.permutation(trainer.tasks)[:_CLUSTERED]
+    tasks = trainer.rng.permutation(trainer.tasks)[:_MOST_CLUSTERED]
     if n_clusters > len(tasks):
         raise ValueError(f"n_clusters is {n_clusters}, but only {len(tasks)} training tasks are clustered.")
     shared = trainer.train("train", [trainer.fresh(StartDescent()) for _ in range(n_init)], n_steps, None)

@@ -16,7 +16,10 @@ from linmeta.core.arrays import Array
 
 
 class GradientDescent(Adaptation):
-    """What they share: an optional preconditioner. Each component has its own, in ``arrays["preconditioner"]``."""
+    """What the adaptations of this module share: an optional preconditioner.
+
+    Each component has its own, in ``arrays["preconditioner"]``.
+    """
 
     preconditioner: Preconditioner | None = None
 
@@ -25,7 +28,7 @@ class GradientDescent(Adaptation):
             return arrays
         return arrays | {"preconditioner": np.tile(self.preconditioner.identity(layout), (self.n_components, 1))}
 
-    def _map(
+    def _bound_preconditioner(
         self, arrays: Arrays, problem: InnerProblem, layout: Architecture
     ) -> Callable[[Array], Preconditioned] | None:
         if self.preconditioner is None:
@@ -34,7 +37,7 @@ class GradientDescent(Adaptation):
 
     def _pull_back(self, descent: Descent, name: str, u: Array) -> Arrays:
         gradient, of_numbers = descent.pull_back(u)
-        return {name: gradient} if self.preconditioner is None else {name: gradient, "preconditioner": of_numbers}
+        return {name: gradient} if of_numbers is None else {name: gradient, "preconditioner": of_numbers}
 
 
 class SubspaceDescent(GradientDescent):
@@ -74,7 +77,7 @@ class SubspaceDescent(GradientDescent):
         return self._with_identity(arrays, layout_of_coordinates(arrays))
 
     def descend(self, arrays: Arrays, problem: InnerProblem) -> InnerSolution:
-        P = self._map(arrays, problem, layout_of_coordinates(arrays))
+        P = self._bound_preconditioner(arrays, problem, layout_of_coordinates(arrays))
         descent = Descent(problem, arrays["bases"], arrays["coordinates"], P)
         return InnerSolution(descent.w, descent.end, partial(self._pull_back, descent, "bases"))
 
@@ -111,7 +114,8 @@ class StartDescent(GradientDescent):
         return self._with_identity({"starts": starts}, architecture)
 
     def descend(self, arrays: Arrays, problem: InnerProblem) -> InnerSolution:
-        descent = Descent(problem, None, arrays["starts"], self._map(arrays, problem, problem.architecture))
+        P = self._bound_preconditioner(arrays, problem, problem.architecture)
+        descent = Descent(problem, None, arrays["starts"], P)
         loss = None if problem.training and self.chosen_by else descent.end
         return InnerSolution(descent.w, loss, partial(self._pull_back, descent, "starts"))
 
@@ -123,9 +127,10 @@ class LastLayerDescent(StartDescent):
         super().__init__()
 
     def restrict(self, problem: InnerProblem) -> Objective:
-        xp, model = problem.xp, problem.architecture
-        frozen = sum(map(math.prod, model.shapes[: -model.last_layer]))
-        mask = xp.asarray(xp.arange(model.size) >= frozen, dtype=xp.float64)
+        xp = problem.xp
+        architecture = problem.architecture
+        frozen = sum(map(math.prod, architecture.shapes[: -architecture.last_layer]))
+        mask = xp.asarray(xp.arange(architecture.size) >= frozen, dtype=xp.float64)
 
         def loss(W: Array) -> LocalLoss:
             whole = problem.loss(W)

@@ -13,6 +13,8 @@ from linmeta.core.arrays import Array
 
 
 class Iterate(NamedTuple):
+    """What the adjoint needs from one step."""
+
     v: Array
     gradient: Array
     step: float | Array
@@ -36,7 +38,7 @@ class Descent:
         self._loss = problem.loss
         self._shrinkage: Array | None = None  # the derivative of -log(step) in S, as a multiple of S
         self._move_to(v)
-        step = taken = problem.step
+        taken = problem.step
         for t in range(problem.steps):
             here = self.end
             gradient = here.gradient()
@@ -49,13 +51,13 @@ class Descent:
                 if P is not None:
                     slope = xp.where(slope < 0, 0.0, slope)  # a direction that leads uphill may not raise the loss
                 value = here.value[..., None]
-                if t == 0:
-                    step = self._first_step(step, value, slope)
+                if t == 0:  # later searches start where the last one ended
+                    step = self._first_step(problem.step, value, slope)
                 line = Line(partial(self._loss_after, direction), value, slope)
                 if problem.halvings is None:
-                    taken, step, after = search_in_turn(xp, line, xp.asarray(step))
+                    taken, step, after = search_in_turn(xp, line, step)
                 else:
-                    taken, step, after = search_at_once(xp, line, xp.asarray(step), problem.halvings)
+                    taken, step, after = search_at_once(xp, line, step, problem.halvings)
             if problem.training:
                 self.trace.append(Iterate(self.v, gradient, taken, here, preconditioned))
             self._move_to(self.v - taken * direction, after)
@@ -93,17 +95,17 @@ class Descent:
         self._shrinkage = xp.where((longest > 0) & (longest < limit), 2 / size, 0.0)
         return xp.where(longest < limit, longest, limit)
 
-    def pull_back(self, u: Array) -> tuple[Array, Array]:
-        """The gradients of a function whose gradient in w is u: in S, or with no S in the first v, and in P."""
+    def pull_back(self, u: Array) -> tuple[Array, Array | None]:
+        """The gradients of a function whose gradient in w is u: in S, or with no S in the first v, and in any P."""
         xp = self.xp
         adjoint = self._project(u)
         outer_products = [(self.v, u)]
-        of_P: Array = xp.zeros((), dtype=xp.float64)
+        of_P: Array | None = None
         for v, gradient, step, point, preconditioned in reversed(self.trace):
             of_along = -step * adjoint  # the gradient in the direction, and then in S grad L
             if preconditioned is not None:
                 of_along, of_numbers = preconditioned.pull_back(of_along)
-                of_P = of_P + of_numbers
+                of_P = of_numbers if of_P is None else of_P + of_numbers
             product = point.hessian_product(self._lift(of_along))
             if self.S is not None:
                 outer_products += [(of_along, gradient), (v, product)]

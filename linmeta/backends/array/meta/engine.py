@@ -40,11 +40,12 @@ class BatchedEngine:
         self._y = device.put(rows.y)
         self._halvings = device.put(0.5 ** np.arange(TRIALS + 1))
         # NumPy's time goes to arithmetic, so it never pays for trials that are not needed.
-        self._small = 0.0 if self.xp is np else min(_SMALL_PROBLEM, device.free_bytes() / (2 * TRIALS))
+        self._small_bytes = 0.0 if self.xp is np else min(_SMALL_PROBLEM, device.free_bytes() / (2 * TRIALS))
 
     def _objective(self, tasks: Array, query: bool) -> Objective:
         """The support or query loss of `tasks`, with a component axis. The host works out which rows they have."""
-        xp, put = self.xp, self.device.put
+        xp = self.xp
+        put = self.device.put
         first = int(query and not self.architecture.reads_support)  # the cut at which the batch begins
         last = 1 + query
         cuts = self.rows.cuts[tasks][..., None, None, :]
@@ -64,11 +65,16 @@ class BatchedEngine:
         if rule.step_per_row < np.inf:
             sizes = self.rows.cuts[tasks, 1] - self.rows.cuts[tasks, 0]
             step = self.device.put(np.minimum(rule.step_per_row * sizes, step)[..., None, None])
-        is_small = self._small > 0 and tasks.size * self._bytes_a_task(tasks, components, _TRIAL_COPIES) <= self._small
-        halvings = self._halvings if is_small else None
-        loss = self._objective(tasks, False)
+        halvings = self._halvings if self._is_small(tasks, components) else None
+        loss = self._objective(tasks, query=False)
         problem = InnerProblem(self.xp, self.architecture, loss, step, rule.steps, rule.backtrack, training, halvings)
         return problem._replace(loss=self.adaptation.restrict(problem))
+
+    def _is_small(self, tasks: Array, components: int) -> bool:
+        """Whether a line search should try all of its steps at once."""
+        if not self._small_bytes:
+            return False
+        return tasks.size * self._bytes_a_task(tasks, components, _TRIAL_COPIES) <= self._small_bytes
 
     def _finite(self, values: Array) -> Array:
         return self.xp.where(self.xp.isfinite(values), values, self.xp.inf)
@@ -106,7 +112,7 @@ class BatchedEngine:
             arrays = {name: xp.broadcast_to(own, (*tasks.shape, *own.shape[2:])) * 1 for name, own in arrays.items()}
         chosen = self._choose(arrays, problem)
         solution = self.adaptation.descend(self._mix(chosen, arrays), problem)
-        query = self._objective(tasks, True)(solution.w)
+        query = self._objective(tasks, query=True)(solution.w)
         if query.value.shape[-1] == 1:
             total = query.value
             back = solution.pull_back(query.gradient())
@@ -121,34 +127,37 @@ class BatchedEngine:
         support = _support_loss(solution)
         o = self._finite(support.value)
         p = xp.exp((xp.min(o, axis=-1, keepdims=True) - o) / temperature)
-        counts = p > NEGLIGIBLE
-        q = xp.where(counts, query.value, 0.0)
-        p = xp.where(counts, p, 0.0)
+        matters = p > NEGLIGIBLE
+        q = xp.where(matters, query.value, 0.0)
+        p = xp.where(matters, p, 0.0)
         p = p / xp.sum(p, axis=-1, keepdims=True)
         total = inner(xp, p, q)
         pull = p * (total - q) / temperature  # the softmax's own share
         u = p[..., None] * query.gradient() + pull[..., None] * support.gradient()
-        return total, {name: xp.where(_along(counts, g), g, 0.0) for name, g in solution.pull_back(u).items()}
+        return total, {name: xp.where(_along(matters, g), g, 0.0) for name, g in solution.pull_back(u).items()}
 
     @np.errstate(all="ignore")  # trial steps may overflow, and the results are tested for that
     def train(
         self, state: State, rule: Rule, order: Array, temperatures: Array, rates: Array, count: Counter | None = None
     ) -> Array:
-        xp, put = self.xp, self.device.put
-        heat, updates = put(temperatures), put(state.updates)
+        xp = self.xp
+        put = self.device.put
+        temperatures = put(temperatures)
+        updates = put(state.updates)
         arrays = {name: put(array) for name, array in state.arrays.items()}
         trained = [name for name in arrays if name not in self.adaptation.fixed]
         moments = {name: [put(state.moments[name][:, part]) for part in range(3)] for name in trained}
         losses = []
         for step, rate in enumerate(rates.tolist()):
-            temperature = heat[:, step, None, None]
+            temperature = temperatures[:, step, None, None]
             value, gradients = self._meta_gradient(arrays, rule, order[:, step], temperature)
             _check_gradients(gradients, {name: arrays[name] for name in trained})
             finite = xp.isfinite(sum((xp.sum(g * g, axis=tuple(range(1, g.ndim))) for g in gradients.values()), value))
             losses.append(xp.where(finite, value, xp.nan))
             updates = xp.where(finite, updates + 1, updates)
             for name, g in gradients.items():
-                taken, t = _along(finite, g), _along(updates, g)
+                taken = _along(finite, g)
+                t = _along(updates, g)
                 _, mean, square = moments[name]
                 mean = xp.where(taken, ADAM_DECAY * mean + (1 - ADAM_DECAY) * g, mean)
                 square = xp.where(taken, ADAM_SQUARE_DECAY * square + (1 - ADAM_SQUARE_DECAY) * g * g, square)
@@ -166,11 +175,14 @@ class BatchedEngine:
 
     def _bytes_a_task(self, tasks: Array, components: int, parameter_copies: int) -> int:
         """What the longest of these tasks holds at once."""
-        cuts, model = self.rows.cuts[tasks], self.architecture
-        rows = int((cuts[..., 2] - cuts[..., 0]).max()) * (self.rows.X.shape[1] + model.activations + model.n_scores)
-        return self.rows.X.itemsize * components * (parameter_copies * model.size + _ROW_COPIES * rows)
+        cuts = self.rows.cuts[tasks]
+        rows = int((cuts[..., 2] - cuts[..., 0]).max())
+        numbers_a_row = self.rows.X.shape[1] + self.architecture.activations + self.architecture.n_scores
+        numbers = parameter_copies * self.architecture.size + _ROW_COPIES * rows * numbers_a_row
+        return self.rows.X.itemsize * components * numbers
 
     def _blocks(self, tasks: Array, components: int) -> Iterator[slice]:
+        """Runs of the tasks that fit in memory together."""
         each = self._bytes_a_task(tasks, components, _PARAMETER_COPIES)
         budget = _HOST_BLOCK if self.xp is np else self.device.free_bytes() / 2
         size = max(1, int(budget // each))
@@ -178,7 +190,8 @@ class BatchedEngine:
 
     @np.errstate(all="ignore")
     def adapt(self, arrays: Arrays, rule: Rule, ridge: float | None, tasks: Array) -> Adapted:
-        xp, put = self.xp, self.device.put
+        xp = self.xp
+        put = self.device.put
         components = len(next(iter(arrays.values())))
         spans = None if ridge is None else self.adaptation.unpenalised(arrays, rule)
         spans = put(np.zeros((components, 1, self.architecture.size)) if spans is None else spans)[None, ...]
@@ -207,7 +220,7 @@ class BatchedEngine:
         for block in self._blocks(tasks, 1):
             own = tasks[block]
             cuts = self.rows.cuts[own]
-            local = self._objective(own, True)(self.device.put(coef[block, None]))
+            local = self._objective(own, query=True)(self.device.put(coef[block, None]))
             value, padded = self.device.get_all(local.value[:, 0], local.scores[:, 0, ...])
             rows = cuts[:, int(not self.architecture.reads_support), None] + np.arange(padded.shape[1])
             losses.append(value)

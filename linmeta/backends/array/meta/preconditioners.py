@@ -14,7 +14,7 @@ from linmeta.core.arrays import Array
 from linmeta.core.memory import check_memory
 
 _COPIES = 8  # of a trained array that training holds: see `linmeta.meta.sizes`
-_WORTH_ASKING = 2**20  # numbers
+_WORTH_CHECKING = 2**20  # numbers; for fewer, asking the system for its free memory would take longer than the work
 
 
 class Preconditioned(NamedTuple):
@@ -68,7 +68,7 @@ class Curvature(Preconditioner):
 
     def identity(self, layout: Architecture) -> Array:
         matrices = self.matrices(layout)
-        if matrices.size > _WORTH_ASKING:
+        if matrices.size > _WORTH_CHECKING:
             what = f"Training a curvature matrix of side {max(matrices.shapes)[0]:,}"
             check_memory(_COPIES * 8 * matrices.size, what, advice="A diagonal preconditioner needs far less.")
         return np.concatenate([np.eye(side).ravel() for side, _ in matrices.shapes])

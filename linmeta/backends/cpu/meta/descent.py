@@ -10,7 +10,7 @@ import numpy as np
 
 from linmeta.backends.codegen.jit import inlined
 from linmeta.backends.codegen.pointers import Pointer, add, dot, fill, shift
-from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss
+from linmeta.backends.cpu.meta.operations import Task, gradient, hessian_product, loss, whole_lines
 from linmeta.backends.cpu.meta.preconditioners import Map, adjoint, apply, is_identity
 from linmeta.backends.meta.constants import FLAT, ROUNDING, SUFFICIENT, TRIALS
 
@@ -33,33 +33,37 @@ class Slot(NamedTuple):
     g: Pointer
     v: Pointer
     along: Pointer  # the gradient in v
-    step: Pointer  # and, in the first slot, the derivative of -log(step) in S, as a multiple of S
+    step: Pointer
+    shrinkage: Pointer  # in the first slot, the derivative of -log(step) in S, as a multiple of S
     tape: Pointer
 
 
 def slot_size(d: int, m: int, tape: int) -> int:
-    return 2 * aligned.py_func(d) + aligned.py_func(2 * m + 2) + aligned.py_func(tape)
-
-
-@inlined
-def aligned(n: int) -> int:
-    return (n + 7) & -8  # up to a cache line of 8 numbers
+    lines = whole_lines.py_func
+    return 2 * lines(d) + lines(2 * m + 2) + lines(tape)
 
 
 @inlined
 def slot(w: Pointer, d: int, m: int) -> Slot:
-    v = shift(w, 2 * aligned(d))
-    return Slot(w, shift(w, aligned(d)), v, shift(v, m), shift(v, 2 * m), shift(v, aligned(2 * m + 2)))
+    g = shift(w, whole_lines(d))
+    v = shift(g, whole_lines(d))
+    step = shift(v, 2 * m)
+    tape = shift(v, whole_lines(2 * m + 2))
+    return Slot(w, g, v, shift(v, m), step, shift(step, 1), tape)
 
 
 @inlined
 def _lift(S: Pointer, m: int, d: int, v: Pointer, out: Pointer) -> None:
-    """``out = S'v``, two rows of S to a pass."""
-    first, second, other = v[0], v[1] if m % 2 == 0 else 0.0, shift(S, (1 - m % 2) * d)
+    """``out = S'v``, two rows of S to a pass. With an odd m, the first pass takes one."""
+    first = v[0]
+    second = v[1] if m % 2 == 0 else 0.0
+    other = shift(S, (1 - m % 2) * d)
     for i in range(d):
         out[i] = first * S[i] + second * other[i]
     for j in range(2 - m % 2, m, 2):
-        first, second, row = v[j], v[j + 1], shift(S, j * d)
+        first = v[j]
+        second = v[j + 1]
+        row = shift(S, j * d)
         for i in range(d):
             out[i] += first * row[i] + second * row[d + i]
 
@@ -90,7 +94,7 @@ def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: P
         if plan.backtrack and t == 0:  # no quadratic that stays above 0 has a longer exact step
             size = 1.0 if plan.from_start else dot(S, S, m * d)
             longest = 2.0 ** np.floor(np.log2(2 * value * size / slope)) / size if slope > FLAT else 0.0
-            here.step[1] = 2 / size if 0 < longest < step else 0.0
+            here.shrinkage[0] = 2 / size if 0 < longest < step else 0.0
             step = min(step, longest)
         for trial in range(TRIALS + 1):
             here.step[0] = taken = step if trial < TRIALS else 0.0
@@ -107,7 +111,8 @@ def descend(task: Task, S: Pointer, P: Map, m: int, d: int, plan: Plan, trace: P
             if not plan.backtrack or trial == TRIALS or reached <= value * ROUNDING - SUFFICIENT * step * slope:
                 break
             step /= 2
-        here, value = after, reached
+        here = after
+        value = reached
     return value if value < math.inf else math.inf
 
 
@@ -120,7 +125,8 @@ def pull_back(
 
     Backtracked steps are piecewise constant in S but for their factor 1 / |S|^2, which adds the last term.
     """
-    a, h = spare.v, spare.w  # the adjoint of v, and a Hessian product
+    a = spare.v  # the adjoint of v
+    h = spare.w  # a Hessian product
     end = slot(shift(trace, plan.steps * stride), d, m)
     if not plan.from_start:
         for j in range(m):
@@ -142,8 +148,10 @@ def pull_back(
             add(u, factor, h, d)
             continue
         for j in range(m):
-            row, target = shift(S, j * d), shift(dS, j * d)
-            of_g, of_h = factor * b[j], factor * here.v[j]
+            row = shift(S, j * d)
+            target = shift(dS, j * d)
+            of_g = factor * b[j]
+            of_h = factor * here.v[j]
             along = 0.0
             for i in range(d):
                 target[i] += of_g * here.g[i] + of_h * h[i]
@@ -153,4 +161,4 @@ def pull_back(
     if plan.from_start:
         add(dS, 1.0, u, d)
     elif plan.backtrack:
-        add(dS, gain * slot(trace, d, m).step[1], S, m * d)
+        add(dS, gain * slot(trace, d, m).shrinkage[0], S, m * d)

@@ -68,8 +68,19 @@ class CompiledEngine:
         stride = slot_size(self.architecture.size, rank, self._tape)
         spec, body = (np.array(own, dtype=np.int64) for own in (self._spec, self._body))  # a job writes in its spec
         body_space = aligned(0 if self._body is _NO_BODY else stride)
-        space = (aligned(self._scratch), body_space, aligned(slots * stride), stride)
-        return Job(self._addresses, spec, body, self.kernels.sharpness, rows.X, rows.y, rows.cuts, *space)
+        return Job(
+            addresses=self._addresses,
+            spec=spec,
+            body=body,
+            sharpness=self.kernels.sharpness,
+            X=rows.X,
+            y=rows.y,
+            cuts=rows.cuts,
+            scratch=aligned(self._scratch),
+            body_space=body_space,
+            trace=aligned(slots * stride),
+            stride=stride,
+        )
 
     def _maps(self, arrays: Arrays) -> Maps:
         layout = self.architecture if self._from_start else layout_of_coordinates(arrays)
@@ -98,10 +109,10 @@ class CompiledEngine:
         descents = 1 if self._from_start else components
         jobs = [self._job(descents * (rule.steps + 2), rank) for _ in range(min(runs, default_threads()))]
         maps = [self._maps(state.arrays) for _ in jobs]
-        direct = (self.kernels is exp_sine.KERNELS and rank == 1) or None
+        direct = True if self.kernels is exp_sine.KERNELS and rank == 1 else None  # see `operations.Task`
 
         def work(steps: slice, share: int) -> None:
-            table = np.zeros(3 * components)
+            table = np.zeros(3 * components)  # their support losses, weights and query losses
             for run in range(share, runs, len(jobs)):
                 loops.train(
                     jobs[share], theta[run], ranks[run], plan, order[run, steps], temperatures[run, steps],
@@ -152,7 +163,7 @@ class CompiledEngine:
         offsets = np.concatenate([[0], np.cumsum(cuts[:, 2] - cuts[:, 1])])
         losses = np.empty(len(tasks))
         scores = np.empty((offsets[-1], self.architecture.n_scores))
-        job = self._job(1, 1)
+        job = self._job(slots=1, rank=1)
         for piece in _pieces(self._work(tasks, 1)):
             loops.score(job, coef[piece], tasks[piece], losses[piece], scores[offsets[piece.start] :])
         return losses, scores

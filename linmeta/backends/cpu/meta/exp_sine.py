@@ -19,13 +19,23 @@ def loss(
         tape[i] = math.exp(rate * rows[2 * i])
     total = g0 = g1 = h00 = h01 = h11 = 0.0
     for i in range(n):
-        x0, x1, growth = rows[2 * i], rows[2 * i + 1], tape[i]
+        x0 = rows[2 * i]
+        x1 = rows[2 * i + 1]
+        growth = tape[i]
         tape[i] = f = growth + height * x1
-        residual, slope = f - y[start + i], x0 * growth
-        total, g0, g1 = total + residual * residual, g0 + residual * slope, g1 + residual * x1
-        h00, h01, h11 = h00 + slope * (slope + residual * x0), h01 + slope * x1, h11 + x1 * x1
-    tape[n], tape[n + 1] = share * g0, share * g1
-    tape[n + 2], tape[n + 3], tape[n + 4] = share * h00, share * h01, share * h11
+        residual = f - y[start + i]
+        slope = x0 * growth
+        total += residual * residual
+        g0 += residual * slope
+        g1 += residual * x1
+        h00 += slope * (slope + residual * x0)
+        h01 += slope * x1
+        h11 += x1 * x1
+    tape[n] = share * g0
+    tape[n + 1] = share * g1
+    tape[n + 2] = share * h00
+    tape[n + 3] = share * h01
+    tape[n + 4] = share * h11
     return 0.5 * share * total
 
 

@@ -29,13 +29,17 @@ def softmax_loss(Z: Pointer, RZ: Pointer, y: Pointer, n: int, width: int, dZ: Po
     """Mean cross-entropy of the n rows of Z."""
     total = 0.0
     for i in range(n):
-        first, label = i * width, i * width + int(y[i])
-        top, mass, drift = -math.inf, 0.0, 0.0
+        first = i * width
+        label = first + int(y[i])
+        top = -math.inf
+        mass = 0.0
+        drift = 0.0
         for c in range(first, first + width):
             top = Z[c] if Z[c] > top else top
         for c in range(first, first + width):
             dZ[c] = math.exp(Z[c] - top)
-            mass, drift = mass + dZ[c], drift + dZ[c] * RZ[c]
+            mass += dZ[c]
+            drift += dZ[c] * RZ[c]
         total += math.log(mass) + abs(top - Z[label])
         for c in range(first, first + width):
             dZ[c] /= mass * n
@@ -68,7 +72,8 @@ def _unstack(out: Pointer, stacked: Pointer, y: Pointer, split: int, n: int, wid
 @helper
 def _add_pair_gradients(out: Pointer, D: Pointer, U: Pointer, rows: int, classes: int, width: int) -> None:
     """For the products of U's first rows with the class rows after them, add to ``out`` the gradient that D gives."""
-    of_means, means = shift(out, rows * width), shift(U, rows * width)
+    of_means = shift(out, rows * width)
+    means = shift(U, rows * width)
     multiply(out, out, width, D, classes, ONE, means, rows, classes, width)
     multiply(of_means, of_means, width, D, ONE, classes, U, classes, rows, width)
 
@@ -79,11 +84,18 @@ def cosine_loss(
     sharpness: float, scores: Pointer, dZ: Pointer, RdZ: Pointer, scratch: Pointer, tangent: bool,
 ) -> float:  # fmt: skip
     """Cross-entropy of the rows ``start:n`` on their cosines with the class means of the rows ``:split``."""
-    block, rows, first = (n + classes) * width, n - start, start * width
+    block = (n + classes) * width
+    rows = n - start
+    first = start * width
     pairs = rows * classes
-    U, RU, dU, RdU = scratch, shift(scratch, block), shift(scratch, 2 * block), shift(scratch, 3 * block)
+    U = scratch
+    RU = shift(scratch, block)
+    dU = shift(scratch, 2 * block)
+    RdU = shift(scratch, 3 * block)
     Rscores = shift(scratch, 4 * block)
-    D, RD, inverse = shift(Rscores, pairs), shift(Rscores, 2 * pairs), shift(Rscores, 3 * pairs)
+    D = shift(Rscores, pairs)
+    RD = shift(Rscores, 2 * pairs)
+    inverse = shift(Rscores, 3 * pairs)
     stretch = shift(inverse, n + classes)
     present = 0
     for i in range(split):
@@ -116,7 +128,10 @@ def cosine_loss(
         _add_pair_gradients(shift(RdU, first), RD, shift(U, first), rows, classes, width)
         _add_pair_gradients(shift(RdU, first), D, shift(RU, first), rows, classes, width)
     for i in range(start, n + classes):  # back through the normalisation
-        unit, Runit, d, Rd = shift(U, i * width), shift(RU, i * width), shift(dU, i * width), shift(RdU, i * width)
+        unit = shift(U, i * width)
+        Runit = shift(RU, i * width)
+        d = shift(dU, i * width)
+        Rd = shift(RdU, i * width)
         turn = dot(Runit, d, width) if tangent else 0.0
         radial = _project(d, unit, inverse[i], width)
         if tangent:

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from linmeta.backends.codegen.jit import ZERO, inlined
 from linmeta.backends.codegen.pointers import Pointer, pointer, shift
-from linmeta.backends.cpu.meta.descent import aligned
 from linmeta.backends.cpu.meta.network import features
-from linmeta.backends.cpu.meta.operations import FEATURE_GRADIENT, SIZE, Task, loss
+from linmeta.backends.cpu.meta.operations import FEATURE_GRADIENT, SIZE, Task, loss, whole_lines
 from linmeta.backends.cpu.meta.preconditioners import Map
 from linmeta.core.arrays import Array
 
@@ -70,4 +69,4 @@ def task_sets(job: Job, i: int, w: Pointer, direct: bool | None) -> tuple[Task, 
 
 @inlined
 def body_tape(job: Job) -> Pointer:
-    return shift(pointer(job.body_space), aligned(pointer(job.body)[SIZE]))
+    return shift(pointer(job.body_space), whole_lines(pointer(job.body)[SIZE]))

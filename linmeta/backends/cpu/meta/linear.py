@@ -17,7 +17,8 @@ def loss(
         tape[i] = dot(shift(X, (start + i) * d), w, d)
         value, slope, curvature = pointwise(spec[HEAD], tape[i], y[start + i])
         total += value
-        tape[n + i], tape[2 * n + i] = slope / n, curvature / n
+        tape[n + i] = slope / n
+        tape[2 * n + i] = curvature / n
     return total / n
 
 

@@ -21,11 +21,13 @@ def _candidates(support: Task, starts: Pointer, count: int, d: int, plan: Plan, 
     """The range of components to descend in: every subspace, or the start with the lowest support loss."""
     if not plan.from_start or count == 1:
         return 0, count
-    best, lowest = 0, math.inf
+    best = 0
+    lowest = math.inf
     for k in range(count):
         value = loss(support, shift(starts, k * d), tape)
         if value < lowest:
-            best, lowest = k, value
+            best = k
+            lowest = value
     return best, best + 1
 
 
@@ -36,13 +38,19 @@ def _add_meta_gradient(
     maps: Maps, numbers: Array, of_numbers: Pointer,
 ) -> float:  # fmt: skip
     """Return sum_k softmax(-o / temperature)_k q_k. Add its gradients to ``out`` and ``of_numbers``."""
-    o, p, q = table, shift(table, count), shift(table, 2 * count)
-    length, last = (plan.steps + 2) * stride, plan.steps * stride  # the slot after the last is the query's
+    o = table  # the support losses
+    p = shift(table, count)  # the softmax's weights, before they are normalised
+    q = shift(table, 2 * count)  # the query losses
+    length = (plan.steps + 2) * stride  # of a trace, whose slot after the last iterate's is the query's
+    last = plan.steps * stride
     low, high = _candidates(support, theta, count, d, plan, traces)
-    lowest, mass, total = math.inf, 0.0, 0.0
+    lowest = math.inf
+    mass = 0.0
+    total = 0.0
     for k in range(low, high):
         m = ranks[k] if support.direct is None else 1
-        S, trace = shift(theta, k * size), shift(traces, (k - low) * length)
+        S = shift(theta, k * size)
+        trace = shift(traces, (k - low) * length)
         o[k] = descend(support, S, component_map(maps, numbers, of_numbers, k), m, d, plan, trace, stride)
         lowest = min(lowest, o[k])
     for k in range(low, high):
@@ -50,20 +58,23 @@ def _add_meta_gradient(
         if p[k] > NEGLIGIBLE:
             w = shift(traces, (k - low) * length + last)
             q[k] = loss(query, w, slot(shift(w, stride), d, ranks[k] if support.direct is None else 1).tape)
-            mass, total = mass + p[k], total + p[k] * q[k]
+            mass += p[k]
+            total += p[k] * q[k]
     total /= mass
     for k in range(high - 1, low - 1, -1):  # the last trace is still in cache
         if p[k] > NEGLIGIBLE:
             trace = shift(traces, (k - low) * length)
             m = ranks[k] if support.direct is None else 1
-            end, spare = slot(shift(trace, last), d, m), slot(shift(trace, last + stride), d, m)
+            end = slot(shift(trace, last), d, m)
+            spare = slot(shift(trace, last + stride), d, m)
             gradient(query, end.w, spare.tape, spare.g)
             if high - low > 1:
                 weight = p[k] / mass
                 pull = weight * (total - q[k]) / temperature  # the softmax's own share
                 for i in range(d):
                     spare.g[i] = weight * spare.g[i] + pull * end.g[i]
-            S, dS = shift(theta, k * size), shift(out, k * size)
+            S = shift(theta, k * size)
+            dS = shift(out, k * size)
             P = component_map(maps, numbers, of_numbers, k)
             pull_back(support, S, P, m, d, plan, trace, stride, spare.g, spare, dS)
     return total
@@ -72,7 +83,9 @@ def _add_meta_gradient(
 @inlined
 def _adam(x: Pointer, moments: Pointer, n: int, share: float, rate: float, epsilon: float) -> None:
     """``moments`` holds a sum of gradients, of which ``share`` makes the mean, and then its two averages."""
-    g, mean, square = moments, shift(moments, n), shift(moments, 2 * n)
+    g = moments
+    mean = shift(moments, n)
+    square = shift(moments, 2 * n)
     for i in range(n):
         g[i] *= share
         average = ADAM_DECAY * mean[i] + (1 - ADAM_DECAY) * g[i]
@@ -88,11 +101,13 @@ def train(
     maps: Maps, numbers: Array, numbers_moments: Array,
 ) -> None:  # fmt: skip
     """One run's Adam steps. ``direct=True`` compiles a version for `exp_sine` at rank 1, with constant sizes."""
-    count, batch = len(theta), order.shape[1]
+    count = len(theta)
+    batch = order.shape[1]
     d, size = (theta.shape[2], theta[0].size) if direct is None else (2, 2)
     n = count * size
     frozen = pointer(job.body)[SIZE] if direct is None else 0  # parameters that no task adapts
-    x, g = pointer(theta), pointer(moments)
+    x = pointer(theta)
+    g = pointer(moments)
     of_numbers = pointer(numbers_moments)
     decay, square_decay = ADAM_DECAY**updates, ADAM_SQUARE_DECAY**updates
     for step in range(len(order)):
@@ -115,7 +130,8 @@ def train(
         decay = max(ADAM_DECAY * decay, _LEAST_DECAY)
         square_decay = max(ADAM_SQUARE_DECAY * square_decay, _LEAST_DECAY)
         correction = math.sqrt(1 - square_decay)
-        rate, epsilon = rates[step] * correction / (1 - decay), ADAM_EPSILON * correction
+        rate = rates[step] * correction / (1 - decay)
+        epsilon = ADAM_EPSILON * correction
         _adam(x, g, n, 1 / batch, rate, epsilon)
         _adam(pointer(numbers), of_numbers, numbers.size, 1 / batch, rate, epsilon)
         losses[step] = value / batch
@@ -130,7 +146,8 @@ def adapt(
     count, widest, size = theta.shape
     frozen = pointer(job.body)[SIZE]
     d = size - frozen
-    components, trace = shift(pointer(theta), frozen), pointer(job.trace)
+    components = shift(pointer(theta), frozen)
+    trace = pointer(job.trace)
     for i in range(len(tasks)):
         support, _, _ = task_sets(job, tasks[i], pointer(theta), None)
         low, high = _candidates(support, components, count, d, plan, trace)
@@ -139,17 +156,20 @@ def adapt(
             value = descend(support, shift(components, k * widest * d), P, ranks[k], d, plan, trace, job.stride)
             end = slot(shift(trace, plan.steps * job.stride), d, ranks[k])
             if ridge >= 0 and value < math.inf:
-                Q, m = shift(pointer(spans), k * widest * d), 0 if plan.from_start else ranks[k]
+                Q = shift(pointer(spans), k * widest * d)
+                m = 0 if plan.from_start else ranks[k]
                 value = refine(support, Q, m, d, ridge, end.w, end.tape, pointer(work))
             if value < objective[i]:
-                objective[i], choice[i] = value, k
+                objective[i] = value
+                choice[i] = k
                 assign(shift(pointer(coef), i * size), 1.0, pointer(theta), frozen)
                 assign(shift(pointer(coef), i * size + frozen), 1.0, end.w, d)
 
 
 @kernel
 def score(job: Job, coef: Array, tasks: Array, losses: Array, scores: Array) -> None:
-    target, tape = pointer(scores), pointer(job.trace)
+    target = pointer(scores)
+    tape = pointer(job.trace)
     for i in range(len(tasks)):
         w = shift(pointer(coef), i * coef.shape[1])
         _, query, body = task_sets(job, tasks[i], w, None)

@@ -12,30 +12,41 @@ import itertools
 import math
 
 from linmeta.backends.codegen.jit import NO, ONE, YES, ZERO, helper, inlined
-from linmeta.backends.codegen.pointers import Pointer, fill, round_up, shift
+from linmeta.backends.codegen.pointers import Pointer, fill, shift
 from linmeta.backends.codegen.products import NO_BASE, multiply, multiply_transposed
 from linmeta.backends.cpu.meta.heads import cosine_loss, cosine_scratch, pointwise, softmax_loss
-from linmeta.backends.cpu.meta.operations import DEPTH, FEATURE_GRADIENT, HEAD, N_SCORES, SIZE, TANH, WIDTHS
+from linmeta.backends.cpu.meta.operations import (
+    DEPTH,
+    FEATURE_GRADIENT,
+    HEAD,
+    LINE,
+    N_SCORES,
+    SIZE,
+    TANH,
+    WIDTHS,
+    whole_lines,
+)
 from linmeta.backends.meta.constants import COSINE, SOFTMAX
 from linmeta.backends.meta.model import Architecture, Kernels
 
 FEATURES = -1  # the head of a network's body, which has no loss
-_LINE = 8  # numbers. Layers whose widths are multiples of this then start on a cache line
 
 
 @inlined
 def _first_layer(spec: Pointer, n: int) -> int:
-    """Where the layers begin on the tape, for n rows."""
-    return round_up(n * spec[N_SCORES], _LINE)
+    """Where the layers begin on the tape, for n rows. Those whose widths are whole cache lines then start on one."""
+    return whole_lines(n * spec[N_SCORES])
 
 
 @inlined
 def _layout(spec: Pointer, X: Pointer, start: int, stop: int) -> tuple[Pointer, int, int]:
     """The inputs, their number and the tape's end. The prototype classifier always embeds the support set."""
-    first, units = 0 if spec[HEAD] == COSINE else start, 0
+    first = 0 if spec[HEAD] == COSINE else start
+    units = 0
     for layer in range(1, spec[DEPTH] + 1):
         units += spec[WIDTHS + layer]
-    return shift(X, first * spec[WIDTHS]), stop - first, _first_layer(spec, stop - first) + (stop - first) * 2 * units
+    n = stop - first
+    return shift(X, first * spec[WIDTHS]), n, _first_layer(spec, n) + n * 2 * units
 
 
 @inlined
@@ -68,7 +79,9 @@ def _head(
     total = 0.0
     for i in range(n):
         value, slope, curvature = pointwise(spec[HEAD], Z[i], y[start + i])
-        total, D[i], RD[i] = total + value, slope / n, curvature * RZ[i] / n
+        total += value
+        D[i] = slope / n
+        RD[i] = curvature * RZ[i] / n
     return total / n
 
 
@@ -89,7 +102,8 @@ def _slope(tanh: int, activation: float) -> float:
 @helper
 def _add_feature_gradient(spec: Pointer, inputs: Pointer, D: Pointer, weights: Pointer, n: int, spare: Pointer) -> None:
     multiply_transposed(spare, D, weights, n, spec[WIDTHS + 1], spec[WIDTHS])
-    target, tanh = shift(inputs, spec[FEATURE_GRADIENT]), spec[TANH]
+    target = shift(inputs, spec[FEATURE_GRADIENT])
+    tanh = spec[TANH]
     for i in range(n * spec[WIDTHS]):
         target[i] += spare[i] * _slope(tanh, inputs[i])
 
@@ -110,7 +124,9 @@ def loss(
         elif hidden:
             for i in range(n * fan_out):
                 A[i] = 0.0 if A[i] < 0.0 else A[i]
-        below, A, w = A, shift(A, 2 * n * fan_out), shift(w, (fan_in + 1) * fan_out)
+        below = A
+        A = shift(A, 2 * n * fan_out)
+        w = shift(w, (fan_in + 1) * fan_out)
     return _head(spec, sharpness, y, split, start, stop, n, end, tape, scratch, NO)
 
 
@@ -122,8 +138,10 @@ def gradient(
     first = spec[SIZE]
     for layer in range(spec[DEPTH], 0, -1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
-        at, first = at - 2 * n * fan_out, first - (fan_in + 1) * fan_out
-        D, below = shift(tape, at + n * fan_out), shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
+        at -= 2 * n * fan_out
+        first -= (fan_in + 1) * fan_out
+        D = shift(tape, at + n * fan_out)
+        below = shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
         _layer_gradient(below, D, n, fan_in, fan_out, shift(out, first), scratch)
         if layer > 1:
             multiply_transposed(scratch, D, shift(w, first), n, fan_out, fan_in)
@@ -143,11 +161,14 @@ def hessian_product(
     inputs, n, end = _layout(spec, X, start, stop)
     tanh = spec[TANH]
     spare = shift(scratch, 2 * end)
-    at, first = _first_layer(spec, n), 0  # where the layer lies on the tape, and in the parameters
+    at = _first_layer(spec, n)  # where the layer lies on the tape
+    first = 0  # and in the parameters
     below = inputs
     for layer in range(1, spec[DEPTH] + 1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
-        A, RA, U = shift(tape, at), shift(scratch, at), shift(u, first)
+        A = shift(tape, at)
+        RA = shift(scratch, at)
+        U = shift(u, first)
         RZ = shift(RA, end) if layer < spec[DEPTH] else RA
         multiply(RZ, shift(U, fan_in * fan_out), ZERO, below, fan_in, ONE, U, n, fan_in, fan_out)
         if layer > 1:
@@ -155,16 +176,22 @@ def hessian_product(
         if layer < spec[DEPTH]:
             for i in range(n * fan_out):
                 RA[i] = RZ[i] * _slope(tanh, A[i])
-        below, at, first = A, at + 2 * n * fan_out, first + (fan_in + 1) * fan_out
+        below = A
+        at += 2 * n * fan_out
+        first += (fan_in + 1) * fan_out
     _head(spec, sharpness, y, split, start, stop, n, end, tape, scratch, YES)
     for layer in range(spec[DEPTH], 0, -1):
         fan_in, fan_out = spec[WIDTHS + layer - 1], spec[WIDTHS + layer]
-        at, first = at - 2 * n * fan_out, first - (fan_in + 1) * fan_out
-        D, RD, target = shift(tape, at + n * fan_out), shift(scratch, at + n * fan_out), shift(out, first)
+        at -= 2 * n * fan_out
+        first -= (fan_in + 1) * fan_out
+        D = shift(tape, at + n * fan_out)
+        RD = shift(scratch, at + n * fan_out)
+        target = shift(out, first)
         below = shift(tape, at - 2 * n * fan_in) if layer > 1 else inputs
         _layer_gradient(below, RD, n, fan_in, fan_out, target, spare)
         if layer > 1:
-            RA, count = shift(scratch, at - 2 * n * fan_in), n * fan_in
+            RA = shift(scratch, at - 2 * n * fan_in)
+            count = n * fan_in
             multiply(target, target, fan_out, RA, ONE, fan_in, D, fan_in, n, fan_out)
             multiply_transposed(spare, RD, shift(w, first), n, fan_out, fan_in)
             multiply_transposed(shift(spare, count), D, shift(u, first), n, fan_out, fan_in)
@@ -183,7 +210,7 @@ def kernels(network: Architecture, head: int, tanh: bool, sharpness: float) -> K
     widths = (network.shapes[0][0], *(fan_out for _, fan_out in network.shapes[::2]))
 
     def space(n: int) -> tuple[int, int]:
-        tape = n * (network.n_scores + network.activations) + _LINE
+        tape = n * (network.n_scores + network.activations) + LINE
         return tape, 2 * tape + max(2 * max(widths) * n, cosine_scratch(n, widths[-1], network.n_scores))
 
     def spec(head: int, widths: tuple[int, ...]) -> tuple[int, ...]:

@@ -94,7 +94,7 @@ def _curvature(
     spec: Pointer, scale: float, P: Pointer, g: Pointer, a: Pointer, n: int, out: Pointer, dP: Pointer,
     scratch: Pointer,
 ) -> float:  # fmt: skip
-    """Each block G becomes A'GB, or GB if it has one row."""
+    """Each block G becomes A'GB, or GB if it has one row. A curvature's own scale is 1, so that is not read."""
     G = g if n == spec[_SIZE] else _padded(scratch, 1.0, g, n, spec[_SIZE])
     half = shift(scratch, 2 * spec[_SIZE])
     for block in range(spec[_BLOCKS]):

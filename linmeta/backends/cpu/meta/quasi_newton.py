@@ -20,40 +20,62 @@ def refine(task: Task, Q: Pointer, m: int, d: int, ridge: float, w: Pointer, tap
     """
     spread = 1 / math.sqrt(1 + ridge / task.split)
     penalty = 1 - spread * spread
-    off = d if spread > 0 else 0  # the unknowns off the subspace: none under an infinite ridge
-    n, row = m + off, m + d
-    x, g, direction, point = work, shift(work, row), shift(work, 2 * row), shift(work, 3 * row)
-    slopes, trial, moves = shift(work, 4 * row), shift(work, 5 * row), shift(work, 6 * row)
-    changes, inverses = shift(moves, MEMORY * row), shift(moves, 2 * MEMORY * row)
+    n_off = d if spread > 0 else 0  # the unknowns off the subspace: none under an infinite ridge
+    n = m + n_off
+    row = m + d
+    x = work
+    g = shift(work, row)
+    direction = shift(work, 2 * row)
+    point = shift(work, 3 * row)
+    slopes = shift(work, 4 * row)
+    trial = shift(work, 5 * row)
+    moves = shift(work, 6 * row)
+    changes = shift(moves, MEMORY * row)
+    inverses = shift(moves, 2 * MEMORY * row)
     fill(work, 0.0, 3 * row)
-    value, slope, step = math.inf, 0.0, 1.0  # the first trial moves nowhere, and is accepted
-    scale, stored = 0.0, 0  # the initial inverse Hessian, and the pairs so far
+    value = math.inf  # so that the first trial, which moves nowhere, is accepted
+    slope = 0.0
+    step = 1.0
+    scale = 0.0  # the initial inverse Hessian
+    stored = 0  # pairs so far
     for _ in range(EVALUATIONS):
         for i in range(n):
             trial[i] = x[i] + step * direction[i]
         assign(point, 1.0, w, d)
         for j in range(m):
             add(point, step * direction[j], shift(Q, j * d), d)
-        add(point, step * spread, shift(direction, m), off)
-        reached = loss(task, point, tape) + penalty * dot(shift(trial, m), shift(trial, m), off)
+        add(point, step * spread, shift(direction, m), n_off)
+        reached = loss(task, point, tape) + penalty * dot(shift(trial, m), shift(trial, m), n_off)
         if not reached < value + ARMIJO * step * slope:
             step /= 4
             continue
         gradient(task, point, tape, slopes)
         assign(w, 1.0, point, d)
-        move, change = shift(moves, stored % MEMORY * row), shift(changes, stored % MEMORY * row)
-        curvature, size, length = 0.0, 0.0, 0.0
+        move = shift(moves, stored % MEMORY * row)
+        change = shift(changes, stored % MEMORY * row)
+        curvature = 0.0
+        change_square = 0.0
+        gradient_square = 0.0
         for i in range(n):
             new = dot(shift(Q, i * d), slopes, d) if i < m else spread * slopes[i - m] + 2 * penalty * trial[i]
-            move[i], change[i] = step * direction[i], new - g[i]
-            x[i], g[i] = trial[i], new
-            curvature, size, length = (curvature + move[i] * change[i], size + change[i] ** 2, length + new * new)
+            move[i] = step * direction[i]
+            change[i] = new - g[i]
+            x[i] = trial[i]
+            g[i] = new
+            curvature += move[i] * change[i]
+            change_square += change[i] ** 2
+            gradient_square += new * new
         if curvature > 0:
-            scale, inverses[stored % MEMORY], stored = curvature / size, 1 / curvature, stored + 1
+            scale = curvature / change_square
+            inverses[stored % MEMORY] = 1 / curvature
+            stored += 1
         else:  # start afresh, with a step that has the loss's own scale
-            scale, stored = reached / length if length > 0 else 0.0, 0
+            scale = reached / gradient_square if gradient_square > 0 else 0.0
+            stored = 0
         _two_loops(g, moves, changes, inverses, stored, scale, n, row, direction)
-        value, slope, step = reached, dot(g, direction, n), 1.0
+        value = reached
+        slope = dot(g, direction, n)
+        step = 1.0
         if not -slope > SETTLED * value:
             break
     return value
@@ -64,7 +86,8 @@ def _two_loops(
     g: Pointer, moves: Pointer, changes: Pointer, inverses: Pointer, stored: int, scale: float, n: int,
     row: int, out: Pointer,
 ) -> None:  # fmt: skip
-    weights, oldest = shift(inverses, MEMORY), max(stored - MEMORY, 0)
+    weights = shift(inverses, MEMORY)
+    oldest = max(stored - MEMORY, 0)
     assign(out, -1.0, g, n)
     for pair in range(stored - 1, oldest - 1, -1):
         i = pair % MEMORY
