@@ -15,6 +15,7 @@ from sympy.logic.boolalg import Boolean
 
 from linmeta.core.arrays import Array
 from linmeta.core.parameters import check_count, check_number
+from linmeta.experiments.budget import Budget
 from linmeta.experiments.ranges import Candidates, Ranges, candidates_in
 from linmeta.experiments.scoring import Scoring
 from linmeta.experiments.search import Batch, OutOfBudget, Search
@@ -111,7 +112,8 @@ def check(
     measure : dict of name to callable, optional
         More quantities for the formula and the conditions, each written like a metric of `sweep`.
     seconds : float
-        No batch of trials starts if it is expected to end later than this.
+        No batch of trials starts if it is expected to end later than this. The wait for numba to compile, on
+        this machine, does not count.
     seed : int
         Fixes the whole search, unless ``seconds`` cuts it short.
     metric : str or callable, optional
@@ -124,7 +126,7 @@ def check(
     Finding
     """
     started = time.monotonic()
-    deadline = started + check_number("seconds", seconds, above=True)
+    budget = Budget(check_number("seconds", seconds, above=True))
     seed = check_count("seed", seed, 0)
     model = Model(parse(formula), constants, free_terms=side != "both")
     conditions = parse_conditions(where)
@@ -160,7 +162,7 @@ def check(
     if function is not None or measures:
         options["metric"] = measures | ({} if function is None else {"error": function})
     sweeps = _Sweeps(
-        estimator, problem, candidates, costs, known, conditions, column, list(measures), options, seed, deadline
+        estimator, problem, candidates, costs, known, conditions, column, list(measures), options, seed, budget
     )
     search = Search(candidates, costs, known, model, rule, sweeps.run)
     search.decide()
@@ -225,7 +227,7 @@ def _measures(
 
 @dataclass
 class _Sweeps:
-    """Runs a search's batches through `sweep`, each on a seed of its own, until the deadline."""
+    """Runs a search's batches through `sweep`, each on a seed of its own, while the budget lasts."""
 
     estimator: Estimator
     problem: Problem | SubspaceProblem
@@ -237,23 +239,19 @@ class _Sweeps:
     measured: Sequence[str]
     options: Mapping[str, Any]
     seed: int
-    deadline: float
+    budget: Budget
     tables: list[pd.DataFrame] = dataclasses.field(default_factory=list)
-    paces: list[float] = dataclasses.field(default_factory=list)  # seconds for a unit of cost
     numbered: int = 0
 
     def run(self, chosen: Array, trials: int) -> Batch:
-        start = time.monotonic()
         cost = trials * self.costs[chosen].sum()
-        # The first batch also starts the workers, so its pace says little.
-        if self.tables and start + cost * min(self.paces[1:][-3:], default=0) > self.deadline:
+        if not self.budget.allows(cost):
             raise OutOfBudget
         seed = int(np.random.SeedSequence([self.seed, len(self.tables)]).generate_state(1)[0])
         vary = [{name: [value] for name, value in self.candidates.setting(at).items()} for at in chosen]
-        with warnings.catch_warnings():
+        with self.budget.spend(cost), warnings.catch_warnings():
             warnings.simplefilter("ignore", AllTrialsFailed)  # the verdict reports failures
             table = sweep(self.estimator, self.problem, vary, trials=trials, seed=seed, **self.options)
-        self.paces.append((time.monotonic() - start) / cost)
         self.tables.append(table.assign(trial=table["trial"] + self.numbered))
         self.numbered += trials
 

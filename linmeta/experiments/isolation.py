@@ -247,6 +247,11 @@ def has_idle_workers() -> bool:
     return any(worker.process is not None and worker.process.is_alive() for _, worker in _idle.get(os.getpid(), []))
 
 
+def seconds_compiling() -> dict[Worker, float]:
+    """How long each idle worker has spent in numba's compiler so far."""
+    return {worker: worker.journal.page.compiling for _, worker in _idle.get(os.getpid(), [])}
+
+
 @contextmanager
 def borrow_worker(orders: Orders) -> Iterator[Worker]:
     """A worker from an earlier sweep, with its libraries imported and its kernels loaded, or else a new one."""

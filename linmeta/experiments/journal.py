@@ -16,6 +16,7 @@ class _Page(ctypes.Structure):
     _fields_ = (
         ("start", ctypes.c_double),
         ("deadline", ctypes.c_double),
+        ("compiling", ctypes.c_double),
         ("step", ctypes.c_int64),
         ("length", ctypes.c_int64),
         ("entries", ctypes.c_char * _CAPACITY),
@@ -31,6 +32,8 @@ class Journal:
         The number of the step that is running.
     page.start, page.deadline : float
         The ``time.monotonic()`` at which that step began, and by which it must end.
+    page.compiling : float
+        The seconds that the worker has spent in numba's compiler so far.
     """
 
     def __init__(self, page: _Page | None = None) -> None:

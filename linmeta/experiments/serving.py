@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ def serve(connection: Connection, journal: Journal) -> None:
             try:
                 if setup is not None:
                     runner = _move_in(setup)
-                with event.install_listener("numba:compiler_lock", reporter) if timeout else nullcontext():
+                with event.install_listener("numba:compiler_lock", reporter):
                     reporter.follow(runner, works)
             except Exception as error:
                 reporter.send_error(error)
@@ -63,7 +63,8 @@ class _Reporter(event.Listener):
         self.timeout = timeout
         self.next_report = time.monotonic() + REPORT_SECONDS
         self.compilations = 0  # that are under way
-        self.seconds_left = timeout  # when the first of them began
+        self.compiling_since = 0.0  # when the first of them began
+        self.seconds_left = timeout  # at that time
         self.lock = threading.Lock()
 
     def follow(self, runner: Runner, works: Sequence[Work]) -> None:
@@ -111,14 +112,17 @@ class _Reporter(event.Listener):
         with self.lock:
             self.compilations += 1
             if self.compilations == 1:
-                self.seconds_left = self.journal.page.deadline - time.monotonic()
+                self.compiling_since = time.monotonic()
+                self.seconds_left = self.journal.page.deadline - self.compiling_since
                 self.journal.page.deadline = math.inf
 
     def on_end(self, _: event.Event) -> None:
         with self.lock:
             self.compilations -= 1
             if self.compilations == 0:
-                self.journal.page.deadline = time.monotonic() + self.seconds_left
+                now = time.monotonic()
+                self.journal.page.compiling += now - self.compiling_since
+                self.journal.page.deadline = now + self.seconds_left
 
 
 def _move_in(setup: Setup) -> Runner:
