@@ -54,14 +54,15 @@ __device__ void solve(const Trial& trial, const Task& task, Fit& fit) {
 __device__ double weight(const Fit& fit, const double* a, int c) {
     double value = error_of(a, fit.u) * fit.u[c];
     if (c < R) {
+        const volatile Fit& in_memory = fit;  // or the compiler holds all of P in registers, and spills others
 #pragma unroll
-        for (int j = 0; j < R; j++) value -= a[j] * fit.P[j][c];
+        for (int j = 0; j < R; j++) value -= a[j] * in_memory.P[j][c];
     }
     return fit.share * value;
 }
 
 __device__ double term(const Fit& fit, int n) {
-    enum { SECOND, WEIGHTED, RELIABILITY, DOUBT, SCALARS };
+    enum { SECOND, WEIGHTED, RELIABILITY, WEIGHTED_COVARIANCE, SCALARS };
     int matrix = n / (K * K);
     int i = max(n / K % K, n % K);  // the lower triangle stands for both, so that the sums are symmetric
     int j = min(n / K % K, n % K);
@@ -69,7 +70,7 @@ __device__ double term(const Fit& fit, int n) {
     if (matrix == SECOND) value = fit.u[i] * fit.u[j];
     if (matrix == WEIGHTED) value = fit.freedom * fit.u[i] * fit.u[j];
     if (matrix == RELIABILITY && i < R) value = i == j ? fit.learned[i] : -fit.P[i][j];
-    if (matrix == DOUBT && i < R) value = fit.freedom * fit.P[i][j];
+    if (matrix == WEIGHTED_COVARIANCE && i < R) value = fit.freedom * fit.P[i][j];
     if (matrix == SCALARS) value = n == TERMS - 2 ? fit.squares : fit.log_gain;
     return fit.share * value;
 }
