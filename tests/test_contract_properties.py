@@ -67,6 +67,36 @@ def test_sound_meta_learners_pass(learner):
     check_meta_learner(learner, examples=2)
 
 
+def nearest_mean_along_a_learnt_axis(train):
+    def means(X, y):
+        members = y[:, None] == np.arange(2)[:, None]  # (tasks, classes, rows)
+        return members @ X / members.sum(axis=2, keepdims=True)
+
+    shown, asked = means(train.X_support, train.y_support), means(train.X_query, train.y_query)
+    agreement = np.diff(shown, axis=1)[:, 0].T @ np.diff(asked, axis=1)[:, 0]
+    axis = np.linalg.eigh(agreement + agreement.T)[1][:, -1]
+    return lambda X, y, queries: np.abs((queries[:, :, None] - means(X, y)[:, None]) @ axis).argmin(axis=2)
+
+
+@dataclass(frozen=True)
+class TwoBlobs:
+    def sample(self, n_tasks, seed):
+        labels = np.arange(400) % 2
+        X = np.random.default_rng(seed).normal(size=(400, 30))
+        X[:, 0] += 4 * labels
+        return lm.Episodes.draw(X, labels, n_tasks, ways=2, shots=1, queries=2, seed=seed)
+
+
+def test_training_on_noise_leaves_each_task_its_classes():
+    problem = lm.FewShot(TwoBlobs(), n_train=100, n_test=100)
+    check_meta_learner(nearest_mean_along_a_learnt_axis, problem, only="learns_from_tasks")
+
+
+def test_a_classifier_is_asked_for_a_problem():
+    with pytest.raises(ValueError, match="is a classifier"):
+        check_meta_learner(lm.ProtoNet(lm.models.Prototype()))
+
+
 @pytest.mark.parametrize(("name", "learner"), BROKEN_LEARNERS)
 def test_broken_meta_learners_are_caught_by_default(name, learner):
     with pytest.raises(AssertionError, match=f"Property '{name}' fails"):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hypothesis import strategies as st
+from sklearn.base import BaseEstimator, is_classifier
 
 from linmeta.core.parameters import check_choice, check_count, check_number
 from linmeta.problems.few_shot import FewShot
@@ -106,6 +107,11 @@ def check_meta_learner(
     Method(learner)
     if not isinstance(problem, FewShot):
         raise ValueError(f"problem must be a FewShot; got {problem!r}.")
+    if problem is _ONE_LINE and isinstance(learner, BaseEstimator) and is_classifier(learner):
+        raise ValueError(
+            "The default problem is one of regression, and this learner is a classifier. Pass a problem that it "
+            "should be able to learn, such as FewShot(DigitDomains())."
+        )
     check_number("tolerance", tolerance, above=True)
 
     def trial_of(case: Case) -> LearnerTrial:

@@ -59,6 +59,17 @@ def _shuffled(y: Tasks, rng: np.random.Generator) -> Tasks:
     return in_form_of(y, np.split(rng.permutation(np.concatenate(y)), np.cumsum([len(task) for task in y])[:-1]))
 
 
+def _noise(episodes: Episodes, rng: np.random.Generator) -> Episodes:
+    """The episodes with shuffled targets. If each support set has its query set's classes, then it still does."""
+    support, query = episodes.y_support, episodes.y_query
+    are_labels = np.concatenate(support).dtype.kind != "f"
+    if are_labels and all(np.isin(asked, shown).all() for shown, asked in zip(support, query, strict=True)):
+        return replace(
+            episodes, y_support=map_tasks(rng.permutation, support), y_query=map_tasks(rng.permutation, query)
+        )
+    return replace(episodes, y_support=_shuffled(support, rng), y_query=_shuffled(query, rng))
+
+
 def valid_predictions(trial: LearnerTrial) -> None:
     """There is one finite prediction for each query row."""
     trial.predict(trial.fit())
@@ -128,9 +139,7 @@ def uses_support(trial: LearnerTrial) -> None:
 def learns_from_tasks(trial: LearnerTrial) -> None:
     """The test loss is clearly lower than after meta-training on targets that are shuffled."""
     sample = trial.sample
-    train = sample.train
-    rng = trial.rng
-    noise = replace(train, y_support=_shuffled(train.y_support, rng), y_query=_shuffled(train.y_query, rng))
+    noise = _noise(sample.train, trial.rng)
     loss = trial.problem.score(trial.fit(), sample)["error"]
     control = trial.problem.score(trial.fit(sample._replace(train=noise)), sample)["error"]
     expect(loss < _CLEAR_GAIN * control, f"The test loss is {loss:.3g}, and {control:.3g} after training on noise.")
