@@ -88,7 +88,7 @@ class CurveFamilies(_Curves):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.families or len(set(self.families) & set(_FAMILIES)) < len(self.families):
-            raise ValueError(f"families must be different ones of {tuple(_FAMILIES)}; got {self.families!r}.")
+            raise ValueError(f"families must list distinct names from {tuple(_FAMILIES)}; got {self.families!r}.")
         object.__setattr__(self, "families", tuple(self.families))  # a table's settings must be hashable
 
     def sample(self, n_tasks: int, seed: int | Sequence[int] | np.random.Generator | None = None) -> Episodes:

@@ -22,7 +22,8 @@ Ceiling = float | Literal["auto"] | None
 
 def require_columns(table: pd.DataFrame, *names: str) -> None:
     if not isinstance(table, pd.DataFrame):
-        raise ValueError(f"The table must be a DataFrame; got {type(table).__name__}.")
+        kind = type(table)
+        raise ValueError(f"The table must be a pandas DataFrame; got {kind.__module__}.{kind.__name__}.")
     if missing := [name for name in names if name not in table]:
         raise ValueError(f"The table has no column {missing[0]!r}. It has {table.columns.tolist()}.")
     if table.empty:
