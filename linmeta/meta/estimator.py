@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn import get_config
-from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import ClassifierTags, RegressorTags, Tags
 
@@ -25,6 +24,7 @@ from linmeta.core.progress import progress_bar
 from linmeta.data import TaskColumn
 from linmeta.data.episodes import Episodes
 from linmeta.meta.encoding import Encoded, Encoder, TaskData, engine_of, read_episodes
+from linmeta.meta.nested import NestedSettings
 from linmeta.meta.origin import Shift
 from linmeta.meta.prediction import Predictor
 from linmeta.meta.safeguards import check_outcome, choose_cap, with_recovery
@@ -44,7 +44,7 @@ _SHIFTS = 2  # of the origin: the first is estimated from subspaces that the wro
 _PATIENT_SECONDS = 3  # a shorter fit shows no progress bar
 
 
-class MetaLearner(Predictor, BaseEstimator, ABC):
+class MetaLearner(Predictor, NestedSettings, ABC):
     """Trains an `Adaptation`'s arrays on episodes by Adam, and adapts to new tasks from them.
 
     A subclass gives `adaptation`. Its own options go in its constructor, as in scikit-learn.
