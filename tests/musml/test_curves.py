@@ -38,5 +38,5 @@ def test_a_sweep_varies_the_noise_of_curves(inner):
 
 @pytest.mark.parametrize("families", [(), "sine", ("sine", "sine"), ("cubic",)])
 def test_unknown_or_repeated_families_are_refused(families):
-    with pytest.raises(ValueError, match="families must be"):
+    with pytest.raises(ValueError, match="distinct names"):
         lm.CurveFamilies(families=families)
