@@ -49,6 +49,11 @@ def test_a_law_shows_its_formula_once(table):
     assert r"\input" not in lm.latex_table(law_in_an_awkward_name(table))
 
 
+def test_a_word_in_a_law_is_typeset_whole(table):
+    law = lm.check_law(table.rename(columns={"t": "term"}), "a/sqrt(term)", "mine", constants=["a"])
+    assert law.latex == r"\frac{a}{\sqrt{\mathrm{term}}}"
+
+
 def law_in_an_awkward_name(table):
     return lm.fit_law(table.rename(columns={"t": NAME}), NAME, "mine")
 

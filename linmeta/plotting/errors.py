@@ -127,7 +127,7 @@ def _curves(table: pd.DataFrame, x: str, metric: str, errors: Array) -> list[tup
     table = table.reset_index(drop=True)
     others = tables.other_settings(table, x, metric)
     points = pd.DataFrame({"x": tables.numbers(table, x), "value": errors})
-    names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
+    names = tables.estimator_names(table, metric)
     keys = [names, *(table[setting] for setting in others)]
     curves = []
     for (name, *values), rows in points.groupby(keys, sort=False, dropna=False):

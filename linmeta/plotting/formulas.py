@@ -1,27 +1,14 @@
-"""A law's formula in LaTeX, for a label or a table."""
-
-import re
-from collections.abc import Callable
+"""A law's formula as a label."""
 
 import sympy
-from sympy.core.alphabets import greeks
 
 from linmeta.plotting.labels import plain
 from linmeta.stats.formulas import names_in
-
-# A Latin or Greek letter with an optional subscript, such as t, c1 or lambda_r. Any other name is a word.
-_LETTER = re.compile(rf"([a-z]|{'|'.join(greeks)})(\d*|_[a-z0-9])", re.IGNORECASE | re.ASCII)
-
-
-def formula_in_latex(formula: sympy.Expr, word_in_latex: Callable[[str], str]) -> str:
-    """SymPy would pass a name through unescaped, and read the end of "term" as a font. So words are set apart."""
-    words = {sympy.Symbol(name): word_in_latex(name) for name in names_in(formula) if not _LETTER.fullmatch(name)}
-    return str(sympy.latex(formula, symbol_names=words))
+from linmeta.stats.typesetting import formula_in_latex
 
 
 def label_of_formula(formula: sympy.Expr) -> str:
     """The formula typeset for matplotlib, or as text if a name has characters that its mathematics cannot show."""
     if not all(name.isascii() and name.isidentifier() for name in names_in(formula)):
         return plain(formula)
-    latex = formula_in_latex(formula, lambda word: r"\mathrm{" + word.replace("_", r"\_") + "}")
-    return f"${latex}$"
+    return f"${formula_in_latex(formula)}$"

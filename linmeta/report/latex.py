@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from linmeta.core.parameters import check_count
-from linmeta.plotting.formulas import formula_in_latex
 from linmeta.report.verify import Report
 from linmeta.stats import tables
 from linmeta.stats.law import Law
 from linmeta.stats.summaries import Summaries, Summary, default_summary, name_of
+from linmeta.stats.typesetting import formula_in_latex
 from linmeta.stats.verdicts import Check
 
 _ESTIMATE = r"Estimate [95\% interval]"
@@ -100,7 +100,7 @@ def _of_sweep(table: pd.DataFrame, x: str | None, metric: str, of: Summary | Non
     values, failed = tables.scores(table, metric)
     of = default_summary(of, values)
     table = table.reset_index(drop=True)
-    names = table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
+    names = tables.estimator_names(table, metric)
     rows = []
     for setting, group in table.groupby(settings, dropna=False, observed=True) if settings else [((), table)]:
         row = {_text(name): _setting(value) for name, value in zip(settings, setting, strict=True)}

@@ -16,6 +16,7 @@ from linmeta.stats.departures import Contrasts
 from linmeta.stats.intervals import describe_failure_rate, t_quantile
 from linmeta.stats.ratios import Ratio
 from linmeta.stats.summaries import Summary, fewest_trials, name_of
+from linmeta.stats.typesetting import formula_in_latex
 from linmeta.stats.verdicts import Check, Interval, verdict_of_all
 
 _LARGEST_LOG = 700  # whose exponential is finite
@@ -63,7 +64,7 @@ class Law(Check):
     @property
     def latex(self) -> str:
         """The formula."""
-        return str(sympy.latex(self.formula))
+        return formula_in_latex(self.formula)
 
     def summary(self) -> pd.DataFrame:
         """One row for each constant, or for the scale if none is named: ``name``, ``estimate``, ``low``, ``high``."""

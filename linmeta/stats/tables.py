@@ -69,6 +69,11 @@ def floor_of(table: pd.DataFrame, given: float) -> float:
     return max(given, _FLOAT32_FLOOR) if is_single else given
 
 
+def estimator_names(table: pd.DataFrame, metric: str) -> pd.Series:
+    """Each row's estimator. In a table that names none, the metric stands for the only one."""
+    return table["estimator"] if "estimator" in table else pd.Series(metric, index=table.index)
+
+
 def rows_of(table: pd.DataFrame, estimator: Any) -> pd.DataFrame:
     """One estimator's rows. It need not be named if it is the only one."""
     if estimator is None and "estimator" not in table:
