@@ -1,11 +1,11 @@
-"""Writes verdicts.md from the results.json of a full run, which it keeps beside the page.
+"""Writes verdicts.md from the results of full runs, which it keeps beside the page.
 
 Run ``linmeta verify --full --seed N``, and then ``python docs/make_verdicts.py report/results.json``.
+A run of some claims replaces only theirs.
 """
 
 import json
 import re
-import shutil
 import sys
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -14,8 +14,8 @@ DOCS = Path(__file__).parent
 INTRODUCTION = """\
 # The table of verdicts
 
-This page is generated from [results.json](results.json), the output of `linmeta verify --full --seed {seed}`.
-The claims were fixed before that run, and its seed had not been used before. Statements are as read from the papers'
+This page is generated from [results.json](results.json), the output of `linmeta verify --full`. Each claim was fixed before its
+run, whose seed stands beside it and had not been used for that claim before. Statements are as read from the papers'
 text, and we lack the appendix of Thekumparampil et al. A verdict covers only the range tried.
 
 | Finding | Claims | Meaning |
@@ -51,7 +51,7 @@ def section(result):
     lines = [
         f"### `{result['claim']}`: {result['finding']}",
         "",
-        f"{text(result['statement'])} ({text(result['source'])})",
+        f"{text(result['statement'])} ({text(result['source'])}; seed {result['seed']})",
     ]
     if result["formula"]:
         lines += ["", "```math", result["formula"], "```"]
@@ -70,7 +70,7 @@ def page(results):
     by_work = defaultdict(list)
     for result in results:
         by_work[result["work"]].append(result)
-    parts = [INTRODUCTION.format(seed=results[0]["seed"], counts=Counter(own["finding"] for own in results)).rstrip()]
+    parts = [INTRODUCTION.format(counts=Counter(own["finding"] for own in results)).rstrip()]
     for work, own in by_work.items():
         rows = [f"| [`{result['claim']}`](#{anchor(result)}) | {result['finding']} |" for result in own]
         parts += [f"## {text(work)}", "\n".join(["| Claim | Finding |", "|---|---|", *rows]), *map(section, own)]
@@ -78,6 +78,8 @@ def page(results):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        shutil.copyfile(sys.argv[1], DOCS / "results.json")
-    (DOCS / "verdicts.md").write_text(page(json.loads((DOCS / "results.json").read_text())), encoding="utf-8")
+    kept = DOCS / "results.json"
+    runs = [json.loads(Path(path).read_text(encoding="utf-8")) for path in (kept, *sys.argv[1:])]
+    results = list({result["claim"]: result for run in runs for result in run}.values())
+    kept.write_text(json.dumps(results, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    (DOCS / "verdicts.md").write_text(page(results), encoding="utf-8")

@@ -107,8 +107,11 @@ KERNELS = {
         ("cpu/linear/moments.py", {"cpu/linear/moments.py"}),
         ("cpu/linear/small_linalg.py", {"cpu/linear/least_squares.py"}),
         ("cpu/linear/passes.py", {"cpu/linear/least_squares.py", "cpu/linear/moments.py"}),
-        ("cpu/meta/heads.py", {"cpu/meta/network.py"}),
-        ("codegen/tiles.py", {"cpu/linear/least_squares.py", "cpu/linear/moments.py", "cpu/meta/network.py"}),
+        ("cpu/meta/heads.py", {"cpu/meta/network.py", "cpu/meta/loops.py"}),
+        (
+            "codegen/tiles.py",
+            {"cpu/linear/least_squares.py", "cpu/linear/moments.py", "cpu/meta/network.py", "cpu/meta/loops.py"},
+        ),
         ("codegen/simd.py", KERNELS),
         ("cpu/linear/backend.py", set()),
         ("array/linear/operations.py", set()),
