@@ -14,9 +14,9 @@ DOCS = Path(__file__).parent
 INTRODUCTION = """\
 # The table of verdicts
 
-This page is generated from [results.json](results.json), the output of `linmeta verify --full`. Each claim was fixed before its
-run, whose seed stands beside it and had not been used for that claim before. Statements are as read from the papers'
-text, and we lack the appendix of Thekumparampil et al. A verdict covers only the range tried.
+This page is generated from [results.json](results.json), the output of `linmeta verify --full`. Each claim was fixed
+before its run, whose seed stands beside it and had not been used for that claim before. Statements are as read from the
+papers' text, and we lack the appendix of Thekumparampil et al. A verdict covers only the range tried.
 
 | Finding | Claims | Meaning |
 |---|---|---|
